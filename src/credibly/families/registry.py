@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from credibly.design import Outcome, Response
 from credibly.errors import ModelError, unknown
 from credibly.families.builtin import BUILT_IN
-from credibly.families.family import DEFINED, Family
+from credibly.families.family import DEFINED, TRIALS, Family
 from credibly.families.likelihood import likelihood_of
+from credibly.families.supports import SUPPORTS
 
 
 def find(family: str | Family) -> Family:
@@ -28,6 +30,24 @@ def _built_in_name(typed: str) -> str:
     """brms's spellings are understood too."""
     name = typed.strip().lower().replace("negbinomial", "negative_binomial")
     return "student_t" if name == "student" else name
+
+
+def outcome_of(family: Family) -> Outcome:
+    """How to read the outcome's column. A binomial's is binary unless the formula has trials()."""
+    return "binary" if _is_binomial(family) else SUPPORTS[family.support].outcome
+
+
+def for_response(family: Family, response: Response) -> Family:
+    """The family, but a binomial without trials() is a Bernoulli, as in R's glm."""
+    if not _is_binomial(family) or TRIALS in response.additions:
+        return family
+    levels = set(response.levels or ())
+    counts = levels != {"0", "1"} and all(level.isdecimal() for level in levels)
+    return family if counts else BUILT_IN["bernoulli"](family.link)
+
+
+def _is_binomial(family: Family) -> bool:
+    return family.built_in and family.name == "binomial"
 
 
 def describe(family: Family) -> dict[str, Any]:
