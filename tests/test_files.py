@@ -34,6 +34,11 @@ def read(tmp_path):
         ("My survey\n\n" + TEXT, {}),
         ("My survey,,\n,,\n" + TEXT + ",,\n  \n", {}),
         ("Survey, 2024\n" + TEXT, {"skip": 1}),
+        ("Survey, 2024\n" + TEXT.replace(",", ";"), {}),
+        (TEXT.replace("\n", "\r"), {}),
+        (TEXT.replace("\n", ",\n"), {}),
+        (TEXT.replace(",", "|"), {}),
+        (TEXT.replace("#2", ' "#2"'), {}),
         (TEXT.replace(",,", ",NA,"), {}),
         (TEXT.replace(",,", ",-99,"), {"na_values": ["-99"]}),
         (TEXT.replace(",", " , "), {}),
@@ -58,7 +63,11 @@ def test_text_as_people_save_it(read, content, options):
         ("x\n1,5\n2,5\n", "separator="),
         (BODY, "row of numbers"),
         ("x,x\n1,2\n", "More than one column is called 'x'"),
-        ("g,x\na,1\nb,2\nTotal,3\n", "sum of the others"),
+        ("g,x\na,1\nb,2\nTotal,3\n", "summary of the others"),
+        ("x,y,g\n" + BODY + "Mean,14,\nSD,8,\n", "summary of the others"),
+        ("Title\n\nx,y,g\n" + BODY + "1,2\n", "Line 34"),
+        ("x,d\n1,31-Jan-65\n2,01-Feb-99\n", "this century or the last"),
+        ("x,d\n1,31/02/2024\n2,13/02/2024\n", "31/02/2024"),
         ("x,n\n1,950\n2,1.200\n", "thousands="),
         ("x;n\n1;1.234\n2;13.567\n", "thousands="),
         ("x,d\n1,01/02/2024\n2,03/04/2024\n", "dayfirst="),
@@ -83,6 +92,8 @@ def test_what_cannot_be_read_without_guessing_names_its_cause(read, content, cau
         (["01/02/2024", "25/03/2024"], {}),
         (["2/1/2024", "3/25/2024"], {}),
         (["01.02.24", "25.03.24"], {"dayfirst": True}),
+        (["1/2/2024 12:00 AM", "25/3/2024 0:00"], {}),
+        (["2/1/24 0:00", "3/25/24 0:00"], {"dayfirst": False}),
         (["1 Feb 2024", '"March 25, 2024"'], {}),
         (["2024-02-01T01:00:00+01:00", "2024-03-25T00:00:00Z"], {}),
     ],
@@ -96,6 +107,9 @@ def test_numbers(read):
     assert list(read("x\n+1\n.5\n5.\n−2e3\nInf\n")["x"]) == [1, 0.5, 5, -2000, np.inf]
     german = read("x;y\n1.234,5;1\n950;2\n", decimal=",", thousands=".")
     assert list(german["x"]) == [1234.5, 950]
+    french = read("x;y\n1\u202f234,5;1\n2 950;2\n", decimal=",", thousands=" ")
+    assert list(french["x"]) == [1234.5, 2950]
+    assert list(read("kg, net;m, net\n1,5;2,5\n", decimal=",")) == ["kg, net", "m, net"]
     assert list(read("x;y\n1,5;2,5\n3,5;4,5\n")["x"]) == ["1,5", "3,5"]
     assert list(read("x\n1,5\n2,5\n", separator=";", decimal=",")["x"]) == [1.5, 2.5]
 
@@ -105,7 +119,7 @@ def test_distinct_ids_stay_distinct(read, ids):
     assert list(read("id\n" + "\n".join(ids))["id"]) == ids
 
 
-def test_a_ragged_line_beyond_the_sniffed_sample_is_found(read):
+def test_a_ragged_line_far_down_is_found(read):
     with pytest.raises(ModelError, match="7,7,7,7"):
         read("x,y,g\n" + BODY * 1500 + "7,7,7,7\n" + BODY)
 

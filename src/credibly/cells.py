@@ -12,7 +12,8 @@ from credibly.errors import ModelError, listing
 
 MOST_TITLES = 20
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])"
-_TOTAL = r"(?i)(grand )?totals?:?"
+_PARTS = r"^(\d+)\D+(\d+)\D+(\d+)"
+_SUMMARY = r"(?i)((grand )?totals?|sum|mean|average):?"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def table_of(cells: pd.DataFrame, spelling: Spelling, find_header: bool) -> pd.D
     na_values = [spelling.na_values] if isinstance(spelling.na_values, str) else spelling.na_values
     body = cells.iloc[1:].set_axis(_names(cells.iloc[0], find_header), axis="columns")
     body = body.mask(body.isin(na_values)).reset_index(drop=True)
-    _refuse_total(body.iloc[:, 0])
+    _refuse_summary(body.iloc[:, 0])
     table = pd.DataFrame({name: _typed(column, spelling) for name, column in body.items()})
     first = table.iloc[:, 0]
     # pandas and R write their row numbers first, under no name. `y ~ .` must not regress on them.
@@ -52,12 +53,19 @@ def table_of(cells: pd.DataFrame, spelling: Spelling, find_header: bool) -> pd.D
     return table.iloc[:, 1:] if numbered else table
 
 
+def is_title(filled: int, width: int) -> bool:
+    """Whether a line that fills this many cells is too empty to be the header."""
+    return filled == 1 or 2 * filled < width
+
+
 def _titles(cells: pd.DataFrame) -> int:
-    """A spreadsheet pads its title rows to full width: they fill the first cell and few others."""
+    """The number of title rows, which a spreadsheet pads to full width."""
     top = cells.head(MOST_TITLES).notna().to_numpy()
-    filled = top.sum(axis=1)
-    titles = top[:, :1].any(axis=1) & (filled == 1) | (2 * filled < filled.max(initial=0))
-    return int(titles.argmin()) if len(top) else 0
+    for place, row in enumerate(top):
+        after_row_numbers = len(row) == 2 and not row[0]
+        if after_row_numbers or not is_title(row.sum(), top.sum(axis=1).max()):
+            return place
+    return 0
 
 
 def _names(header: pd.Series, check_text: bool) -> list[str]:
@@ -72,13 +80,15 @@ def _names(header: pd.Series, check_text: bool) -> list[str]:
     return [name if pd.notna(name) else f"unnamed_{j}" for j, name in enumerate(header, 1)]
 
 
-def _refuse_total(first: pd.Series) -> None:
-    totals = first.str.fullmatch(_TOTAL)
-    if totals.iloc[-1] and totals.sum() == 1:
-        raise ModelError(
-            f"The last row, {first.iloc[-1]!r}, looks like a sum of the others. "
-            "Delete it, or rename it if it is an observation."
-        )
+def _refuse_summary(first: pd.Series) -> None:
+    """Refuse a row such as Total, or Mean above SD, at the foot of the table."""
+    foot = first.tail(3 if len(first) > 10 else 1)
+    for label in foot[foot.str.fullmatch(_SUMMARY)]:
+        if (first == label).sum() == 1:
+            raise ModelError(
+                f"The row {label!r}, at the foot of the table, looks like a summary of the others. "
+                "Delete it, or rename it if it is an observation."
+            )
 
 
 def _typed(column: pd.Series, spelling: Spelling) -> pd.Series:
@@ -88,24 +98,16 @@ def _typed(column: pd.Series, spelling: Spelling) -> pd.Series:
         dates = pd.to_datetime(column, format="%Y%m%d", errors="coerce")
         if dates.count() == len(cells):
             return dates
-    if (numbers := _numbers(column, spelling)) is not None:
+    if (numbers := _numbers(column, cells, spelling)) is not None:
         return numbers
     if _all_match(cells, "(?i:true|false)"):
         truth = column.str.lower() == "true"
         return truth.astype("boolean").mask(column.isna()) if column.hasnans else truth
     if _all_match(cells, DAY_OR_MONTH_FIRST):
         return _numeric_dates(column, spelling.dayfirst)
-    is_date = cells.str.fullmatch(f"{CLEAR_DATE}|{DAY_OR_MONTH_FIRST}")
-    if is_date.mean() <= 0.5:
-        return column
-    plain = column.where(column.str.fullmatch(CLEAR_DATE))
-    dates = pd.to_datetime(plain, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
-    if (odd := column[dates.isna()].dropna()).size:
-        raise ModelError(
-            f"Column {column.name!r} holds dates, but also {listing(odd.unique())}. "
-            "Write them all like 2024-01-31, or name the cells that are no dates in na_values=."
-        )
-    return dates
+    if cells.str.fullmatch(f"{CLEAR_DATE}|{DAY_OR_MONTH_FIRST}").mean() > 0.5:
+        return _dates(column, column.where(column.str.fullmatch(CLEAR_DATE)))
+    return column
 
 
 def _all_match(cells: pd.Series, pattern: str) -> bool:
@@ -113,33 +115,32 @@ def _all_match(cells: pd.Series, pattern: str) -> bool:
     return all(part.str.fullmatch(f"(?:{pattern})").all() for part in (cells[:8], cells))
 
 
-def _numbers(column: pd.Series, spelling: Spelling) -> pd.Series | None:
-    text, point = column.str.replace("−", "-"), re.escape(spelling.decimal or ".")
-    whole = r"\d+"
-    if spelling.thousands:
-        whole = rf"(\d+|\d{{1,3}}({re.escape(spelling.thousands)}\d{{3}})+)"
-    number = rf"[+-]?(({whole}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?|[Ii]nf)"
-    if not _all_match(text.dropna(), number):
+def _numbers(column: pd.Series, cells: pd.Series, spelling: Spelling) -> pd.Series | None:
+    point, whole = re.escape(spelling.decimal or "."), r"\d+"
+    # Spreadsheets write a space between thousands as a no-break one.
+    mark = "[ \u00a0\u202f]" if spelling.thousands == " " else re.escape(spelling.thousands or "")
+    if mark:
+        whole = rf"(\d+|\d{{1,3}}({mark}\d{{3}})+)"
+    if not _all_match(cells, rf"[-+−]?(({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|[Ii]nf)"):
         return None
-    if spelling.thousands:
-        text = text.str.replace(spelling.thousands, "")
-    text = text.str.replace(",", ".")
-    integers = text.dropna().str.fullmatch(r"[+-]?\d+").all()
+    text = cells.str.replace(mark, "", regex=True) if mark else cells
+    text = text.str.replace("−", "-").str.replace(",", ".")
     values = text.astype("float64[pyarrow]").astype(float)
-    if integers and text.str.contains(r"^0\d|\d{16}").any() and text.nunique() > values.nunique():
+    if not _all_match(text, r"[-+]?\d+"):
+        if spelling.decimal is None:
+            _refuse_grouping_points(text, spelling.doubt_points)
+    elif text.str.contains(r"^0\d|\d{16}").any() and text.nunique() > values.nunique():
         return column  # codes such as 01 and 001, or of 17 digits, that would merge as numbers
-    if spelling.decimal is None and not integers:
-        _refuse_grouping_points(text.dropna(), spelling.doubt_points)
-    if integers and not text.hasnans and values.abs().max() < 1e18:
+    elif not column.hasnans and values.abs().max() < 1e18:
         return text.str.removeprefix("+").astype("int64[pyarrow]").astype("int64")
-    return values
+    return values.reindex(column.index)
 
 
 def _refuse_grouping_points(cells: pd.Series, doubt_points: bool) -> None:
     """Refuse 1.200 where it is in doubt, as beside 950, which would have been written 950.000."""
-    dotted = cells.str.contains(".", regex=False)
-    if not dotted.any() or not cells.str.fullmatch(r"0|-?[1-9]\d{0,2}(\.\d{3})*").all():
+    if not _all_match(cells, r"0|-?[1-9]\d{0,2}(\.\d{3})*"):
         return
+    dotted = cells.str.contains(".", regex=False)
     padded = cells[dotted].str.endswith("0").any() and not dotted.all()
     if doubt_points or padded or (cells[~dotted].str.len() >= 3).any():
         raise ModelError(
@@ -150,8 +151,9 @@ def _refuse_grouping_points(cells: pd.Series, doubt_points: bool) -> None:
 
 def _numeric_dates(column: pd.Series, dayfirst: bool | None) -> pd.Series:
     """Read dates such as 01/02/2024 in the one order that fits every cell."""
-    parts = column.str.extract(r"(\d+)\D+(\d+)\D+(\d+)").astype(float)
-    first, second, year = parts[0], parts[1], parts[2]
+    first, second, year = (
+        column.str.replace(f"{_PARTS}.*", rf"\{k}", regex=True).astype(float) for k in (1, 2, 3)
+    )
     fits = {True: second.max() <= 12, False: first.max() <= 12}
     orders = [order for order in fits if fits[order] and dayfirst in (None, order)]
     unclear = ((first - second).abs() > 0) & (len(orders) == 2) | (year < 100)
@@ -160,10 +162,29 @@ def _numeric_dates(column: pd.Series, dayfirst: bool | None) -> pd.Series:
             f"In column {column.name!r}, {column[unclear].iloc[0]!r} could be read as more than "
             "one date. Give dayfirst=True or dayfirst=False, or write dates like 2024-01-31."
         )
-    dates = pd.to_datetime(column, format="mixed", dayfirst=any(orders), errors="coerce", utc=True)
-    if not orders or dates.count() < column.count():
+    if not orders:
         raise ModelError(
             f"Column {column.name!r} ({listing(column.dropna().unique(), 3)}) does not read as "
             "dates in one order of day and month. Check dayfirst=, or write them like 2024-01-31."
         )
-    return dates.dt.tz_localize(None)
+    month_day = r"\2/\1" if orders[0] else r"\1/\2"
+    # pandas reads year-first dates many times faster, but needs a short year to come last.
+    order = rf"{month_day}/\3" if (year < 100).any() else rf"\3/{month_day}"
+    return _dates(column, column.str.replace(_PARTS, order, regex=True))
+
+
+def _dates(column: pd.Series, clear: pd.Series) -> pd.Series:
+    """The dates in `clear`, which is `column` written so that each has one reading."""
+    dates = pd.to_datetime(clear, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
+    if (odd := column[dates.isna()].dropna()).size:
+        raise ModelError(
+            f"Column {column.name!r} holds dates, but also {listing(odd.unique())}. "
+            "Write them all like 2024-01-31, or name the cells that are no dates in na_values=."
+        )
+    # pandas puts a two-digit year within 50 of this one, so a birth in 65 would be in 2065.
+    if (ahead := column[(dates > pd.Timestamp.now()) & ~column.str.contains(r"\d{4}")]).size:
+        raise ModelError(
+            f"In column {column.name!r}, {ahead.iloc[0]!r} could be in this century or the last. "
+            "Write the years in full, like 1965-01-31."
+        )
+    return dates

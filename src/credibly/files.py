@@ -1,28 +1,26 @@
 """Read a table from a file as people save it, or say why it cannot be read without guessing."""
 
+import csv
 import os
 import re
-import tempfile
-from collections.abc import Sequence
-from itertools import filterfalse, islice, takewhile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched, chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from statistics import multimode
 
 import pandas as pd
 
 from credibly import datasets
-from credibly.cells import MOST_TITLES, Spelling, table_of
-from credibly.errors import ModelError, listing, unknown
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from credibly.cells import Spelling, is_title, table_of
+from credibly.errors import ModelError, check_count, listing, unknown
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-DIALECT = """header=false, quote='"', escape='"', comment=''"""
-NO_CELLS = re.compile(r"(sep=.)?\s*")  # an empty line, or Excel's note of the separator
+SEPARATORS = "\t;,|"  # a tie goes to the first: a comma is the likelier to be part of a cell
+SAMPLE = 100  # lines, which settle the separator and the number of columns
 
 
 def read_table(
@@ -68,15 +66,14 @@ def read_table(
     if source in datasets.names():
         return datasets.load(str(source))
     path = _local_file(source)
-    if skip is not None and not (isinstance(skip, int) and skip >= 0):
-        raise ModelError(f"skip is the number of lines above the header, so it cannot be {skip!r}.")
+    skipped = 0 if skip is None else check_count("skip", skip, least=0)
     try:
         if path.suffix.lower() in PARQUET_SUFFIXES:
             return pd.read_parquet(path)
         if path.suffix.lower() in EXCEL_SUFFIXES:
-            cells, doubt_points = _excel_cells(path, sheet, skip, decimal or "."), True
+            cells, doubt_points = _excel_cells(path, sheet, skipped, decimal or "."), True
         else:
-            cells, separator = _text_cells(path, encoding, separator, skip)
+            cells, separator = _text_cells(path, encoding, separator, skipped)
             doubt_points = separator == ";"  # the separator of the countries that write 1.234,5
     except ModelError:
         raise
@@ -107,7 +104,7 @@ def _local_file(source: str | os.PathLike[str]) -> Path:
     return path.resolve()
 
 
-def _excel_cells(path: Path, sheet: str | None, skip: int | None, decimal: str) -> pd.DataFrame:
+def _excel_cells(path: Path, sheet: str | None, skip: int, decimal: str) -> pd.DataFrame:
     """The sheet's cells as text, so that numbers and dates typed as text are read like the rest."""
     sheets = pd.read_excel(
         path, None, header=None, skiprows=skip, dtype=object, na_filter=False, engine="openpyxl"
@@ -129,56 +126,45 @@ def _cell_text(cell: object, decimal: str) -> str:
 
 
 def _text_cells(
-    path: Path, encoding: str, given: str | None, skip: int | None
+    path: Path, encoding: str, separator: str | None, skip: int
 ) -> tuple[pd.DataFrame, str]:
-    """The cells as text, and their separator. A ragged line is an error, and is never left out."""
-    import duckdb
-
-    config: dict[str, Any] = {"autoinstall_known_extensions": False}
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as database:
-        # DuckDB knows few encodings, and takes a name with brackets or a star for a pattern.
-        copy = Path(folder, "table.csv")
-        with path.open(encoding=encoding) as text, copy.open("w", encoding="utf-8") as target:
-            lines = (line.removeprefix("\ufeff") for line in islice(text, skip, None))
-            target.writelines(filterfalse(NO_CELLS.fullmatch, lines))
-        if not copy.stat().st_size:
-            return pd.DataFrame(), ""
-        try:
-            separator, titles, width = _layout(database, copy, given)
-            cells = database.execute(
-                f"FROM read_csv(?, {DIALECT}, auto_detect=false, delim=?, skip=?, columns=?)",
-                [str(copy), separator, titles, {str(j): "VARCHAR" for j in range(width)}],
-            ).df()
-        except duckdb.InvalidInputException as error:
-            line = re.search(r"Original Line: (.{0,200})", str(error))
-            raise _ragged(path, line and line[1]) from error
-    if width == 1 and not given and cells["0"].head(MOST_TITLES).str.contains("[,;\t]").any():
-        raise _ragged(path, None)
-    return cells, separator
+    """The cells as text, and their separator."""
+    with path.open(encoding=encoding) as file:
+        lines = (line.removeprefix("\ufeff") for line in islice(file, skip, None))
+        top = list(islice(lines, SAMPLE))
+        separator = separator or max(SEPARATORS, key=lambda mark: _evenness(top, mark))
+        width = max(multimode(_widths(top, separator)), default=1)
+        rows = _rows(chain(top, lines), separator, width, skip)
+        # Python's strings take several times the memory of pandas's, so few are held at once.
+        parts = [pd.DataFrame(part, dtype="str") for part in batched(rows, 2**20 // width)]
+    return pd.concat(parts or [pd.DataFrame()], ignore_index=True), separator
 
 
-def _layout(database: "DuckDBPyConnection", path: Path, given: str | None) -> tuple[str, int, int]:
-    """The separator, the number of title lines and the number of columns."""
-    query = (
-        f"SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv(?, {DIALECT}, all_varchar=true, "
-        f"ignore_errors=?{', delim=?' if given else ''})"
-    )
-    with path.open(encoding="utf-8") as text:
-        top = list(islice(text, MOST_TITLES))
-    # Only the strict pass finds titles, but it takes every line above one long line for a title.
-    for lenient in (True, False):
-        values = [str(path), lenient, *([given] if given else [])]
-        separator, titles, width = database.execute(query, values).fetchall()[0]
-        if width > 1 and separator in top[0]:
-            break
-    unsplit = takewhile(lambda line: separator not in line, top)
-    return separator, min(titles, len(list(unsplit))), width
+def _widths(lines: list[str], separator: str) -> list[int]:
+    rows = csv.reader(filter(str.strip, lines), delimiter=separator, skipinitialspace=True)
+    return [len(row) for row in rows]
 
 
-def _ragged(path: Path, line: str | None) -> ModelError:
-    return ModelError(
-        f"The lines of {path} do not all split into as many cells as its header"
-        + (f": see {line!r}. " if line else ". ")
-        + "Mend the odd line or its quotes, or give skip= for the lines above the header, "
-        "or separator=."
-    )
+def _evenness(lines: list[str], separator: str) -> int:
+    """The most lines that this mark splits into one number of cells."""
+    return max(Counter(n for n in _widths(lines, separator) if n > 1).values(), default=0)
+
+
+def _rows(lines: Iterable[str], separator: str, width: int, skip: int) -> Iterator[list[str]]:
+    """The rows of `width` cells. Any other is empty, a title, or an error."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    begun, line = False, skip + 1
+    try:
+        for row in reader:
+            if len(row) == width:
+                begun = True
+                yield row
+            elif (filled := sum(map(bool, row))) and (begun or not is_title(filled, width)):
+                raise ModelError(
+                    f"Line {line}, {separator.join(row)[:200]!r}, does not have as many cells as "
+                    f"the others: {len(row)} and not {width}. Mend it or its quotes, or give "
+                    "skip= for the lines above the header, or separator=."
+                )
+            line = skip + reader.line_num + 1
+    except csv.Error as error:
+        raise ModelError(f"The quotes from line {line} on do not pair up ({error}).") from error
