@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 import credibly as cr
-from credibly.checks.coverage import chance_band
+from credibly.checks.coverage import chance_bands
 
 KIDS = cr.datasets.load("kidiq")
 
@@ -90,6 +90,26 @@ def test_censored_rows_count_by_their_chance_of_being_covered():
     assert row.above == pytest.approx(100, abs=5)
 
 
+def test_the_band_allows_only_the_chance_that_censoring_leaves():
+    """Beyond a limit at the 20th percentile, a row is covered by the 80% interval 7 times in 8."""
+    y = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
+    limit = stats.norm.ppf(0.2)
+    idata = cr.Model("y | cens(c) ~ 1", {"y": y.clip(max=limit), "c": y > limit}).fit(seed=1)
+    row = cr.coverage(idata, 0.8, seed=1, draws=1000).iloc[0]
+    sd = np.sqrt((0.1 * 1 + 0.8 * (7 / 8) ** 2 - 0.8**2) / 2000)
+    assert row.band_upper - row.band_lower == pytest.approx(2 * 1.96 * sd, rel=0.05)
+
+
+def test_each_group_has_its_own_band():
+    rng = np.random.default_rng(1)
+    codes, weights = rng.integers(40, size=300) ** 2 // 100, rng.integers(1, 4, 300)
+    codes, mass = np.unique(codes, return_inverse=True)[1], rng.uniform(0.3, 1, 300)
+    for code, band in enumerate(chance_bands(mass, weights * 1.0, codes)):
+        own = mass[codes == code].repeat(weights[codes == code])
+        cdf = stats.poisson_binom.pmf(np.arange(len(own) + 1), own).cumsum()
+        assert band * len(own) == pytest.approx(np.searchsorted(cdf, [0.025, 0.975]))
+
+
 def test_whole_weights_count_as_repeated_rows(kids):
     frame = KIDS.assign(w=np.arange(434) % 3)
     idata = cr.Model("kid_score | weights(w) ~ mom_iq", frame).fit(draws=100, seed=1)
@@ -102,7 +122,7 @@ def test_the_band_is_poisson_binomial(rows, least):
     mass = np.random.default_rng(rows).uniform(least, 1.2, rows).clip(max=1)
     cdf = stats.poisson_binom.pmf(np.arange(rows + 1), mass).cumsum()
     exact = [(cdf < level).sum() / rows for level in (0.025, 0.975)]
-    assert chance_band(mass, np.ones(rows), counted=True) == pytest.approx(exact)
+    assert chance_bands(mass, np.ones(rows), np.zeros(rows, int))[0] == pytest.approx(exact)
 
 
 @pytest.mark.parametrize(

@@ -126,11 +126,39 @@ def test_what_cannot_be_compared(kids, grouped):
         cr.compare({"a": grouped[1], "b": cr.kfold(grouped[1], 2, by="g")})
 
 
-def test_r2_is_the_residual_form_in_each_draw(kids):
-    fit = cr.Model("kid_score ~ mom_iq", kids).fit(seed=1)
-    fitted = np.outer(fit.posterior["mom_iq"], kids.mom_iq)
-    share = 1 / (1 + (kids.kid_score.to_numpy() - fitted).var(axis=1) / fitted.var(axis=1))
-    np.testing.assert_allclose(cr.r2(fit).iloc[0, :2], [share.mean(), share.std(ddof=1)])
+def test_a_table_of_counts_scores_as_its_rows_written_out():
+    """Under a flat prior, a held-out outcome's chance is Laplace's rule of succession."""
+    table = pd.DataFrame({"y": [1, 0, 1], "w": [30, 70, 0]})
+    priors = {"Intercept": "Logistic(mu=0, s=1)"}
+    fit = cr.Model("y | weights(w) ~ 1", table, "bernoulli", priors).fit(seed=1)
+    exact = np.log(np.array([30, 70]) / 101).repeat([30, 70])
+    result = cr.loo(fit)
+    assert result.elpd == pytest.approx(exact.sum(), abs=0.1)
+    assert result.se == pytest.approx(10 * exact.std(ddof=1), rel=0.02)
+    assert cr.kfold(fit, k=100).elpd == pytest.approx(exact.sum(), abs=0.1)
+
+
+def test_a_refit_leaves_out_one_of_a_row_s_observations(monkeypatch):
+    data = pd.DataFrame({"y": [0.3, -1, 2], "w": [2, 1, 3], "s": 1.0})
+    priors = {"Intercept": "normal(0, 1)"}
+    fit = cr.Model("y | se(s) + weights(w) ~ 1", data, priors=priors).fit(seed=1)
+    monkeypatch.setattr(psis, "good_k", lambda draws: -np.inf)
+    exact = held_out(data.y.repeat(data.w).values, 1 + np.eye(6), np.arange(6))
+    with pytest.warns(cr.ModelWarning):
+        np.testing.assert_allclose(cr.loo(fit).elpd_i / data.w, exact[[0, 2, 3]], atol=0.05)
+
+
+def test_loo_under_censoring_and_truncation_is_quadrature_s():
+    y = np.random.default_rng(1).normal(size=60)
+    y, priors = y[y > -1], {"Intercept": "normal(0, 1)"}
+    data = {"y": y.clip(max=0.2), "c": y > 0.2, "s": 1.0}
+    fit = cr.Model("y | se(s) + cens(c) + trunc(lb=-1) ~ 1", data, priors=priors).fit(seed=1)
+    mu = np.linspace(-4, 4, 801)[:, None]
+    each = np.where(y > 0.2, stats.norm.logsf(0.2, mu), stats.norm.logpdf(y, mu))
+    each -= stats.norm.logsf(-1, mu)
+    joint = each.sum(axis=1, keepdims=True) + stats.norm.logpdf(mu)
+    exact = logsumexp(joint) - logsumexp(joint - each, axis=0)
+    np.testing.assert_allclose(cr.loo(fit).elpd_i, exact, atol=0.02)
 
 
 def test_an_average_is_scored_but_not_refitted(kids):

@@ -62,7 +62,7 @@ def test_a_right_model_passes_under_censoring_and_truncation():
     table = cr.ppc(idata, ["mean", "sd", "min"], seed=1)
     assert table.p[:2].between(0.2, 0.8).all()
     assert table.lower["min"] >= -1
-    assert table.observed["mean"] == pytest.approx(y[y > -1].mean(), abs=0.1)
+    assert table.observed["mean"] == pytest.approx(frame.y.mean())
 
 
 @pytest.mark.parametrize(("shape", "right"), [(1, True), (2, False)])
@@ -72,9 +72,27 @@ def test_heavy_censoring_neither_hides_a_misfit_nor_invents_one(shape, right):
     time, limit = rng.weibull(shape, 1000), np.where(arm, 0.5, 0.2)  # the arms' follow-ups differ
     frame = pd.DataFrame({"y": np.minimum(time, limit), "c": time > limit})
     idata = cr.Model("y | cens(c) ~ 1", frame, "exponential").fit(draws=100, seed=1)
-    p = cr.ppc(idata, seed=1).p
-    assert p.filter(like="up to").between(0.01, 0.99).all() == right
-    assert p[["mean", "sd", "max"]].between(0.01, 0.99).all()
+    table = cr.ppc(idata, seed=1)
+    assert table.p.filter(like="up to").between(0.01, 0.99).all() == right
+    assert table.p[["mean", "sd"]].between(0.01, 0.99).all() == right
+    assert table.observed["sd"] == pytest.approx(time.clip(max=0.5).std(), rel=0.15)
+    assert (table.lower["sd"] < table.observed["sd"] < table.upper["sd"]) == right
+
+
+def test_under_one_limit_the_statistics_are_those_of_the_recorded_outcomes():
+    y = np.random.default_rng(1).standard_t(2, 1000)
+    frame = pd.DataFrame({"y": y.clip(1), "c": np.where(y < 1, -1, 0)})
+    table = cr.ppc(cr.Model("y | cens(c) ~ 1", frame).fit(draws=100, seed=1), seed=1)
+    expected = {"sd": frame.y.std(), "max": y.max(), "hidden": np.mean(y < 1)}
+    assert table.observed[list(expected)].to_dict() == pytest.approx(expected)
+    assert table.p[["skew", "up to q2"]].max() < 0.01  # a normal has no such tail
+
+
+def test_outcomes_known_only_to_an_interval_are_checked():
+    low = np.floor(np.random.default_rng(1).exponential(3, 500))
+    frame = pd.DataFrame({"low": low, "high": low + 1, "c": "interval"})
+    idata = cr.Model("low | cens(c, high) ~ 1", frame).fit(draws=100, seed=1)
+    assert cr.ppc(idata, seed=1).p[["skew", "up to q2"]].max() < 0.01
 
 
 def test_prior_draws_are_checked_too():

@@ -12,13 +12,14 @@ from scipy import special
 
 from credibly import engines
 from credibly.checks.refits import Failure, map_refits, model_to_refit
+from credibly.checks.scores import log_likelihood
 from credibly.checks.simulation import Simulator, Values, ranges
-from credibly.design import Rows
 from credibly.errors import ModelError, check_count, unknown, warn
 from credibly.model import Model
+from credibly.posterior.predictive import Predictive
 from credibly.posterior.tables import PROB, tails
 from credibly.spec import Spec
-from credibly.work import Seed, blocks, generator
+from credibly.work import Seed, generator
 
 ALARM = 0.01  # the chance that a right engine fails a test anywhere in the table
 DEGREES = 4  # of the polynomials that the rank test looks along
@@ -136,8 +137,11 @@ def _trial(study: _Study, _: int, seed: int) -> _Trial:
     lower, upper = np.quantile(draws, study.tails, axis=0, method="weibull")
     step = _thinning(len(draws), result.attrs.get("lowest_ess", len(draws)))
     few = {k: v[:: max(step, len(v) // LIKELIHOOD_DRAWS)] for k, v in values.items()}
-    fits = (_log_likelihood(spec, rows, own)[:, None] for own in (few, actual))
-    ranks = np.r_[rank(draws[::step], truth, rng), rank(next(fits), next(fits)[0], rng)]
+    # Parameters' ranks cannot show an engine that ignores the data (Modrák and others 2023).
+    both = {name: np.concatenate([actual[name], own]) for name, own in few.items()}
+    with np.errstate(all="ignore"):
+        fits = log_likelihood(Predictive.of(Model.of(spec, pd.DataFrame(), rows), both, seed=0))
+    ranks = np.r_[rank(draws[::step], truth, rng), rank(fits[1:, None], fits[:1], rng)]
     method = result.attrs["method"]
     return _Trial(truth, draws.mean(axis=0), lower, upper, ranks, tries, method, result.warnings)
 
@@ -145,15 +149,6 @@ def _trial(study: _Study, _: int, seed: int) -> _Trial:
 def _thinning(draws: int, effective: float) -> int:
     """A step at which draws are all but independent. Resampled copies lie side by side too."""
     return int(np.ceil(2 * draws / np.clip(np.nan_to_num(effective), 2, draws)))
-
-
-def _log_likelihood(spec: Spec, rows: Rows, values: Values) -> np.ndarray:
-    """Parameters' ranks cannot show an engine that ignores the data (Modrák and others 2023)."""
-    total = np.zeros(len(next(iter(values.values()))))
-    with np.errstate(all="ignore"):
-        for part in blocks(len(rows), len(total)):
-            total += spec.likelihood.logp(spec.row_inputs(values, rows.take(part))).sum(axis=1)
-    return total
 
 
 def rank(draws: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:

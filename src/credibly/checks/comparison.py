@@ -1,10 +1,9 @@
-"""Models side by side, and the share of variance that one explains."""
+"""Models side by side."""
 
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,11 @@ import xarray as xr
 from scipy.special import softmax
 
 from credibly.checks.cross_validation import REFITS, loo
+from credibly.checks.r2 import r2 as r2
 from credibly.checks.scores import check_comparable, labelled, log_jacobian
 from credibly.errors import ModelError, warn
 from credibly.model import Model
-from credibly.posterior import tables
-from credibly.posterior.chunks import Chunk
-from credibly.posterior.grouping import distinct
-from credibly.posterior.predictive import Predictive
-from credibly.work import Seed, blocks
+from credibly.work import Seed
 
 
 def compare(
@@ -110,49 +106,3 @@ def _bic(model: Model) -> float:
         return bic(model) - 2 * log_jacobian(model).sum()
     except ModelError:
         return np.nan
-
-
-def r2(
-    idata: xr.DataTree, groups: str = "fitted", prob: float = tables.PROB, seed: Seed = None
-) -> pd.DataFrame:
-    """Bayesian R²: in each draw, var(fitted) / (var(fitted) + var(residual)).
-
-    This is the residual form of Gelman and others (2019). An ordered or categorical outcome sums
-    both variances over its categories' indicators.
-
-    Parameters
-    ----------
-    groups
-        `"fitted"` counts the group effects as explained; `"zero"` and `"marginal"` do not.
-
-    Returns
-    -------
-    DataFrame
-        One row, `r2`, with `mean sd lower upper`.
-
-    Examples
-    --------
-    >>> cr.r2(idata)
-    """
-    tables.tails(prob)
-    source = Predictive(idata, groups=groups, seed=seed)
-    if np.any(source.rows.data.get("cens", 0)):
-        raise ModelError("R² needs every outcome, but some are censored. Compare by cr.loo.")
-    if not len(source.rows):
-        raise ModelError("This fit has no rows, so it has no variance to explain.")
-    (places, kept), levels = distinct(source.frame), source.spec.likelihood.levels
-    weights = np.bincount(places, source.rows.weights)
-    origin = 0 if levels else np.mean(np.asarray(source.rows.y))  # keeps the squares small
-
-    def sums(own: np.ndarray, chunk: Chunk) -> np.ndarray:
-        """The weighted sums of the fitted values and residuals, and of their squares."""
-        y, fitted = np.asarray(chunk.rows.y), np.atleast_3d(chunk.draws("mean")) - origin
-        residual = (np.eye(levels)[y.astype(int)] if levels else y[:, None] - origin) - fitted
-        powers = (fitted, fitted**2, residual, residual**2)
-        return np.array([np.einsum("i,sic->sc", own[chunk.part], x) for x in powers])
-
-    moments = np.zeros((4, source.size, levels or 1))
-    for batch in blocks(len(kept), 1, 2**13):
-        moments += sum(source.take(kept[batch]).map(partial(sums, weights[batch] / weights.sum())))
-    explained, left = (moments[1::2] - moments[::2] ** 2).sum(axis=-1).clip(0)
-    return tables.describe(explained / (explained + left), ["r2"], prob)

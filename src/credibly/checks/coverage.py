@@ -1,7 +1,7 @@
 """Coverage: do the predictive intervals hold as many outcomes as they claim to?"""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import fft, special
 
 from credibly.checks.intervals import Intervals, intervals
-from credibly.checks.replicates import are_counts, row_weights
+from credibly.checks.weights import are_counts, row_weights
 from credibly.errors import ModelError
 from credibly.inference_data import draws_group
 from credibly.posterior import tables
@@ -90,6 +90,12 @@ def covered(
     predictive.warn_of_gaps(data)
     found = intervals(predictive, probs, loo)  # type: ignore[arg-type]
     table = _tabulated(found, probs, weights, groups.codes)
+    if found.unseen.any() and scope != "prior":
+        # Held-out rows share the fit's error, which adds at most this much variance (Cramér-Rao).
+        added = 0 if data is None else table["n"] / predictive.model.rows.weights.sum()
+        ratio = np.fmin(_variance_left(found, weights, groups.codes) * (1 + added), 1)
+        for end in ("band_lower", "band_upper"):
+            table[end] = table["expected"] + (table[end] - table["expected"]) * np.sqrt(ratio)
     if by is not None:
         table.index = groups.labels.repeat(len(probs))
     table.columns.name = table.attrs["scope"] = scope
@@ -110,60 +116,77 @@ def scope_of(idata: xr.DataTree, data: object, loo: bool) -> str:
     return "in-sample" if data is None else "held-out"
 
 
+def _totals(values: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The weighted sum of (rows, probabilities), for each group and probability in turn."""
+    return np.column_stack([np.bincount(codes, own * weights) for own in values.T]).ravel()
+
+
 def _tabulated(
     found: Intervals, probs: list, weights: np.ndarray, codes: np.ndarray
 ) -> pd.DataFrame:
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.bincount(codes, v * weights) for v in values.T]).ravel()
-
+    total = partial(_totals, weights=weights, codes=codes)
     n, below, above = total(np.ones_like(found.mass)), total(found.below), total(found.above)
-    members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    counted = are_counts(weights)
-    band = [
-        chance_band(mass, weights[rows], counted) for rows in members for mass in found.mass[rows].T
-    ]
+    bands = np.stack([chance_bands(mass, weights, codes) for mass in found.mass.T], axis=1)
     with np.errstate(invalid="ignore"):
         columns = {
-            "prob": np.tile(np.array(probs, dtype=float), len(members)),
+            "prob": np.resize(np.array(probs, dtype=float), len(n)),
             "n": _whole(n),
             "covered": (n - below - above) / n,
             "expected": total(found.mass) / n,
             "below": _whole(below),
             "above": _whole(above),
             "width": total(found.upper - found.lower) / n,
+            "band_lower": bands[..., 0].ravel(),
+            "band_upper": bands[..., 1].ravel(),
         }
-    return pd.DataFrame(
-        columns | dict(zip(("band_lower", "band_upper"), np.transpose(band), strict=True))
-    )
+    return pd.DataFrame(columns)
+
+
+def _variance_left(found: Intervals, weights: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The share of the variance of `covered` that censoring leaves.
+
+    A censored row counts by its chance c of being covered, which takes E[c(1 - c)] from the
+    variance (the law of total variance). That estimate can vanish among few rows, so the
+    censored rows' own variance, which is known, is a floor under it.
+    """
+    total = partial(_totals, weights=weights if are_counts(weights) else weights**2, codes=codes)
+    whole, missed = found.mass * (1 - found.mass), found.below + found.above
+    lost, unseen = missed * (1 - missed), found.unseen[:, None]
+    floor = total((whole - unseen * lost).clip(0) * (unseen > 0))
+    with np.errstate(all="ignore"):
+        return np.maximum(total(whole - lost), floor) / total(whole)
 
 
 def _whole(counts: np.ndarray) -> np.ndarray:
     return counts.astype(np.int64) if are_counts(counts) else counts
 
 
-def chance_band(mass: np.ndarray, weights: np.ndarray, counted: bool) -> np.ndarray:
-    """Where the share covered lies 95% of the time, if each row is covered with its own `mass`.
+def chance_bands(mass: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Where each group's share covered lies 95% of the time, if a row is covered with its `mass`.
 
     The count is Poisson-binomial. Its normal limit serves for fractional weights and large counts.
     """
-    total, unsure = weights.sum(), mass < 1 - 1e-12
-    if not total:
-        return np.full(2, np.nan)
-    if counted and weights[unsure].sum() <= EXACT_BAND:
-        cumulative = _poisson_binomial(mass[unsure].repeat(weights[unsure].astype(int))).cumsum()
-        return (weights[~unsure].sum() + np.searchsorted(cumulative, BAND)) / total
-    variance = (weights if counted else weights**2) @ (mass * (1 - mass))
-    return ((weights @ mass + special.ndtri(BAND) * np.sqrt(variance)) / total).clip(0, 1)
+    counted, total = are_counts(weights), np.bincount(codes, weights)
+    sd = np.sqrt(np.bincount(codes, (weights if counted else weights**2) * mass * (1 - mass)))
+    ends = np.bincount(codes, weights * mass)[:, None] + special.ndtri(BAND) * sd[:, None]
+    unsure = (weights * (mass < 1 - 1e-12)).astype(int)
+    sizes = np.bincount(codes, unsure).astype(int)
+    widths = np.where(counted & (sizes <= EXACT_BAND), 2 ** np.frexp(sizes)[1], 0)
+    order = np.argsort(codes, kind="stable")
+    for width in np.unique(widths[widths > 0]):  # groups of like size are worked out together
+        own, rows = widths == width, order[widths[codes[order]] == width]
+        chances = np.zeros((own.sum(), width))
+        chances[np.arange(width) < sizes[own, None]] = mass[rows].repeat(unsure[rows])
+        cdf = _poisson_binomial(chances).cumsum(axis=1)
+        ends[own] = (total - sizes)[own, None] + (cdf[..., None] < BAND).sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        return (ends / total[:, None]).clip(0, 1)
 
 
 def _poisson_binomial(chances: np.ndarray) -> np.ndarray:
-    """The coefficients of the product of (1 - p + p x), multiplied in pairs by the FFT."""
-    if len(chances) <= 64:
-        return reduce(np.convolve, np.column_stack([1 - chances, chances]), np.ones(1))
-    factors = np.column_stack([1 - chances, chances])
-    while len(factors) > 1:
-        if len(factors) % 2:
-            factors = np.vstack([factors, np.eye(1, factors.shape[1])])
-        spectra = fft.rfft(factors, 2 * factors.shape[1])
-        factors = fft.irfft(spectra[::2] * spectra[1::2])
-    return factors[0]
+    """For rows of 2^k chances, the product of (1 - p + p x), multiplied in pairs by the FFT."""
+    factors = np.stack([1 - chances, chances], axis=-1)
+    while factors.shape[1] > 1:
+        spectra = fft.rfft(factors, 2 * factors.shape[2])
+        factors = fft.irfft(spectra[:, ::2] * spectra[:, 1::2])
+    return factors[:, 0]

@@ -1,9 +1,9 @@
 """How well a model predicts rows that it has not seen: leave-one-out and k-fold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,14 @@ from scipy.special import logsumexp
 
 from credibly import engines
 from credibly.checks.refits import Failure, map_refits, model_to_refit
-from credibly.checks.scores import labelled, log_jacobian
+from credibly.checks.scores import labelled, log_densities, log_jacobian, total_and_error
+from credibly.checks.weights import are_counts, written_out
 from credibly.design import Rows
 from credibly.errors import ModelError, check_count, warn
 from credibly.inference_data import draws_group
 from credibly.model import Model
 from credibly.posterior import psis
-from credibly.posterior.grouping import distinct, grouping
-from credibly.posterior.mixing import mixing
+from credibly.posterior.grouping import grouping
 from credibly.posterior.predictive import Predictive
 from credibly.spec import Spec
 from credibly.work import Seed, generator
@@ -30,6 +30,12 @@ if TYPE_CHECKING:
 REFITS = 20
 NEW_GROUP_ROUNDS = 16  # draws of a held-out group's effects for each posterior draw, at most
 NEW_GROUP_WORK = 2**25  # draws × rows × rounds
+IN_SAMPLE_WORK, IN_SAMPLE_DRAWS = 2**24, 500  # k-fold's `p` is then within a few percent
+
+
+class _HeldOut(NamedTuple):
+    rows: np.ndarray
+    weights: np.ndarray  # the part of each row's weight that is held out
 
 
 def loo(
@@ -38,7 +44,8 @@ def loo(
     """Leave-one-out cross-validation, by Pareto-smoothed importance sampling.
 
     Rows whose Pareto k says that reweighting failed are scored by refitting without them. The
-    density is of the outcome's own column, so `log(y) ~ x` has its Jacobian added.
+    density is of the outcome's own column, so `log(y) ~ x` has its Jacobian added. Of a row with a
+    whole weight, one observation is left out, and its score counts that many times.
 
     Parameters
     ----------
@@ -63,10 +70,12 @@ def loo(
 
     source, refits = _posterior(idata), check_count("refits", refits, 0)
     model, limit = source.model, psis.good_k(source.size)
-    elpd, within, first_k = _smoothed(source).T
+    elpd, within, first_k = psis.scores(source).T
     k, averaged = first_k.copy(), idata.attrs.get("method") == "average"
     worst = np.argsort(-k)[: 0 if averaged else min(refits, (k > limit).sum())]
-    for row, result in zip(worst, _refit(model, list(worst[:, None]), executor, seed), strict=True):
+    weights, counts = model.rows.weights, psis.observations(model.rows.weights)
+    jobs = [_HeldOut(row, weights[row] / counts[row]) for row in worst[:, None]]
+    for row, result in zip(worst, _refit(model, jobs, executor, seed), strict=True):
         if not isinstance(result, Failure):
             elpd[row], k[row] = result[0], 0.0
     if bad := int((k > limit).sum()):
@@ -115,7 +124,8 @@ def kfold(
     Returns
     -------
     ELPDData
-        As from `loo`. `elpd_i.fold` has each row's fold.
+        As from `loo`. `elpd_i.fold` has each row's fold. The observations that a whole weight
+        counts are dealt out apart, and it has the first one's.
 
     Examples
     --------
@@ -125,30 +135,42 @@ def kfold(
 
     source, rng = _posterior(idata), generator(seed)
     model = model_to_refit(idata, "kfold")
-    fold = _folds(source, check_count("k", k, 2), by, stratify, rng)
-    held_out = np.split(np.argsort(fold, kind="stable"), np.bincount(fold).cumsum()[:-1])
-    elpd = np.empty(len(fold))
+    rows, weights = written_out(model.rows.weights)
+    folds = _folds(source, rows, check_count("k", k, 2), by, stratify, rng)
+    held_out = []
+    for own in np.split(np.argsort(folds, kind="stable"), np.bincount(folds).cumsum()[:-1]):
+        some, places = np.unique(rows[own], return_inverse=True)
+        held_out.append(_HeldOut(some, np.bincount(places, weights[own])))
+    elpd, whole = np.zeros(len(model.rows)), model.rows.weights
     for number, result in enumerate(_refit(model, held_out, executor, rng)):
         if isinstance(result, Failure):
             raise ModelError(f"The fit without fold {number} failed. {result.message}")
-        elpd[held_out[number]] = result
-    totals = _totals(source, elpd, _log_density(model.spec, model.rows, source.values))
+        some, part = held_out[number]
+        elpd[some] += result * part / whole[some]
+    few = source.thinned(max(IN_SAMPLE_DRAWS, IN_SAMPLE_WORK // len(elpd)))
+    totals = _totals(source, elpd, log_densities(few, are_counts(whole)))
+    fold = np.where(whole > 0, folds.take(np.searchsorted(rows, range(len(elpd))), mode="clip"), -1)
     totals["elpd_i"] = totals["elpd_i"].assign_coords(fold=(totals["elpd_i"].dims, fold))
     totals["elpd_i"].attrs["whole_groups"] = by is not None
     return ELPDDataLOOKFold(**totals, warning=False, good_k=None, n_folds=len(held_out))  # type: ignore[arg-type]
 
 
 def _folds(
-    source: Predictive, k: int, by: object, stratify: object, rng: np.random.Generator
+    source: Predictive,
+    rows: np.ndarray,
+    k: int,
+    by: object,
+    stratify: object,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """Each row's fold. Rows or groups are shuffled, sorted by stratum, and dealt out in turn."""
-    unit = np.arange(len(source.rows))
+    """Each observation's fold. They or their groups are shuffled, sorted by stratum, and dealt."""
+    unit = np.arange(len(rows))
     if by is not None:
-        unit = pd.factorize(grouping(source, by).codes)[0]
+        unit = pd.factorize(grouping(source, by).codes[rows])[0]
     strata = np.zeros(unit.max(initial=0) + 1, int)
     if len(strata) < 2:
         raise ModelError("Cross-validation needs at least two rows, and two groups in by=.")
-    strata[unit] = of_rows = pd.factorize(grouping(source, stratify).codes)[0]
+    strata[unit] = of_rows = pd.factorize(grouping(source, stratify).codes[rows])[0]
     if (strata[unit] != of_rows).any():
         raise ModelError("With by=, stratify= must have one value within each group.")
     order = np.lexsort((rng.random(len(strata)), strata))
@@ -159,35 +181,14 @@ def _posterior(idata: xr.DataTree) -> Predictive:
     if draws_group(idata) != "posterior":
         raise ModelError("Cross-validation needs a posterior. Call model.fit() first.")
     source = Predictive(idata)
-    if not len(source.rows):
+    if not source.rows.weights.any():
         raise ModelError("This fit has no rows to hold out.")
     psis.check_draws(source.size, "Cross-validation")
     return source
 
 
-def _smoothed(source: Predictive) -> np.ndarray:
-    """`psis.leave_one_out` of each row. Equal rows are scored once."""
-    few = [draws for draws in source.values.values() if draws.ndim == 1][:8]
-    sizes = mixing(np.column_stack(few).astype(float), source.shape[0])[:, 0] if few else np.nan
-    efficiency = np.nan_to_num(sizes / source.size, nan=1).mean()
-    tail, (places, kept) = psis.tail_length(source.size, efficiency), distinct(source.frame)
-    found = source.take(kept).stack(
-        lambda chunk: psis.leave_one_out(chunk.weighted_logp().T, tail), "LOO"
-    )
-    return found[places]
-
-
-def _log_density(
-    spec: Spec, rows: Rows, values: Mapping[str, np.ndarray], seed: int = 0
-) -> np.ndarray:
-    """Each row's log predictive density under these draws."""
-    source = Predictive.of(Model.of(spec, pd.DataFrame(), rows), values, seed=seed)
-    totals = source.stack(lambda chunk: logsumexp(chunk.weighted_logp(), axis=0))
-    return totals - np.log(source.size)
-
-
 def _refit(
-    model: Model, held_out: Sequence[np.ndarray], executor: Executor | None, seed: Seed
+    model: Model, held_out: Sequence[_HeldOut], executor: Executor | None, seed: Seed
 ) -> list[np.ndarray | Failure]:
     results = map_refits(_without, (model.spec, model.rows), held_out, seed=seed, executor=executor)
     if said := [result[1] for result in results if not isinstance(result, Failure) and result[1]]:
@@ -196,42 +197,53 @@ def _refit(
 
 
 def _without(
-    shared: tuple[Spec, Rows], held_out: np.ndarray, seed: int
+    shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Score some rows by a fit to the others."""
-    spec, rows = shared
-    kept = rows.take(np.delete(np.arange(len(rows)), held_out))
+    """Score one observation of each held-out row by a fit to the rest."""
+    (spec, rows), counted = shared, are_counts(shared[1].weights)
+    left = rows.weights - np.bincount(*held_out, len(rows))
+    kept = replace(rows, data=rows.data | {"weights": left}) if "weights" in rows.data else rows
+    kept = kept.take(np.flatnonzero(left > 1e-9 * rows.weights))
     result = engines.sample(spec, kept, seed=seed)
     values = spec.parameters.report(result.point)
-    scored, any_new = _with_new_groups(spec, kept, rows.take(held_out))
+    scored, new = _with_new_groups(spec, kept, rows.take(held_out.rows))
+
+    def score(some: Rows, turn: int) -> np.ndarray:
+        model = Model.of(spec, pd.DataFrame(index=range(len(some))), some)
+        return log_densities(Predictive.of(model, values, seed=seed // 2 + turn), counted)
+
+    found = score(scored, 0)
     # Few draws of a new group land near its rows where groups differ by far more than the noise.
-    affordable = NEW_GROUP_WORK // (len(scored) * len(result.point.top))
-    rounds = int(np.clip(affordable, 1, NEW_GROUP_ROUNDS)) if any_new else 1
-    found = [_log_density(spec, scored, values, seed // 2 + turn) for turn in range(rounds)]
-    return logsumexp(found, axis=0) - np.log(rounds), result.warnings
+    if new.any() and (affordable := NEW_GROUP_WORK // (new.sum() * len(result.point.top))) > 1:
+        some, rounds = scored.take(np.flatnonzero(new)), min(affordable, NEW_GROUP_ROUNDS)
+        more = [score(some, turn) for turn in range(1, rounds)]
+        found[new] = logsumexp([found[new], *more], axis=0) - np.log(rounds)
+    return found, result.warnings
 
 
-def _with_new_groups(spec: Spec, kept: Rows, scored: Rows) -> tuple[Rows, bool]:
-    """Mark as new the groups that have no rows in the fit, and say whether there are any."""
-    matrices, any_new = {}, False
+def _with_new_groups(spec: Spec, kept: Rows, scored: Rows) -> tuple[Rows, np.ndarray]:
+    """Mark as new the groups that have no rows in the fit, and say which rows are in one."""
+    matrices, any_new = {}, np.zeros(len(scored), dtype=bool)
     for key, own in scored.matrices.items():
         groups = []
         terms = spec.design.predictors[key].varying
         for term, old, seen in zip(terms, own.groups, kept.matrices[key].groups, strict=True):
             new = ~np.isin(old.codes, seen.codes)
             groups.append(replace(old, codes=old.codes + new * len(term.levels)))
-            any_new |= bool(new.any())
+            any_new |= new
         matrices[key] = replace(own, groups=tuple(groups))
     return replace(scored, matrices=matrices), any_new
 
 
 def _totals(source: Predictive, elpd: np.ndarray, within: np.ndarray) -> dict[str, Any]:
-    """The fields that every ArviZ result has."""
-    on_own_scale = elpd + log_jacobian(source.model)
+    """The fields that every ArviZ result has, from the scores of one observation of each row."""
+    counts = psis.observations(source.rows.weights)
+    on_own_scale = elpd * counts + log_jacobian(source.model)
+    total, error = total_and_error(on_own_scale, counts, ddof=1)
     return {
-        "elpd": float(on_own_scale.sum()),
-        "se": float(np.sqrt(len(elpd) * on_own_scale.var(ddof=len(elpd) > 1))),
-        "p": float((within - elpd).sum()),
+        "elpd": total,
+        "se": error,
+        "p": float((within - elpd) @ counts),
         "n_samples": source.size,
         "n_data_points": len(elpd),
         "scale": "log",

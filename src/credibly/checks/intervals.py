@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from credibly.checks.replicates import are_counts, limits, row_weights
+from credibly.checks.censoring import limits
+from credibly.checks.weights import are_counts, row_weights
 from credibly.errors import ModelError, warn
 from credibly.posterior import psis, tables
 from credibly.posterior.distributions import Tabulated, distribution
@@ -24,6 +25,7 @@ class Intervals:
     mean: np.ndarray
     y: np.ndarray  # or its limit if censored, or its rank by probability if an unordered category
     pit: np.ndarray  # P(Y <= y), randomised over a discrete outcome's step or a censored range
+    unseen: np.ndarray  # the predictive mass of a censored outcome's range, and else 0
     pareto_k: np.ndarray
 
 
@@ -35,7 +37,10 @@ def intervals(predictive: Predictive, probs: Sequence[float], loo: bool = False)
         psis.check_draws(predictive.size, "Leaving rows out")
 
     def of_chunk(chunk: Chunk) -> Intervals:
-        weights, k = _leaving_out(chunk, counted) if loo else (None, np.zeros(len(chunk.rows)))
+        if not loo:
+            return _judged(chunk, None, ends, np.zeros(len(chunk.rows)))
+        tail = psis.tail_length(predictive.size)
+        weights, k = psis.weights_without(psis.logp_of_one(chunk, counted), tail)
         return _judged(chunk, weights, ends, k)
 
     ordered, back = predictive.by_largest_group()
@@ -51,13 +56,6 @@ def intervals(predictive: Predictive, probs: Sequence[float], loo: bool = False)
             "and may look better predicted than they are. Hold rows out, and pass them as data=."
         )
     return found
-
-
-def _leaving_out(chunk: Chunk, counted: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's Pareto-smoothed weights for the draws, (rows, draws), and their k."""
-    weights = chunk.rows.weights
-    power = np.minimum(weights, 1) if counted else weights  # one observation of several
-    return psis.weights_without(chunk.weighted_logp(power).T, psis.tail_length(chunk.source.size))
 
 
 def _judged(chunk: Chunk, weights: np.ndarray | None, ends: np.ndarray, k: np.ndarray) -> Intervals:
@@ -85,7 +83,8 @@ def _judged(chunk: Chunk, weights: np.ndarray | None, ends: np.ndarray, k: np.nd
         above = np.where(censored, ((stop - upto) / (stop - start)).clip(0, 1), above)
     pit = (start + (stop - start) * chunk.rng.random(start.shape))[:, 0]
     mass, y = (upto - under).clip(0, 1), np.where(np.isinf(low), high, low)[:, 0]
-    return Intervals(lower, upper, mass, below, above, found.mean(), y, pit, k)
+    unseen = (censored * (stop - start))[:, 0]
+    return Intervals(lower, upper, mass, below, above, found.mean(), y, pit, unseen, k)
 
 
 def _settle_close_calls(

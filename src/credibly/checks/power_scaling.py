@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.checks.scores import log_likelihood
 from credibly.engines.resampling import WORST_K, pareto_k
 from credibly.errors import ModelError
 from credibly.model import Model
@@ -19,6 +20,7 @@ NOTABLE = 0.05  # the paper's threshold, and ArviZ's
 STEP = 0.01  # from a power of one, when reweighting
 REFIT_POWERS = (0.8, 1.25)  # far enough from one to stand out from a refit's Monte Carlo error
 NOISY = 10.0  # an sd of the log likelihood at which reweighting has the larger Monte Carlo error
+PROBE = 100  # draws that tell that sd to within 7%
 
 _VERDICTS = {
     (True, True): "prior and data conflict: both move it",
@@ -54,27 +56,31 @@ def power_scaling(idata: xr.DataTree, of: Of, seed: Seed) -> pd.DataFrame:
     draws = np.array(list(named.values()))
     densities = predictive.spec.parameters.log_prior(predictive.values).values()
     log_prior = np.column_stack(list(densities)).sum(axis=1)
-    totals = predictive.map_draws(lambda chunk: chunk.weighted_logp().sum(axis=1), "Scoring")
-    log_likelihood = np.concatenate(totals)
-    if not (np.isfinite(log_prior).all() and np.isfinite(log_likelihood).all()):
+    likelihood = _likelihood(predictive)
+    if not all(np.isfinite(own).all() for own in (log_prior, likelihood)):
         raise ModelError(
             "Some of this fit's draws are impossible under its model, as an approximation's can "
             "be. Fit it with method='auto'."
         )
-    refit = log_likelihood.std() > NOISY or _uneven(log_likelihood, STEP)
-    likelihood = (
-        _refitted(predictive.model, of, draws, seed) if refit else _reweighted(log_likelihood)
-    )
+    refit = likelihood.std() > NOISY or _uneven(likelihood, STEP)
+    scaled = _refitted(predictive.model, of, draws, seed) if refit else _reweighted(likelihood)
     table = pd.DataFrame(
         {
             "prior": _reweighted(log_prior).sensitivity(draws),
-            "likelihood": likelihood.sensitivity(draws),
+            "likelihood": scaled.sensitivity(draws),
         },
         pd.Index(list(named), name="name"),
     )
     table["verdict"] = [_VERDICTS[*notable] for notable in (table >= NOTABLE).to_numpy().tolist()]
     table.attrs["refitted"] = bool(refit)
     return table
+
+
+def _likelihood(predictive: Predictive) -> np.ndarray:
+    """Each draw's log likelihood, or only a few draws' if they show that it is too noisy to use."""
+    few = log_likelihood(predictive.thinned(PROBE))
+    with np.errstate(invalid="ignore"):
+        return few if few.std() > 1.3 * NOISY else log_likelihood(predictive)
 
 
 def _uneven(log_density: np.ndarray, step: float) -> bool:
@@ -102,9 +108,9 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
     rng, rows, weights = generator(seed), model.rows, []
     for power in REFIT_POWERS:
         data = rows.data | {"weights": power * rows.weights}
-        fit = Model.of(model.spec, model.frame, replace(rows, data=data)).fit(seed=rng)
-        pairs = zip(draws, quantities(fit, of).values(), strict=True)
-        weights.append(np.array([_carried(*pair) for pair in pairs]))
+        powered = Model.of(model.spec, model.frame, replace(rows, data=data))
+        others = np.array(list(quantities(powered.fit(seed=rng), of).values()))  # frees the fit
+        weights.append(np.array([_carried(*pair) for pair in zip(draws, others, strict=True)]))
     return _Scaled(REFIT_POWERS, weights)
 
 

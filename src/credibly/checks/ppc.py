@@ -65,9 +65,20 @@ class Sample:
     def share(self, value: float) -> np.ndarray:
         return self.total(self.y == value) / self.n
 
+    @cached_property
+    def inside(self) -> np.ndarray:
+        return (self.of.window[0] < self.y) & (self.y < self.of.window[1])
+
+    def hidden(self) -> np.ndarray:
+        return self.total(~self.inside) / self.n
+
     def up_to(self, quartile: int) -> np.ndarray:
-        """The share at or below a quartile of the uncensored outcomes, where the data speak."""
-        return self.total(self.y <= self.of.quartiles[self.of.codes, quartile]) / self.n
+        """Of the outcomes inside the window, the share at or below a quartile of those seen.
+
+        How many lie inside is left out of it, since that noise would hide a wrong shape.
+        """
+        below = self.inside & (self.y <= self.of.quartiles[self.of.codes, quartile])
+        return np.nan_to_num(self.total(below) / self.total(self.inside))
 
     def apply(self, function: Callable[..., float]) -> np.ndarray:
         """The user's function on each group of each data set."""
@@ -96,6 +107,7 @@ STATISTICS: dict[str, Statistic] = {
     "max": lambda sample: np.maximum.reduceat(sample.y, sample.of.starts, axis=1),
     "skew": Sample.skew,
     "zeros": partial(Sample.share, value=0),
+    "hidden": Sample.hidden,
     **{f"up to q{k + 1}": partial(Sample.up_to, quartile=k) for k in range(3)},
 }
 
@@ -116,10 +128,11 @@ def ppc(
     idata
         A fit, or prior draws.
     stats
-        `"mean"`, `"sd"`, `"min"`, `"max"`, `"skew"`, `"zeros"` (their share), `"up to q1"` to
-        `"up to q3"` (the share at or below a quartile of the uncensored outcomes), or a function
-        from an array of outcomes to a number; a list of these; or a dict of them by name. By
-        default, those that suit the family.
+        `"mean"`, `"sd"`, `"min"`, `"max"`, `"skew"`, `"zeros"` (their share), or a function from
+        an array of outcomes to a number; a list of these; or a dict of them by name. By default,
+        those that suit the family. Censored data add `"hidden"`, the share in the range that
+        censoring hides, and `"up to q1"` to `"up to q3"`, the share of the others at or below
+        each quartile of those seen.
     by
         Check each group apart: a column's name, a list of names, a Series or an array.
     data
@@ -161,7 +174,7 @@ def statistics(stats: Stats, spec: Spec) -> dict[str, Statistic]:
     if stats is None:
         usual = ["mean", "sd", "min", "max", "skew"]
         usual += ["zeros"] if spec.family.support in ("count", "nonnegative") else []
-        usual += ["up to q1", "up to q2", "up to q3"] if spec.likelihood.censored else []
+        usual += ["hidden", "up to q1", "up to q2", "up to q3"] if spec.likelihood.censored else []
         stats = list(shares) or (["mean"] if spec.family.support == "binary" else usual)
     if not isinstance(stats, Mapping):
         listed = stats if isinstance(stats, Iterable) and not isinstance(stats, str) else [stats]
@@ -184,14 +197,20 @@ def statistics(stats: Stats, spec: Spec) -> dict[str, Statistic]:
 def measured(
     replicates: Replicates, chosen: Mapping[str, Statistic]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The observed and the simulated statistics, each (data sets, groups, statistics)."""
+    """The observed and the simulated statistics, each (1 or data sets, groups, statistics)."""
 
     def measure(y: np.ndarray) -> np.ndarray:
         sample = Sample(y, replicates)
         with np.errstate(all="ignore"):
             return np.stack([statistic(sample) for statistic in chosen.values()], axis=-1)
 
-    return replicates.measure(measure)
+    observed, simulated = replicates.measure(measure, replicates.window)
+    if len(observed) == 1:
+        return observed, simulated
+    # Each simulated set is judged against its own filled-in data, so only their gap counts.
+    centre = observed.mean(axis=0, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        return centre, centre + (simulated - observed)
 
 
 def compared(observed: np.ndarray, simulated: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
@@ -201,4 +220,4 @@ def compared(observed: np.ndarray, simulated: np.ndarray, ends: tuple[float, flo
         defined = ~np.isnan(simulated) & ~np.isnan(observed)
         p = np.where(tied, 0.5, simulated > observed).sum(axis=0) / defined.sum(axis=0)
     interval = tables.quantiles(tables.in_order(simulated), ends)
-    return np.column_stack([observed.mean(axis=0).ravel(), interval, p.ravel()])
+    return np.column_stack([observed.ravel(), interval, p.ravel()])

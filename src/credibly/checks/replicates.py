@@ -1,42 +1,19 @@
 """Observed outcomes beside the data sets that a fit simulates, group by group."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from credibly.design import Rows
-from credibly.errors import ModelError, warn
+from credibly.checks.censoring import EVERYWHERE, Window, limits, paired, window
+from credibly.checks.weights import are_counts, row_weights, written_out
+from credibly.errors import warn
 from credibly.families.supports import SUPPORTS
 from credibly.posterior.grouping import grouping
-from credibly.posterior.predictive import Chunk, Predictive
-
-MOST_REPEATS = 2_000_000  # rows, after each is repeated as often as its weight says
-TRIES = 256  # to simulate a censored outcome, before its limit stands in for it
-
-
-def row_weights(predictive: Predictive) -> np.ndarray:
-    """The complete rows' weights. A check needs at least one row that counts."""
-    weights = predictive.rows.weights
-    if not weights.any():
-        raise ModelError("There is no row to check: each misses a value, or has weight zero.")
-    return weights
-
-
-def are_counts(weights: np.ndarray) -> bool:
-    """Whole weights stand for that many identical observations."""
-    return not (weights % 1).any()
-
-
-def limits(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The ends of the range in which each outcome is known to lie."""
-    assert rows.y is not None
-    code = rows.data.get("cens", np.zeros(1))
-    upper = np.where(code == 2, rows.data.get("cens_upper", rows.y), rows.y)
-    return np.where(code == -1, -np.inf, rows.y), np.where(code == 1, np.inf, upper)
+from credibly.posterior.predictive import Predictive
 
 
 @dataclass(frozen=True)
@@ -47,25 +24,25 @@ class Replicates:
     codes: np.ndarray
     labels: pd.Index
     weights: np.ndarray | None  # those that repeating could not express
+    window: Window  # where censoring leaves something to compare
 
     @classmethod
     def of(cls, predictive: Predictive, by: object, data: object) -> Self:
         weights = row_weights(predictive)
         predictive.warn_of_gaps(data)
         if by is None and (weights == 1).all():
-            return cls(predictive, *grouping(predictive, None), None)
+            return cls(predictive, *grouping(predictive, None), None, window(predictive.rows))
         codes, labels = grouping(predictive, by, data)
-        repeated = are_counts(weights) and weights.sum() <= max(MOST_REPEATS, len(weights))
-        if are_counts(weights) and not repeated:
-            warn(
-                f"The weights add up to more than {MOST_REPEATS:,}, so each row is simulated once "
-                "and then weighted. That makes this check lenient."
-            )
         order = np.argsort(codes, kind="stable")
-        order = order.repeat((weights if repeated else weights > 0)[order].astype(int))
-        present, codes = np.unique(codes[order], return_inverse=True)
-        kept = None if repeated else weights[order]
-        return cls(predictive.take(order), codes, labels[present], kept)
+        copies, left = written_out(weights[order])
+        if are_counts(weights) and left.max() > 1:
+            warn(
+                f"The weights count {weights.sum():,.0f} observations, and {len(copies):,} are "
+                "simulated. That makes this check lenient."
+            )
+        present, codes = np.unique(codes[order[copies]], return_inverse=True)
+        taken, kept = predictive.take(order[copies]), None if (left == 1).all() else left
+        return cls(taken, codes, labels[present], kept, window(taken.rows))
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -87,55 +64,35 @@ class Replicates:
 
     @cached_property
     def quartiles(self) -> np.ndarray:
-        """(groups, 3): those of the outcomes that were seen exactly."""
-        exact = pd.Series(self.y).where(np.equal(*limits(self.predictive.rows)))
-        return exact.groupby(self.codes).quantile([0.25, 0.5, 0.75]).to_numpy().reshape(-1, 3)
+        """(groups, 3): those of the outcomes that were seen, or seen to lie in an interval."""
+        low, high = limits(self.predictive.rows)
+        seen = (self.window[0] < low) & (high < self.window[1])
+        ends = pd.Series(high).where(seen) if seen.any() else pd.Series(self.y)
+        return ends.groupby(self.codes).quantile([0.25, 0.5, 0.75]).to_numpy().reshape(-1, 3)
 
-    def select(self, groups: slice) -> "Replicates":
+    def select(self, groups: slice) -> Self:
         """Some neighbouring groups."""
         if groups.stop - groups.start == len(self.labels):
             return self
         rows = np.arange(*np.searchsorted(self.codes, [groups.start, groups.stop]))
         predictive = self.predictive.take(rows)
         weights = None if self.weights is None else self.weights[rows]
-        return Replicates(predictive, self.codes[rows] - groups.start, self.labels[groups], weights)
+        codes, labels = self.codes[rows] - groups.start, self.labels[groups]
+        return replace(self, predictive=predictive, codes=codes, labels=labels, weights=weights)
 
     def measure(
-        self, function: Callable[[np.ndarray], np.ndarray]
+        self, function: Callable[[np.ndarray], np.ndarray], within: Window = EVERYWHERE
     ) -> tuple[np.ndarray, np.ndarray]:
         """A function of (data sets, rows), on the observed data and on each simulated set.
 
         Censored data are completed under each draw (Gelman and others 2005), so they too have a
-        result for each draw. Other data have one.
+        result for each draw, and both kinds of set are clipped to `within`. Other data have one.
         """
         if not self.predictive.spec.likelihood.censored:
             simulated = self.predictive.map_draws(lambda chunk: function(chunk.draws()))
             return function(self.y[None]), np.concatenate(simulated)
+        both = partial(paired, within=within)
         pairs = self.predictive.map_draws(
-            lambda chunk: [function(sets) for sets in chunk.each(_paired).swapaxes(0, 1)]
+            lambda chunk: [function(sets) for sets in chunk.each(both).swapaxes(0, 1)]
         )
         return np.concatenate([p[0] for p in pairs]), np.concatenate([p[1] for p in pairs])
-
-
-def _paired(chunk: Chunk) -> np.ndarray:
-    """(draws, 2, rows): the outcomes, with each censored one filled in, and a simulated set.
-
-    A censored outcome is drawn from within its limits by rejection, and the first try is the
-    simulated set's own value. Under a right model the two sets stay exchangeable, whatever set
-    the limits. What nobody saw then cancels in their comparison, where its noise would hide misfit.
-    """
-    likelihood, (low, high) = chunk.source.spec.likelihood, limits(chunk.rows)
-    simulated = chunk.draws()
-    within = (low <= simulated) & (simulated <= high)
-    outcomes = np.where(within, simulated, np.where(np.isinf(low), high, low))
-    draw, row = np.nonzero(~within & (low < high))
-    inputs = {name: np.broadcast_to(value, within.shape) for name, value in chunk.inputs.items()}
-    for _ in range(TRIES):
-        if not len(row):
-            break
-        own = {name: value[draw, row][None] for name, value in inputs.items()}
-        tried = likelihood.simulate(own, chunk.rng)[0]
-        fits = (low[row] <= tried) & (tried <= high[row])
-        outcomes[draw[fits], row[fits]] = tried[fits]
-        draw, row = draw[~fits], row[~fits]
-    return np.stack([outcomes, simulated], axis=1)

@@ -1,4 +1,4 @@
-"""Scores of rows: put on the outcome's own scale, and labelled with what they are scores of."""
+"""Rows' log scores: on the outcome's own scale, summed, and labelled with what they score."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,38 @@ import xarray as xr
 
 from credibly.errors import ModelError
 from credibly.model import Model
+from credibly.posterior import psis
+from credibly.posterior.chunks import Chunk
+from credibly.posterior.predictive import Predictive
 from credibly.spec import ROW
+
+
+def log_likelihood(source: Predictive) -> np.ndarray:
+    """Each draw's log likelihood of all the rows."""
+    totals = source.map_draws(lambda chunk: chunk.weighted_logp().sum(axis=1), "Scoring")
+    return np.concatenate(totals)
+
+
+def log_densities(source: Predictive, counted: bool) -> np.ndarray:
+    """The log predictive density of one observation of each row."""
+
+    def log_mean(chunk: Chunk) -> np.ndarray:  # SciPy's logsumexp takes four times as long
+        logs = psis.logp_of_one(chunk, counted)
+        most = np.nan_to_num(logs.max(axis=1), neginf=0)
+        shifted = logs - most[:, None]
+        with np.errstate(divide="ignore"):
+            return most + np.log(np.exp(shifted, out=shifted).mean(axis=1))
+
+    ordered, back = source.by_largest_group()
+    return ordered.stack(log_mean, "Scoring")[back]
+
+
+def total_and_error(scores: np.ndarray, counts: np.ndarray, ddof: int) -> tuple[float, float]:
+    """The sum of rows' scores and its standard error, where a row is `counts` observations."""
+    total, n = scores.sum(), counts.sum()
+    with np.errstate(invalid="ignore"):
+        squares = counts @ (scores / counts.clip(1) - total / n) ** 2
+    return float(total), float(np.sqrt(squares * n / max(n - ddof, 1)))
 
 
 def _slopes(model: Model) -> np.ndarray | None:

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from credibly.checks.censoring import censored_like
+from credibly.checks.weights import are_counts
 from credibly.design import Rows
 from credibly.errors import ModelError, unknown
 from credibly.families.supports import SUPPORTS
@@ -71,7 +73,7 @@ class Simulator:
             return None
         rows = replace(self.rows, y=y)
         if likelihood.censored:
-            rows = _censored(self.rows, y, likelihood.discrete, rng)
+            rows = censored_like(self.rows, y, likelihood.discrete, rng)
         return rows if np.isfinite(likelihood.logp(spec.row_inputs(values, rows))).all() else None
 
     def _fixed(self, drawn: Values, rng: np.random.Generator) -> Values:
@@ -149,7 +151,7 @@ def _unweighted(rows: Rows) -> Rows:
     """A row of weight w stands for w rows, each with an outcome of its own."""
     if (weights := rows.data.get("weights")) is None:
         return rows
-    if (weights % 1).any():
+    if not are_counts(weights):
         raise ModelError(
             "No process generates data for a likelihood with fractional weights, so there is "
             "nothing to simulate. Use whole weights, which count rows, or leave weights() out."
@@ -158,37 +160,3 @@ def _unweighted(rows: Rows) -> Rows:
     check_memory(int(weights.sum()) * width, "A row for each unit of weight", "Use fewer.")
     copies = rows.take(np.repeat(np.arange(len(rows)), weights.astype(int)))
     return replace(copies, data={k: v for k, v in copies.data.items() if k != "weights"})
-
-
-def _censored(seen: Rows, y: np.ndarray, discrete: bool, rng: np.random.Generator) -> Rows:
-    """Censor the outcomes y as the real ones were. No limit depends on y, so ranks stay uniform."""
-    assert seen.y is not None
-    kinds, data = seen.data["cens"], dict(seen.data)
-    plain = kinds != 2
-    upper, lower = np.full(len(y), np.inf), np.full(len(y), -np.inf)
-    upper[plain] = _limits(seen.y[plain], kinds[plain] == 1, rng)
-    lower[plain] = -_limits(-seen.y[plain], kinds[plain] == -1, rng)
-    data["cens"] = np.select([y >= upper, y <= lower], [1.0, -1.0], 0.0)
-    y = np.clip(y, lower, upper)
-    if not plain.all():
-        # Rows known only to an interval fall in the bins that all such intervals' ends make.
-        edges = np.union1d(seen.y[~plain] - discrete, data["cens_upper"][~plain])
-        at = np.searchsorted(edges, y)
-        binned = np.select([at == 0, at == len(edges)], [-1.0, 1.0], 2.0)
-        data["cens"] = np.where(plain, data["cens"], binned)
-        data["cens_upper"] = np.where(data["cens"] == 2, edges[at % len(edges)], np.nan)
-        y = np.where(plain, y, np.where(at == 0, edges[0], edges[at - 1] + discrete))
-    return replace(seen, y=y, data=data)
-
-
-def _limits(y: np.ndarray, censored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's upper limit: its own if it met it, and else one drawn from beyond its outcome.
-
-    The limits' distribution is the Kaplan-Meier estimate with the roles of event and censoring
-    swapped. A limit is drawn by letting its cumulative hazard rise by a standard exponential.
-    """
-    limits, counts = np.unique(y[censored], return_counts=True)
-    beyond = len(y) - np.searchsorted(np.sort(y), limits, side="right")
-    hazard = np.r_[0, -np.log(beyond / (beyond + counts)).cumsum()]
-    reached = hazard[np.searchsorted(limits, y, side="right")] + rng.exponential(size=len(y))
-    return np.where(censored, y, np.r_[limits, np.inf][np.searchsorted(hazard[1:], reached)])

@@ -1,0 +1,111 @@
+"""The share of the outcome's variance that a model explains."""
+
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from credibly.errors import ModelError
+from credibly.posterior import tables
+from credibly.posterior.chunks import Chunk
+from credibly.posterior.grouping import distinct
+from credibly.posterior.predictive import Predictive
+from credibly.work import Seed, blocks
+
+
+def r2(
+    idata: xr.DataTree, groups: str = "fitted", prob: float = tables.PROB, seed: Seed = None
+) -> pd.DataFrame:
+    """Bayesian R²: in each draw, var(fitted) / (var(fitted) + var(residual)).
+
+    This is the residual form of Gelman and others (2019). An ordered or categorical outcome sums
+    both variances over its categories' indicators.
+
+    Parameters
+    ----------
+    groups
+        `"fitted"` counts the group effects as explained; `"zero"` and `"marginal"` do not.
+
+    Returns
+    -------
+    DataFrame
+        One row, `r2`, with `mean sd lower upper`.
+
+    Examples
+    --------
+    >>> cr.r2(idata)
+    """
+    tables.tails(prob)
+    source = Predictive(idata, groups=groups, seed=seed)
+    if np.any(source.rows.data.get("cens", 0)):
+        raise ModelError("R² needs every outcome, but some are censored. Compare by cr.loo.")
+    if not source.rows.weights.any():
+        raise ModelError("This fit has no rows, so it has no variance to explain.")
+    likelihood, y = source.spec.likelihood, np.asarray(source.rows.y)
+    shares = source.rows.weights / source.rows.weights.sum()
+    outcomes = np.eye(likelihood.levels)[y.astype(int)] if likelihood.levels else y[:, None]
+    centre = shares @ outcomes
+    scale = None if source.members else likelihood.normal_scale
+    if scale and scale.name == "identity":
+        explained, covariance = _linear(source, shares, y - centre)
+    else:
+        explained, covariance = _row_by_row(source, shares, outcomes - centre, centre)
+    total = (shares @ (outcomes - centre) ** 2).sum()
+    explained, left = explained.clip(0), (total - 2 * covariance + explained).clip(0)
+    return tables.describe(explained / (explained + left), ["r2"], prob)
+
+
+def _row_by_row(
+    source: Predictive, shares: np.ndarray, deviations: np.ndarray, centre: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each draw's variance of the fitted values, and their covariance with the outcome."""
+    places, kept = distinct(source.frame)
+    shares, moments = np.bincount(places, shares), np.zeros((3, source.size, len(centre)))
+
+    def sums(own: np.ndarray, deviations: np.ndarray, chunk: Chunk) -> np.ndarray:
+        weights, means = own[chunk.part], np.atleast_3d(chunk.draws("mean"))
+        found = np.empty_like(moments)
+        for level, products in enumerate(weights * deviations[chunk.part].T):
+            fitted = means[..., level] - centre[level]  # keeps the squares small
+            found[..., level] = fitted @ weights, fitted**2 @ weights, fitted @ products
+        return found
+
+    for batch in blocks(len(kept), 1, 2**12):
+        rows = kept[batch]
+        moments += sum(source.take(rows).map(partial(sums, shares[batch], deviations[rows])))
+    means, squares, products = moments
+    return (squares - means**2).sum(axis=1), products.sum(axis=1)
+
+
+def _linear(
+    source: Predictive, shares: np.ndarray, deviations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same where the fitted values are A b: their mean square is b' (A' W A) b."""
+    parts, weights = _columns(source, shares), sparse.diags_array(shares)
+    explained = -(sum(draws @ (shares @ columns) for columns, draws in parts) ** 2)
+    for (left, a), (right, b) in combinations_with_replacement(parts, 2):
+        products = left.T @ (weights @ right) * (1 if left is right else 2)
+        for some in blocks(source.size, a.shape[1] + b.shape[1], 2**19):
+            explained[some] += np.vecdot(a[some], (products @ b[some].T).T)
+    return explained, sum(draws @ (shares * deviations @ columns) for columns, draws in parts)
+
+
+def _columns(source: Predictive, shares: np.ndarray) -> list[tuple[Any, np.ndarray]]:
+    """The linear predictor, less a constant, as pairs of columns and their coefficients' draws."""
+    (linear,), values = source.spec.parameters.linears, source.values
+    own = source.rows.matrices[linear.key]
+    dense = [(own.offset[:, None], np.ones((source.size, 1)))]
+    dense += [(own.X, linear.coefficients(values))] if linear.terms else []
+    bars = []
+    for block, groups in zip(linear.blocks, own.groups, strict=True):
+        if block.kind == "smooth":
+            dense.append((groups.Z, values[block.effects[0].name]))
+        elif source.groups == "fitted":
+            at, shape = (np.arange(len(shares)), groups.codes), (len(shares), block.shape[0])
+            for effect, z in zip(block.effects, groups.Z.T, strict=True):
+                bars.append((sparse.csr_array((z, at), shape), values[effect.name]))
+    return [(columns - shares @ columns, draws) for columns, draws in dense] + bars
