@@ -12,7 +12,7 @@ from scipy import stats
 
 import credibly as cr
 from credibly.checks import curves
-from credibly.plots import style
+from credibly.plots import labels, style
 from credibly.plots.ppc import suited
 
 KIDS = cr.datasets.load("kidiq")
@@ -101,7 +101,7 @@ def test_each_bin_of_a_share_holds_as_many_possible_values(rows):
     ],
 )
 def test_captions_keep_the_digits_that_the_spread_supports(values, spread, written):
-    assert style.to_scale(values, spread) == written
+    assert labels.to_scale(values, spread) == written
 
 
 def test_users_text_is_not_read_as_mathematics():

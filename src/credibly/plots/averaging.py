@@ -7,9 +7,9 @@ import xarray as xr
 
 from credibly.averaging.layout import stored_models
 from credibly.errors import ModelError, check_count
-from credibly.plots.style import BLUE, GREY, INK, PALE, literal, panels
-
-MOST_TERMS = 60
+from credibly.plots import style
+from credibly.plots.labels import label, name_ticks
+from credibly.plots.style import BLUE, GREY, INK, PALE
 
 
 def plot_models(idata: xr.DataTree, n: int = 20) -> Any:
@@ -27,11 +27,12 @@ def plot_models(idata: xr.DataTree, n: int = 20) -> Any:
     models = _shown(idata).isel(model=slice(check_count("n", n)))
     included, count = models["included"].values.T > 0, models.sizes["model"]
     logs = np.log(np.maximum(models["probability"].values, np.finfo(float).tiny))
-    figure, (axes,) = panels(size=(max(6.4, 3 + 0.22 * min(count, 40)), _height(models, 2.8)))
+    figure, axes = _by_term(models, max(5.4, 2 + 0.24 * min(count, 40)))
+    figure.set_figheight(max(figure.get_figheight(), 2.8))
     # Viridis without its dark end, which could be taken for an excluded cell.
     shades = colors.ListedColormap(colormaps["viridis"](np.linspace(0.35, 1, 256)))
     cells = axes.pcolormesh(
-        np.arange(count + 1) + 0.5,
+        np.arange(count + 1) - 0.5,
         np.arange(len(included) + 1) - 0.5,
         np.ma.masked_array(np.broadcast_to(logs, included.shape), ~included),
         cmap=shades.with_extremes(bad="black"),
@@ -41,16 +42,13 @@ def plot_models(idata: xr.DataTree, n: int = 20) -> Any:
         linewidth=0.5,
     )
     if "name" in models:
-        axes.set_xticks(range(1, count + 1), map(literal, models["name"].values))
-        axes.tick_params("x", labelrotation=90 * (count > 5))
+        name_ticks(axes, models["name"].values)
     else:
-        axes.set_xticks(
-            [1, *range(2, count + 1)] if count <= 20 else [1, *range(10, count + 1, 10)]
-        )
+        ranks = np.arange(1, count + 1) if count <= 20 else np.r_[1, 10 : count + 1 : 10]
+        axes.set_xticks(ranks - 1, ranks)
     axes.set_xlabel("Models, best first (black: term left out)")
     axes.spines[:].set_visible(False)
-    _name_terms(axes, models)
-    figure.colorbar(cells, label="Log probability of the model")
+    figure.colorbar(cells, label="Log probability of the model", aspect=4 * figure.get_figheight())
     return figure
 
 
@@ -63,7 +61,7 @@ def plot_inclusion(idata: xr.DataTree) -> Any:
     """
     models = _shown(idata)
     probability, error = models["inclusion"].values, models["error"].values
-    figure, (axes,) = panels(size=(6.4, _height(models, 1.8)))
+    figure, axes = _by_term(models, 5.4)
     places, forced = np.arange(len(probability)), models["forced"].values > 0
     fills = np.where(forced, PALE, np.where(probability >= 0.5, BLUE, GREY))
     bars = axes.barh(places, probability, 0.65, color=fills)
@@ -73,7 +71,6 @@ def plot_inclusion(idata: xr.DataTree) -> Any:
     axes.bar_label(bars, texts, padding=6, fontsize="small")
     axes.axvline(0.5, color=GREY, linestyle=":", linewidth=1, zorder=0)
     axes.set(xlim=(0, 1.12), xticks=np.linspace(0, 1, 5), xlabel="Probability of inclusion")
-    _name_terms(axes, models)
     return figure
 
 
@@ -81,17 +78,12 @@ def _shown(idata: xr.DataTree) -> xr.Dataset:
     models = stored_models(idata)
     if not models.sizes["term"]:
         raise ModelError("These models have no terms to plot. Read cr.top_models instead.")
-    likeliest = np.argsort(-models["inclusion"].values, kind="stable")[:MOST_TERMS]
-    return models.isel(term=np.sort(likeliest)).assign_attrs(terms=models.sizes["term"])
+    likeliest = style.foremost(models["inclusion"].values)
+    return models.isel(term=likeliest).assign_attrs(terms=models.sizes["term"])
 
 
-def _height(models: xr.Dataset, least: float) -> float:
-    return max(least, 1 + 0.24 * models.sizes["term"])
-
-
-def _name_terms(axes: Any, models: xr.Dataset) -> None:
-    count = models.sizes["term"]
-    axes.set_yticks(range(count), map(literal, models["term"].values))
-    axes.set_ylim(count - 0.5, -0.5)
-    if count < models.attrs["terms"]:
-        axes.set_title(f"The {count} most probable of {models.attrs['terms']} terms")
+def _by_term(models: xr.Dataset, width: float) -> tuple[Any, Any]:
+    figure, (axes,) = style.rows(models["term"].values, width=width, pitch=0.24)
+    if (count := models.sizes["term"]) < models.attrs["terms"]:
+        label(axes, f"The {count} most probable of {models.attrs['terms']} terms")
+    return figure, axes

@@ -7,7 +7,9 @@ import pandas as pd
 
 from credibly.checks.calibration import ALARM, BINS, LIKELIHOOD
 from credibly.errors import ModelError
-from credibly.plots.style import BLUE, GREY, ORANGE, PALE, RED, legend, literal, panels
+from credibly.plots import style
+from credibly.plots.labels import label, label_figure, legend
+from credibly.plots.style import BLUE, GREY, ORANGE, PALE, RED
 
 CROWDED = 200  # simulations, below which neighbouring bins are joined
 
@@ -31,11 +33,12 @@ def plot_calibration(table: pd.DataFrame) -> Any:
 def _ranks(table: pd.DataFrame) -> Any:
     from scipy.stats import binom
 
+    shown = table.iloc[style.foremost(table["verdict"] != "calibrated", style.FIRST_PANELS - 1)]
     titles = {
-        name: f"{row['covered']:.1%} covered; {row['verdict']}" for name, row in table.iterrows()
+        name: f"{row['covered']:.1%} covered; {row['verdict']}" for name, row in shown.iterrows()
     }
     titles[LIKELIHOOD] = f"all parameters jointly; p = {table.attrs['likelihood_p']:.2g}"
-    figure, axes = panels(len(titles), sharey=True)
+    figure, axes = style.panels(len(titles), sharey=True)
     for ax, (name, title) in zip(axes, titles.items(), strict=True):
         counts = np.array(table.attrs["ranks"][name])
         total = counts.sum()
@@ -47,25 +50,27 @@ def _ranks(table: pd.DataFrame) -> Any:
         ax.bar((np.arange(bins) + 0.5) / bins, counts, 0.9 / bins, color=shades, alpha=0.75)
         ax.axhline(total / bins, color=GREY, linewidth=0.8)
         ax.set_xlim(0, 1)
-        ax.set_title(f"{literal(name)}\n{title}", fontsize="medium")
-    figure.supxlabel("Share of the posterior below the simulated truth", fontsize="medium")
-    figure.supylabel("Simulations", fontsize="medium")
+        label(ax, name, note=title)
+    some = f"{len(shown)} of {len(table)} parameters, chosen from any that failed and then in order"
+    x = "Share of the posterior below the simulated truth"
+    label_figure(figure, some if len(shown) < len(table) else "", x, "Simulations")
     return figure
 
 
 def _power(table: pd.DataFrame) -> Any:
-    figure, (ax,) = panels(size=(6.4, min(1.6 + 0.45 * len(table), 40)))
+    total, table = len(table), table.iloc[style.foremost(table["truth"].notna())]
+    names = (
+        f"{name}, from its prior" if np.isnan(truth) else f"{name} = {truth:g}"
+        for name, truth in table["truth"].items()
+    )
+    figure, (ax,) = style.rows(names, pitch=0.4)
     places, prob = np.arange(len(table)), table.attrs["prob"]
     entries = {
         "excludes zero (power)": ax.barh(places - 0.18, table["power"], 0.36, color=ORANGE),
         "covers the truth": ax.barh(places + 0.18, table["covered"], 0.36, color=BLUE),
         f"{100 * prob:g}%": ax.axvline(prob, color=GREY, linestyle="--", linewidth=1),
     }
-    labels = (
-        f"{name}, from its prior" if np.isnan(truth) else f"{name} = {truth:g}"
-        for name, truth in table["truth"].items()
-    )
-    ax.set_yticks(places, [literal(label) for label in labels])
-    ax.set(xlim=(0, 1), ylim=(len(table) - 0.5, -0.5), xlabel="Share of intervals")
-    legend(figure, entries, loc="outside upper center", ncols=3)
+    ax.set(xlim=(0, 1), xlabel="Share of intervals")
+    label(ax, f"{len(table)} of {total} parameters" if len(table) < total else "")
+    legend(figure, entries, "upper")
     return figure

@@ -9,6 +9,7 @@ from credibly.checks.bayes_factor import bayes_factor
 from credibly.checks.comparison import compare
 from credibly.errors import ModelError
 from credibly.plots import style
+from credibly.plots.labels import label
 
 
 def plot_compare(fits: Any, **options: Any) -> Any:
@@ -27,8 +28,9 @@ def plot_compare(fits: Any, **options: Any) -> Any:
         _table(fits, "elpd_diff") if isinstance(fits, pd.DataFrame) else compare(fits, **options)
     )
     count, places = 1 + bool(table["bic"].notna().any()), np.arange(len(table))
-    size = (6.4 if count == 1 else 4.2, _height(table))
-    figure, axes = style.panels(count, size=size, sharey=True)
+    pairs = zip(table.index, table["bad_k"], strict=True)
+    names = [f"{name} ({bad} bad k)" if bad else name for name, bad in pairs]
+    figure, axes = style.rows(names, count, 5.4 if count == 1 else 3.6)
     for errors, width in ((2, 1), (1, 3)):
         gap, reach = table["elpd_diff"], errors * table["dse"]
         axes[0].hlines(places, gap - reach, gap + reach, color=style.BLUE, linewidth=width)
@@ -38,11 +40,8 @@ def plot_compare(fits: Any, **options: Any) -> Any:
         other.plot(table["bic_diff"], places, "o", color=style.ORANGE)
         other.set_xlabel("BIC minus the best")
         other.invert_xaxis()  # so that better is to the right in both panels
-        other.tick_params(labelleft=False)
     for own in axes:
         own.axvline(0, color=style.GREY, linewidth=0.8, zorder=0)
-    pairs = zip(table.index, table["bad_k"], strict=True)
-    _name_rows(axes[0], [f"{name} ({bad} bad k)" if bad else name for name, bad in pairs])
     return figure
 
 
@@ -62,7 +61,7 @@ def plot_bayes_factor(model: Any, *arguments: Any, **options: Any) -> Any:
 
     given = isinstance(model, pd.DataFrame)
     table = _table(model, "log_bf10") if given else bayes_factor(model, *arguments, **options)
-    figure, (axes,) = style.panels(size=(6.4, _height(table)))
+    figure, (axes,) = style.rows(table.index)
     # Drawn in powers of ten, since a Bayes factor can be too large for a float.
     powers = table["log_bf10"] / np.log(10)
     errors = (2 * table["mcse"] / table["bf10"] / np.log(10)).fillna(0)
@@ -73,9 +72,8 @@ def plot_bayes_factor(model: Any, *arguments: Any, **options: Any) -> Any:
     axes.autoscale_view()
     axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     axes.xaxis.set_major_formatter(lambda p, _: f"{10**p:g}" if abs(p) < 4 else f"$10^{{{p:.0f}}}$")
-    term = style.literal(table.attrs.get("term", "the term"))
-    axes.set_xlabel(f"Bayes factor for {term} against zero (shaded: 1/3 to 3)")
-    _name_rows(axes, list(table.index))
+    term = table.attrs.get("term", "the term")
+    label(axes, x=f"Bayes factor for {term} against zero (shaded: 1/3 to 3)")
     return figure
 
 
@@ -83,12 +81,3 @@ def _table(table: pd.DataFrame, column: str) -> pd.DataFrame:
     if column not in table:
         raise ModelError(f"This table has no {column!r}. Pass it as its function returned it.")
     return table
-
-
-def _height(table: pd.DataFrame) -> float:
-    return min(1.2 + 0.35 * len(table), 30)
-
-
-def _name_rows(axes: Any, names: list) -> None:
-    axes.set_yticks(range(len(names)), map(style.literal, names))
-    axes.set_ylim(len(names) - 0.5, -0.5)

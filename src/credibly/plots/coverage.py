@@ -6,10 +6,11 @@ import numpy as np
 import xarray as xr
 
 from credibly.checks import curves
-from credibly.checks.coverage import covered
+from credibly.checks.coverage import Covered, covered
 from credibly.checks.intervals import Intervals
 from credibly.checks.replicates import limits, row_weights
 from credibly.plots import style
+from credibly.plots.labels import label, label_figure, setting
 from credibly.posterior import tables
 from credibly.work import Seed
 
@@ -28,54 +29,65 @@ def plot_coverage(
 ) -> Any:
     """Draw each outcome on its interval, rescaled to [-1, 1]; the widths; and the errors.
 
-    Misses are red diamonds. The arguments are `coverage`'s; `by` gives each group a row of panels.
+    Misses are red diamonds. Unordered categories have no widths or errors. The arguments are
+    `coverage`'s; `by` gives each group its own panels.
 
     Examples
     --------
     >>> cr.plot_coverage(idata, loo=True)
     """
     tables.tails(prob)
-    table, predictive, found, groups = covered(idata, prob, data, loo, by, seed, draws)
+    return draw_coverage(covered(idata, prob, data, loo, by, seed, draws), prob, by is not None)
+
+
+def draw_coverage(checked: Covered, prob: float, grouped: bool = False) -> Any:
+    """The figure for one of the probabilities that were checked."""
+    table, predictive, found, groups = checked
+    at, response = table["prob"].tolist().index(prob), predictive.spec.design.response
+    table = table[table["prob"] == prob]
     exact, weights = np.equal(*limits(predictive.rows)), row_weights(predictive)
-    figure, panels = style.panels(3 * len(table), 3, (3.3, 3.1))
-    outcome = style.literal(predictive.spec.design.response.name)
+    each = 1 if predictive.spec.family.support == "categorical" else 3
+    figure, panels = style.panels(each * len(table), 3, None if each == 1 else (3.3, 3.1))
     for code, row in enumerate(table.itertuples()):
-        first, second, third = panels[3 * code : 3 * code + 3]
+        first, *others = panels[each * code : each * (code + 1)]
         own = np.flatnonzero((groups.codes == code) & (weights > 0))
-        _rescaled(first, found, exact, own, predictive.spec.likelihood.discrete)
-        name = "" if by is None else f"{style.group_name(groups.labels, code)}\n"
-        title = f"{name}{row.covered:.1%} covered, {row.expected:.1%} expected"
-        first.set_title(title, fontsize="medium")
-        _histogram(second, (found.upper - found.lower)[own, 0], weights[own], f"width in {outcome}")
-        second.set_title("Widths of the intervals", fontsize="medium")
-        own = own[exact[own]]
-        _histogram(third, (found.y - found.mean)[own], weights[own], f"error in {outcome}")
-        third.set_title("Observed − predicted", fontsize="medium")
-        third.axvline(0, color=style.INK, lw=1)
-    figure.suptitle(f"{prob * 100:g}% predictive intervals for {outcome}, {table.attrs['scope']}")
+        _rescaled(first, found, at, exact, own, predictive.spec.likelihood.discrete)
+        name = setting(groups.labels.names, groups.labels[code]) if grouped else ""
+        label(first, name, note=f"{row.covered:.1%} covered, {row.expected:.1%} expected")
+        if others:
+            widths, errors = others
+            _histogram(widths, found.upper[own, at] - found.lower[own, at], weights[own])
+            label(widths, "Widths of the intervals", f"width in {response.name}", "rows")
+            own = own[exact[own]]
+            _histogram(errors, found.y[own] - found.mean[own], weights[own])
+            label(errors, "Observed − predicted", f"error in {response.name}", "rows")
+            errors.axvline(0, color=style.INK, lw=1)
+    scope = table.attrs["scope"]
+    label_figure(figure, f"{prob * 100:g}% predictive intervals for {response.name}, {scope}")
     return figure
 
 
 def _rescaled(
-    axes: Any, found: Intervals, exact: np.ndarray, rows: np.ndarray, whole: bool
+    axes: Any, found: Intervals, at: int, exact: np.ndarray, rows: np.ndarray, whole: bool
 ) -> None:
     shown = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int))
-    label = "row" if len(shown) == len(rows) else f"row ({len(shown):,} of {len(rows):,} shown)"
+    x = "row" if len(shown) == len(rows) else f"row ({len(shown):,} of {len(rows):,} shown)"
     rows = rows[shown]
-    lower, upper = found.lower[rows, 0], found.upper[rows, 0]
+    lower, upper = found.lower[rows, at], found.upper[rows, at]
     half = (upper - lower + whole) / 2  # a whole number stands for the unit around it
     with np.errstate(all="ignore"):
         place = np.nan_to_num((found.y[rows] - (lower + upper) / 2) / half).clip(-REACH, REACH)
-    missed = (found.below + found.above)[rows, 0] > 1 - 1e-9
+    missed = (found.below + found.above)[rows, at] > 1 - 1e-9
     axes.axhspan(-1, 1, color=style.PALE, lw=0)
     for chosen, colour, mark in ((~missed, style.BLUE, "o"), (missed, style.RED, "D")):
         for known, face in ((exact[rows], colour), (~exact[rows], "none")):
             points = chosen & known
             axes.plot(rows[points], place[points], mark, ms=3, color=colour, mfc=face, mew=0.6)
-    axes.set(xlabel=label + ("" if exact.all() else "; open: censored"), ylabel="place in interval")
+    axes.locator_params(axis="x", nbins=4, integer=True)
+    label(axes, x=x + ("" if exact.all() else "; open: censored"), y="place in interval")
 
 
-def _histogram(axes: Any, values: np.ndarray, weights: np.ndarray, label: str) -> None:
+def _histogram(axes: Any, values: np.ndarray, weights: np.ndarray) -> None:
     low, high = curves.bulk(values)
     pad = 0 if high - low > 1e-9 * abs(high) else 0.05 * abs(high) or 0.5
     counts, edges = np.histogram(
@@ -83,4 +95,3 @@ def _histogram(axes: Any, values: np.ndarray, weights: np.ndarray, label: str) -
     )
     axes.stairs(counts, edges, fill=True, color=style.SKY)
     axes.locator_params(axis="x", nbins=4)
-    axes.set(xlabel=label, ylabel="rows")

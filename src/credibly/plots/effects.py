@@ -8,13 +8,13 @@ import xarray as xr
 
 from credibly.inference_data import specification
 from credibly.plots import style
+from credibly.plots.labels import LINE, brief, label, label_figure, legend, name_ticks, setting
 from credibly.posterior.effects import effects
 from credibly.posterior.scenarios import Names
 from credibly.posterior.tables import PROB
 from credibly.spec.spec import Spec
 
 MOST_LINES = 6  # in one panel
-MOST_TICKS = 40
 
 
 def plot_effects(
@@ -44,25 +44,40 @@ def plot_effects(
     lines = [names.pop()] if by_category else []
     if not by_category and names and len(table.index.unique(names[-1])) <= MOST_LINES:
         lines = [names.pop()]
-    parts = _parts(table, names)
-    figure, axes = style.panels(len(parts), 3 if len(parts) <= 9 else 6, sharex=True, sharey=True)
+    parts, values = _parts(table, names), table.index.unique(term)
+    curve = values.dtype.kind in "iufmM" and len(values) > 2 and not table.attrs.get("factor")
+    figure, axes = _panels(len(parts), 0 if curve else len(values))
     entries, order = {}, list(_parts(table, lines))
-    for own, (title, part) in zip(axes, parts.items(), strict=True):
-        for label, rows in _parts(part, lines).items():
-            place = order.index(label)
-            shift = 0.5 * ((place + 0.5) / len(order) - 0.5)
-            entries[label] = _draw(own, rows, term, style.colour(place), shift)
-        own.set_title(style.literal(title), fontsize="medium")
-    what = _quantity(spec, kind, by_category)
-    labels = style.literal(term), style.literal(f"{what}, with {100 * prob:g}% interval")
+    colours = style.colours(len(order))
+    for own, (key, part) in zip(axes, parts.items(), strict=True):
+        for line, rows in _parts(part, lines).items():
+            place, x = order.index(line), rows.index.get_level_values(term)
+            if curve:
+                entries[line] = _curve(own, x, rows, colours[place])
+            else:
+                shift = 0.5 * ((place + 0.5) / len(order) - 0.5)
+                entries[line] = _points(own, values.get_indexer(x) + shift, rows, colours[place])
+        if not curve:
+            name_ticks(own, [brief(value) for value in values])
+            own.set_xlim(-0.5, len(values) - 0.5)
+        label(own, setting(names, key))
+    y = f"{_quantity(spec, kind, by_category)}, with {100 * prob:g}% interval"
     if len(axes) == 1:
-        axes[0].set(xlabel=labels[0], ylabel=labels[1])
+        label(axes[0], x=term, y=y)
     else:
-        figure.supxlabel(labels[0], fontsize="medium")
-        figure.supylabel(labels[1], fontsize="medium")
+        label_figure(figure, x=term, y=y)
     if lines:
-        style.legend(figure, entries, loc="outside right upper")
+        legend(figure, {brief(key): line for (key,), line in entries.items()}, "right", lines[0])
     return figure
+
+
+def _panels(count: int, levels: int) -> tuple[Any, list[Any]]:
+    """Panels with room to name each of a factor's levels, as far as a page allows."""
+    width, height = (6.4, 4.0) if count == 1 else (3.4, 2.7)
+    if 1 + LINE * levels > width:
+        width, height = min(1 + LINE * levels, 18), height + 1
+    columns = min(3 if count <= 9 else 6, int(21 / width))
+    return style.panels(count, columns, (width, height), sharey=True)
 
 
 def _quantity(spec: Spec, kind: str, by_category: bool) -> str:
@@ -73,32 +88,24 @@ def _quantity(spec: Spec, kind: str, by_category: bool) -> str:
     return f"{words.get(kind, kind)} {response.name}"
 
 
-def _parts(table: pd.DataFrame, names: list) -> dict[str, pd.DataFrame]:
-    """The rows for each combination of these index levels, under a label."""
-    if not names:
-        return {"": table}
+def _parts(table: pd.DataFrame, names: list) -> dict[tuple, pd.DataFrame]:
+    """The rows for each combination of these index levels."""
     keys = [table.index.get_level_values(name) for name in names]
-    return {
-        ", ".join(f"{name} = {_shown(value)}" for name, value in zip(names, key, strict=True)): rows
-        for key, rows in table.groupby(keys, sort=False, observed=True)
-    }
+    return dict(iter(table.groupby(keys, sort=False, observed=True))) if keys else {(): table}
 
 
-def _shown(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+def _curve(axes: Any, x: pd.Index, rows: pd.DataFrame, colour: str) -> Any:
+    from matplotlib.dates import ConciseDateFormatter
+
+    rows, x = rows.iloc[x.argsort()], x.sort_values()
+    if x.dtype.kind == "m":
+        x = x / pd.Timedelta(days=1)
+    axes.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.2, linewidth=0)
+    if x.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    return axes.plot(x, rows["mean"], color=colour)[0]
 
 
-def _draw(axes: Any, rows: pd.DataFrame, term: str, colour: str, shift: float) -> Any:
-    values = rows.index.get_level_values(term)
-    if values.dtype.kind in "iufmM" and len(values) > 2 and not rows.attrs.get("factor"):
-        rows, values = rows.iloc[values.argsort()], values.sort_values()
-        x = values / pd.Timedelta(days=1) if values.dtype.kind == "m" else values
-        axes.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.2, linewidth=0)
-        return axes.plot(x, rows["mean"], color=colour)[0]
-    places = np.arange(len(values))
-    axes.vlines(places + shift, rows["lower"], rows["upper"], color=colour)
-    named = places[:: -(-len(places) // MOST_TICKS)]
-    labels = [style.literal(_shown(value)) for value in values[named]]
-    axes.set_xticks(named, labels, rotation=90 if sum(map(len, labels)) > 45 else 0)
-    axes.set_xlim(-0.5, len(values) - 0.5)
-    return axes.plot(places + shift, rows["mean"], "o", color=colour)[0]
+def _points(axes: Any, places: np.ndarray, rows: pd.DataFrame, colour: str) -> Any:
+    axes.vlines(places, rows["lower"], rows["upper"], color=colour)
+    return axes.plot(places, rows["mean"], "o", color=colour)[0]

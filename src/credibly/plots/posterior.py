@@ -10,12 +10,13 @@ import xarray as xr
 from credibly.checks import curves
 from credibly.errors import ModelError, listing
 from credibly.plots import style
+from credibly.plots.labels import label, label_figure, legend, name_ticks, to_scale
 from credibly.posterior import tables
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.summary import inclusion, labelled_draws
-from credibly.work import Seed
+from credibly.work import Seed, blocks
 
-FIRST_PARAMETERS = 24  # that are drawn unless others are named
+MOST_NAMED = 100  # intervals in one panel that each get their name
 
 
 def plot_posterior(
@@ -31,7 +32,8 @@ def plot_posterior(
     idata
         A fit, an average, or prior draws.
     names
-        Rows of the summary, or whole variables such as `"r(1|g)"`. By default, the first 24 rows.
+        Rows of the summary, or whole variables such as `"r(1|g)"`. By default, the first 24 rows,
+        or an average's 24 likeliest. More than 24 are drawn as intervals, in order of their means.
 
     Examples
     --------
@@ -41,16 +43,42 @@ def plot_posterior(
     draws, exact = labelled_draws(idata, names), inclusion(idata)
     if not draws and names is None:
         raise ModelError("This average's members share no parameter. Plot each member's own fit.")
-    labels = list(draws)[: FIRST_PARAMETERS if names is None else None]
-    figure, panels = style.panels(len(labels), 2 if len(labels) == 4 else 3, (3.4, 2.3))
-    for label, axes in zip(labels, panels, strict=True):
-        axes.set_title(style.literal(label), fontsize="medium")
-        if exact is not None and label in exact.index:
-            _spike_and_slab(axes, draws[label], float(exact.loc[label, "probability"]))
+    if names is not None and len(draws) > style.FIRST_PANELS:
+        return _caterpillar(draws, prob)
+    included = pd.Series(1.0, list(draws))
+    if exact is not None:
+        included.update(exact["probability"])
+    shown = included.iloc[style.foremost(included, style.FIRST_PANELS)]
+    figure, panels = style.panels(len(shown), size=(3.4, 2.3))
+    for (name, chance), axes in zip(shown.items(), panels, strict=True):
+        label(axes, name)
+        if chance < 1 - 1e-9:
+            _spike_and_slab(axes, draws[name], chance)
         else:
-            _density(axes, draws[label], prob)
-    if len(labels) < len(draws):
-        figure.suptitle(f"The first {len(labels)} of {len(draws)}; choose others with names=")
+            _density(axes, draws[name], prob)
+    if len(shown) < len(draws):
+        which = "first" if exact is None else "likeliest"
+        label_figure(figure, f"The {which} {len(shown)} of {len(draws)}; choose others with names=")
+    return figure
+
+
+def _caterpillar(draws: dict[str, np.ndarray], prob: float) -> Any:
+    columns = list(draws.values())
+    parts = blocks(len(columns), len(columns[0]))
+    found = np.vstack([tables.moments(np.column_stack(columns[part]), prob) for part in parts])
+    table = pd.DataFrame(found, list(draws), tables.COLUMNS).sort_values("mean", ascending=False)
+    if len(table) <= MOST_NAMED:
+        figure, (axes,) = style.rows(table.index, pitch=0.2)
+    else:
+        figure, (axes,) = style.panels(size=(6.4, 5))
+        axes.set(ylim=(1.01 * len(table), -0.01 * len(table)), ylabel="place, by mean")
+    places = np.arange(len(table))
+    axes.hlines(
+        places, table["lower"], table["upper"], color=style.SKY, lw=min(2, 300 / len(table))
+    )
+    axes.plot(table["mean"], places, "o", color=style.BLUE, ms=4 if len(table) <= MOST_NAMED else 1)
+    axes.axvline(0, color=style.GREY, lw=0.8, zorder=0)
+    label(axes, x=f"mean, with {100 * prob:g}% interval")
     return figure
 
 
@@ -82,7 +110,7 @@ def plot_prediction(
         rows, data = None, rows
     predictive = Predictive(idata, data, groups=groups, seed=seed)
     positions = _positions(predictive.index[predictive.complete], rows)
-    figure, panels = style.panels(len(positions), 2 if len(positions) == 4 else 3)
+    figure, panels = style.panels(len(positions))
     entries = {}
     chosen, response = predictive.take(positions), predictive.spec.design.response
     chances = bool(response.levels and kind == "response") or bool(chosen.categories(kind))
@@ -92,7 +120,7 @@ def plot_prediction(
     for place, (axes, draws) in enumerate(zip(panels, found, strict=True)):
         if chances:
             axes.bar(np.arange(draws.shape[1]), draws.mean(axis=0), color=style.SKY)
-            style.name_ticks(axes, response.levels or ())
+            name_ticks(axes, response.levels or ())
             axes.set_ylabel("probability")
         elif kind == "response" and chosen.spec.likelihood.discrete:
             _counts(axes, draws, prob)
@@ -100,13 +128,13 @@ def plot_prediction(
             _density(axes, draws, prob)
         if chosen.rows.y is not None and (chances or kind == "response"):
             censored = "cens" in chosen.rows.data and chosen.rows.data["cens"][place]
-            label, dashes = ("censored at", "--") if censored else ("observed", "-")
+            word, dashes = ("censored at", "--") if censored else ("observed", "-")
             y = chosen.rows.y[place]
-            entries[label] = axes.axvline(y, ymax=0.85, color=style.RED, linestyle=dashes)
-        axes.set_title(style.literal(f"row {chosen.index[place]}"), fontsize="medium")
-        axes.set_xlabel(style.literal(response.name) + ("" if kind == "response" else f" ({kind})"))
+            entries[word] = axes.axvline(y, ymax=0.85, color=style.RED, linestyle=dashes)
+        x = response.name + ("" if kind == "response" else f" ({kind})")
+        label(axes, f"row {chosen.index[place]}", x)
     if entries:
-        style.legend(figure, entries, loc="outside lower center", ncols=2)
+        legend(figure, entries)
     return figure
 
 
@@ -131,10 +159,9 @@ def _density(axes: Any, draws: np.ndarray, prob: float) -> None:
     )
     if x[0] <= mean <= x[-1]:
         axes.vlines(mean, 0, np.interp(mean, x, height) or 1, color=style.BLUE, lw=1)
-    axes.set(yticks=[], ylim=(0, 1.3 * (height.max() or 1)))
-    axes.spines["left"].set_visible(False)
-    axes.locator_params(axis="x", nbins=5)
-    middle, low, high = style.to_scale([mean, lower, upper], upper - lower)
+    axes.set_ylim(0, 1.3 * (height.max() or 1))
+    style.without_y(axes)
+    middle, low, high = to_scale([mean, lower, upper], upper - lower)
     _caption(axes, f"mean {middle}; {prob * 100:g}%: {low} to {high}")
 
 
@@ -145,14 +172,15 @@ def _caption(axes: Any, words: str) -> None:
 def _spike_and_slab(axes: Any, draws: np.ndarray, included: float) -> None:
     if len(slab := draws[draws != 0]) > 1:
         x, height = curves.density(slab)
+        axes.locator_params(axis="x", nbins=5)
         scaled = included * height / (height.max() or 1)
         axes.plot(x, scaled, color=style.BLUE)
         axes.fill_between(x, scaled, color=style.SKY, alpha=0.4, lw=0)
-    if included < 1:
-        axes.vlines(0, 0, 1 - included, color=style.INK, lw=4)
+    else:
+        axes.set_xticks([0])
+    axes.vlines(0, 0, 1 - included, color=style.INK, lw=4)
     axes.set(ylim=(0, 1.17), yticks=[0, 0.5, 1], ylabel="probability")
     _caption(axes, f"left out (bar): {1 - included:.2f}; included: {included:.2f}")
-    axes.locator_params(axis="x", nbins=5)
 
 
 def _counts(axes: Any, draws: np.ndarray, prob: float) -> None:

@@ -1,7 +1,7 @@
 """Pictures of predictive checks: which one suits a fit, and a panel for each fit and group."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -11,6 +11,7 @@ from credibly.checks.replicates import Replicates
 from credibly.errors import ModelError, check_count, unknown
 from credibly.inference_data import draws_group, specification
 from credibly.plots import ppc_panels, style
+from credibly.plots.labels import label, label_figure, legend, setting
 from credibly.posterior import tables
 from credibly.posterior.predictive import Predictive
 from credibly.work import Seed, whole_seed
@@ -27,6 +28,15 @@ KINDS = {
     "errors": (ppc_panels.errors, DRAWS),
     "pit": (ppc_panels.pit, None),
 }
+
+
+class Cell(NamedTuple):
+    """One panel of the figure."""
+
+    subject: tuple[int, int]  # the group and the statistic, which the fits have in common
+    title: str
+    draw: Callable[[Any, ppc_panels.View], ppc_panels.Entries]
+    view: ppc_panels.View
 
 
 def plot_ppc(
@@ -70,19 +80,19 @@ def plot_ppc(
     if loo and kind not in ("pit", "intervals", "errors"):
         raise ModelError("loo=True goes with kind='pit', 'intervals' or 'errors'.")
     seed, cells = whole_seed(seed), []
-    for column, (name, fit) in enumerate(fits.items()):
+    for name, fit in fits.items():
         scope_of(fit, data, loo)
         draw, count = KINDS[kind or suited(fit)]
         count = (None if loo else count) if draws is None else check_count("draws", draws)
         predictive = Predictive(fit, data, response=True, seed=seed, draws=count)
         whole = Replicates.of(predictive, by, data)
         chosen = statistics(stats, predictive.spec) if kind == "stats" else {"": None}
-        for code in range(len(whole.labels)):
-            group = "" if by is None else style.group_name(whole.labels, code)
-            title = ", ".join(filter(None, [style.literal(name), group]))
+        for code, key in enumerate(whole.labels):
+            group = "" if by is None else setting(whole.labels.names, key)
+            title = ", ".join(filter(None, [str(name), group]))
             for place, stat in enumerate(chosen.items()):
                 view = ppc_panels.View(whole, code, prob, loo, stat)
-                cells.append(((code, place, column), title, draw, view))
+                cells.append(Cell((code, place), title, draw, view))
     return _drawn(cells, len(fits), kind == "stats", {draws_group(fit) for fit in fits.values()})
 
 
@@ -98,11 +108,11 @@ def suited(idata: xr.DataTree) -> str:
     return "rootogram" if spec.likelihood.discrete else "density"
 
 
-def _align(cells: list, panels: list) -> None:
+def _align(cells: list[Cell], panels: list) -> None:
     """Give one x axis to the panels that show the same thing under different fits."""
     alike: dict[tuple, list] = {}
-    for axes, ((code, place, _), _, draw, view) in zip(panels, cells, strict=True):
-        alike.setdefault((code, place, draw, view.outcome), []).append(axes)
+    for axes, cell in zip(panels, cells, strict=True):
+        alike.setdefault((cell.subject, cell.draw, cell.view.outcome), []).append(axes)
     for own in alike.values():
         limits = [axes.get_xlim() for axes in own]
         lows, highs = zip(*limits, strict=True)
@@ -112,22 +122,22 @@ def _align(cells: list, panels: list) -> None:
                 axes.set_xlim(min(lows), max(highs))
 
 
-def _drawn(cells: list, fits: int, by_statistic: bool, sources: set[str]) -> Any:
+def _drawn(cells: list[Cell], fits: int, by_statistic: bool, sources: set[str]) -> Any:
     """Fits lie side by side; a single fit's groups or statistics fill the rows."""
-    cells.sort(key=lambda cell: cell[0])
-    per_group = sum(cell[0][0] == 0 for cell in cells)
-    columns = 2 if len(cells) == 4 else fits if 1 < fits <= 4 else 3
+    cells.sort(key=lambda cell: cell.subject)
+    per_group = sum(cell.view.code == 0 for cell in cells)
+    columns = fits if 1 < fits <= 4 else 3
     if by_statistic and fits == 1 and 1 < per_group <= 6 and per_group < len(cells):
         columns = per_group  # a row for each group
-    size = (2.8, 2.4) if columns > 3 else (3.3, 2.7) if columns == 3 else None
+    size = (2.8, 2.4) if columns > 3 else (4.0, 3.2) if len(cells) in (2, 4) else None
     figure, panels = style.panels(len(cells), columns, size)
     entries: dict[str, Any] = {}
     for axes, (_, title, draw, view) in zip(panels, cells, strict=True):
         entries |= draw(axes, view)
-        axes.set_title(title, fontsize="medium")
+        label(axes, title)
     if sources == {"prior"}:
-        figure.suptitle("Prior predictive check")
+        label_figure(figure, "Prior predictive check")
     elif "prior" not in sources:  # a prior's scale can dwarf any other
         _align(cells, panels)
-    style.legend(figure, entries, loc="outside lower center", ncols=min(len(entries), 3))
+    legend(figure, entries)
     return figure

@@ -11,6 +11,7 @@ from credibly.checks import curves, intervals as row_intervals, ppc
 from credibly.checks.replicates import Replicates, limits
 from credibly.errors import ModelError
 from credibly.plots import style
+from credibly.plots.labels import label, name_ticks
 from credibly.posterior import tables
 
 type Entries = dict[str, Any]
@@ -34,7 +35,7 @@ class View:
 
     @property
     def outcome(self) -> str:
-        return style.literal(self.whole.predictive.spec.design.response.name)
+        return self.whole.predictive.spec.design.response.name
 
     @property
     def observed(self) -> str:
@@ -68,7 +69,8 @@ def _frame(axes: Any, view: View, simulated: np.ndarray) -> None:
     """Show all the data and the bulk of the simulations, however wild a few of these are."""
     ends = [*curves.bulk(view.group.y), *curves.bulk(simulated.ravel())]
     pad = 0.03 * (max(ends) - min(ends)) or 0.5
-    axes.set(xlim=(min(ends) - pad, max(ends) + pad), xlabel=view.outcome)
+    axes.set_xlim(min(ends) - pad, max(ends) + pad)
+    label(axes, x=view.outcome)
 
 
 def density(axes: Any, view: View) -> Entries:
@@ -131,7 +133,7 @@ def bars(axes: Any, view: View) -> Entries:
         raise ModelError("Bars and rootograms are for counts and categories. Use kind='density'.")
     if levels := spec.design.response.levels:
         edges = np.arange(len(levels) + 1) - 0.5
-        style.name_ticks(axes, levels)
+        name_ticks(axes, levels)
     else:
         some = group.predictive.take(np.linspace(0, len(group.y) - 1, 64).astype(int))
         edges = curves.count_edges(group.y, some.stack(lambda chunk: chunk.draws().T))
@@ -141,7 +143,8 @@ def bars(axes: Any, view: View) -> Entries:
     axes.bar(x, observed.mean(axis=0), widths, color=style.PALE)
     entries = _against(axes, view, x, observed, simulated)
     beyond = "" if levels else " (end bars hold the rest)"
-    axes.set(xlabel=view.outcome + beyond, ylabel="count", ylim=(0, None))
+    axes.set_ylim(0, None)
+    label(axes, x=view.outcome + beyond, y="count")
     return entries
 
 
@@ -149,7 +152,7 @@ def rootogram(axes: Any, view: View) -> Entries:
     """Counts on a square-root scale, where their noise is about even (Kleiber and Zeileis 2016)."""
     entries = bars(axes, view)
     axes.set_yscale("function", functions=(lambda n: np.sqrt(np.maximum(n, 0)), np.square))
-    axes.set(ylabel="count, on a square-root scale")
+    label(axes, y="count, on a square-root scale")
     return entries
 
 
@@ -172,9 +175,9 @@ def calibration(axes: Any, view: View) -> Entries:
     entries = _against(axes, view, x, observed, simulated)
     seen = np.concatenate([x, observed.ravel(), simulated.ravel()])
     span = seen.min() - 0.04 * np.ptp(seen), seen.max() + 0.04 * np.ptp(seen) + 1e-6
-    event = style.literal((group.predictive.spec.design.response.levels or "01")[1])
-    axes.set(xlim=span, xlabel=f"predicted P({view.outcome} = {event})")
-    axes.set(ylim=span, ylabel="observed share")
+    event = (group.predictive.spec.design.response.levels or "01")[1]
+    axes.set(xlim=span, ylim=span)
+    label(axes, x=f"predicted P({view.outcome} = {event})", y="observed share")
     return entries
 
 
@@ -185,10 +188,9 @@ def statistic(axes: Any, view: View) -> Entries:
     bins = axes.stairs(*np.histogram(values, _edges(values)), fill=True, color=style.SKY)
     line = axes.axvline(seen, color=style.INK, lw=2)
     name = view.statistic[0]
-    label = style.literal(name) + (f" of {view.outcome}" if name in ppc.STATISTICS else "")
-    axes.set(xlabel=f"{label}\np = {p:.3f}", yticks=[])
-    axes.spines["left"].set_visible(False)
-    axes.locator_params(axis="x", nbins=4)
+    x = f"{name} of {view.outcome}" if name in ppc.STATISTICS else name
+    label(axes, x=f"{x}; p = {p:.3f}")
+    style.without_y(axes)
     return {view.observed: line, "simulated": bins}
 
 
@@ -211,7 +213,7 @@ def intervals(axes: Any, view: View) -> Entries:
         for k, colour in enumerate([style.PALE, style.SKY])
     )
     entries = _points(axes, x, found.y[order], exact[order])
-    axes.set(xlabel=f"{len(x)} of {len(view.group.y):,} rows, by prediction", ylabel=view.outcome)
+    label(axes, x=f"{len(x)} of {len(view.group.y):,} rows, by prediction", y=view.outcome)
     return entries | {"50% interval": half, f"{view.prob * 100:g}% interval": wide}
 
 
@@ -221,15 +223,15 @@ def errors(axes: Any, view: View) -> Entries:
     (marks, _) = axes.plot(found.mean, ends, "_", color=style.SKY, ms=4, zorder=1)
     axes.axhline(0, color=style.GREY, lw=1)
     entries = _points(axes, found.mean, found.y - found.mean, exact)
-    axes.set(xlabel=f"predicted {view.outcome}", ylabel="observed − predicted")
+    label(axes, x=f"predicted {view.outcome}", y="observed − predicted")
     return entries | {f"ends of {view.prob * 100:g}% intervals": marks}
 
 
 def _points(axes: Any, x: np.ndarray, y: np.ndarray, exact: np.ndarray) -> Entries:
     kinds = {"observed": (exact, style.INK), "censored": (~exact, "none")}
     return {
-        label: axes.plot(x[rows], y[rows], "o", ms=2.5, color=style.INK, mfc=face, mew=0.5)[0]
-        for label, (rows, face) in kinds.items()
+        word: axes.plot(x[rows], y[rows], "o", ms=2.5, color=style.INK, mfc=face, mew=0.5)[0]
+        for word, (rows, face) in kinds.items()
         if rows.any()
     }
 

@@ -9,8 +9,9 @@ import xarray as xr
 from credibly.checks.sensitivity import tabulate
 from credibly.checks.updating import draws_by_step
 from credibly.model import Model
+from credibly.plots.labels import label, label_figure
 from credibly.plots.shapes import draw_shape, names_in
-from credibly.plots.style import BLUE, GREY, INK, literal, panels
+from credibly.plots.style import BLUE, GREY, INK, panels
 from credibly.posterior.quantities import Of
 from credibly.posterior.tables import PROB, tails
 from credibly.work import Seed
@@ -39,7 +40,7 @@ def plot_updating(
     tails(prob)
     draws = draws_by_step(idata, of, after, executor, seed, fitting)
     table, names = tabulate(draws, "rows", prob), names_in(draws.values())
-    size = (6.4 if len(names) == 1 else 3.6, min(1.2 + 0.35 * len(draws), 9))
+    size = (6.4 if len(names) == 1 else 3.6, min(1.6 + 0.35 * len(draws), 9))
     figure, axes = panels(len(names), size=size)
     labels = [f"{count:,}" if count else "prior" for count in draws]
     every = len(labels) // MOST_LABELS + 1
@@ -54,6 +55,7 @@ def plot_updating(
         if low < high:
             ax.set_xlim(low - 0.08 * (high - low), high + 0.08 * (high - low))
         ax.set_yticks(places[::every], labels[::every])
-        ax.set(xlabel=literal(name), ylim=(len(own) - 0.6, -1))
-    figure.supylabel("Rows seen", fontsize="medium")
+        ax.set_ylim(len(own) - 0.6, -1)
+        label(ax, x=name)
+    label_figure(figure, y="Rows seen")
     return figure
