@@ -15,7 +15,7 @@ from credibly.averaging.space import ModelSpace
 from credibly.averaging.submodels import labels, reported
 from credibly.averaging.weighing import scorer_of
 from credibly.design import MAIN
-from credibly.engines.problem import triangle
+from credibly.engines.triangles import triangle
 from credibly.errors import ModelError, check_count, unknown
 from credibly.model import Model
 from credibly.posterior.predictive import is_mixed

@@ -18,7 +18,8 @@ from credibly.averaging.scoring import (
 from credibly.averaging.space import ModelSpace, spread
 from credibly.averaging.submodels import Draws, by_name, flattened
 from credibly.engines import starts
-from credibly.engines.problem import Problem, invert_triangle, triangle
+from credibly.engines.problem import Problem
+from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
 from credibly.model import Model
 from credibly.work import blocks
@@ -60,7 +61,7 @@ class LeastSquares(Scorer):
         self.origin = self.jitter @ whole[:flat, -1]
         self.loadings = reporting[:, flat:] - self.jitter @ whole[:flat, flat:-1]
         self.loadings *= self.unit / lengths[:-1]
-        self.null = fit.constant - n / 2 * (1 + np.log(self.unit**2 / n))
+        self.null = fit.rows.constant - n / 2 * (1 + np.log(self.unit**2 / n))
 
     def _solved(self, masks: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         """For identified models: rows, columns, slopes, the root of their covariance, and rss."""

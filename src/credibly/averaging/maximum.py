@@ -9,7 +9,8 @@ from credibly.averaging.newton import Newton
 from credibly.averaging.scoring import independent, observations, unit_columns
 from credibly.averaging.submodels import flattened
 from credibly.engines import collapsed, starts
-from credibly.engines.problem import Problem, triangle
+from credibly.engines.problem import Problem
+from credibly.engines.triangles import triangle
 from credibly.errors import ModelError
 from credibly.model import Model
 from credibly.spec import Point

@@ -11,34 +11,36 @@ from credibly.posterior.predictive import Predictive
 
 
 def stacking_weights(members: list[Member], rng: np.random.Generator) -> np.ndarray:
+    scores = np.column_stack([_left_out(member, rng) for member in members])
+    weights = members[0].model.rows.weights
+    # A row of fractional weight is scored whole, and its share is then that weight.
+    each = weights / np.maximum(psis.observations(weights), 1)
+    return best_mixture(scores / np.where(each > 0, each, 1)[:, None], weights)
+
+
+def best_mixture(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The models' weights, from (rows, models) log densities and how often each row counts."""
     from scipy.optimize import minimize
 
-    rows, count = members[0].model.rows, len(members)
-    shares = rows.weights
-    scores = np.column_stack([_left_out(member, rng) for member in members])[shares > 0]
-    densities, shares = special.softmax(scores, axis=1), shares[shares > 0] / shares.sum()
+    densities, models = special.softmax(scores[counts > 0], axis=1), scores.shape[1]
+    shares = counts[counts > 0] / counts.sum()
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         """With their sum added, the minimum over positive weights lies where they sum to one."""
         mixed = densities @ weights
         return weights.sum() - shares @ np.log(mixed), 1 - (shares / mixed) @ densities
 
-    limits, options = [(1e-12, 1)] * count, {"ftol": 1e-15, "gtol": 1e-9}
-    found = minimize(loss, np.full(count, 1 / count), jac=True, bounds=limits, options=options).x
+    limits, options = [(1e-12, 1)] * models, {"ftol": 1e-15, "gtol": 1e-9}
+    found = minimize(loss, np.full(models, 1 / models), jac=True, bounds=limits, options=options).x
     return found / found.sum()
 
 
 def _left_out(member: Member, rng: np.random.Generator) -> np.ndarray:
     """Each row's log predictive density, by Pareto-smoothed importance sampling."""
-    source = Predictive.of(member.model, member.values, seed=rng)
-    psis.check_draws(source.size, f"Stacking {member.name!r}")
-    tail = psis.tail_length(source.size)
-    scores, _, k = source.stack(
-        lambda chunk: psis.leave_one_out(chunk.weighted_logp().T, tail), "Leaving rows out"
-    ).T
+    scores, _, k = psis.scores(Predictive.of(member.model, member.values, seed=rng)).T
     if bad := int((k > WORST_K).sum()):
         warn(
             f"For {bad:,} of {len(k):,} rows, the leave-one-out score of {member.name!r} is "
             f"unreliable (Pareto k above {WORST_K}), so stacking may weigh that fit too highly."
         )
-    return scores / np.where((weights := source.rows.weights) > 0, weights, 1)
+    return scores
