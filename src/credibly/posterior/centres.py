@@ -1,115 +1,159 @@
-"""The outcome's mean and median under each draw: in closed form, by quadrature, or numerically."""
+"""The outcome's mean and median under each draw, in a group or over a population of groups."""
 
 from collections.abc import Iterator
-from itertools import product
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from credibly.families.likelihood import Likelihood
-from credibly.posterior.populations import scattered
+from credibly.posterior import populations
+from credibly.posterior.integration import Outcomes, integrated, pooled
+from credibly.posterior.interpolation import interpolated
+from credibly.posterior.populations import Arrays
+from credibly.priors import REAL
 
-type Inputs = dict[str, np.ndarray]
-
-POOL = 2**16  # outcomes simulated for a row that has no closed form
-MOST_COUNTS = 256  # whole numbers that are summed over, one by one
-_EDGES = ndtr(np.linspace(-3.5, 3.5, 57))  # of the pool's bins, which are finer in the tails
-
-
-def over_groups(
-    likelihood: Likelihood, what: str, inputs: Inputs, spreads: Inputs, rng: np.random.Generator
-) -> np.ndarray:
-    """The `"mean"` or `"median"` when the slots in `spreads` vary normally with those sds."""
-    scale = likelihood.normal_scale
-    if not spreads or (scale and (what == "median" or scale.name == "identity")):
-        return _within_group(likelihood, what, inputs, rng)
-    if what == "median" and not likelihood.levels:
-        outcomes = [likelihood.simulate(scattered(inputs, spreads, rng), rng) for _ in range(255)]
-        return np.median(outcomes, axis=0)
-    total = np.zeros(())
-    for weight, scores in _nodes(likelihood, spreads):
-        moved = {k: inputs[k] + z * spreads[k] for k, z in zip(spreads, scores, strict=True)}
-        total = total + weight * _within_group(likelihood, "mean", inputs | moved, rng)
-    return total if what == "mean" else _middle_category(total)
+_SPREAD = "sd|"  # before a slot's name, among the arguments that are interpolated
 
 
-def _nodes(likelihood: Likelihood, spreads: Inputs) -> Iterator[tuple[float, np.ndarray]]:
-    """Weights and points for an expectation over independent standard normals.
+@dataclass(frozen=True)
+class Centre:
+    """The `"mean"` or `"median"`. The slots in `spreads` vary normally, with those sds."""
 
-    The trapezoid rule converges geometrically on such integrands (Trefethen and Weideman 2014).
-    An inverse link bends within one unit of its predictor, which sets the step.
-    """
-    if len(spreads) > 2:
-        from scipy.stats import qmc
+    likelihood: Likelihood
+    what: str
+    inputs: Arrays
+    spreads: Arrays
+    rng: np.random.Generator
 
-        points = ndtri(qmc.Sobol(len(spreads), rng=0).random(512))
-        yield from ((1 / 1024, sign * point) for point in points for sign in (1, -1))
-        return
-    rules = []
-    for slot, spread in spreads.items():
-        curved = likelihood.family.log_scale or likelihood.family.support == "categorical"
-        sd = min(spread.max(), 12 if curved or likelihood.links[slot].name != "identity" else 1)
-        step = 1.1 / np.hypot(1, sd)
-        reach = np.ceil((5.5 + min(sd, 5)) / step)  # under a log link the mass lies at z = sd
-        scores = step * np.arange(-reach, reach + 1)
-        weights = np.exp(-(scores**2) / 2)
-        rules.append(np.column_stack([weights / weights.sum(), scores]))
-    for node in map(np.array, product(*rules)):
-        yield node[:, 0].prod(), node[:, 1]
+    def values(self) -> np.ndarray:
+        """(draws, rows), or (draws, rows, levels) for the probabilities of categories."""
+        if self.likelihood.levels:
+            chances = self._chances()
+            return chances if self.what == "mean" else (chances.cumsum(-1) < 0.5).sum(-1) * 1.0
+        if self.likelihood.normal_scale:
+            mu, sigma = normal_parts(self.likelihood, self.inputs, self.spreads)
+            if self.likelihood.normal_scale.name == "identity":
+                return mu
+            return np.exp(mu + sigma**2 / 2 if self.what == "mean" else mu)
+        if self.spreads and self.is_linear:
+            return self.inputs[self.likelihood.slots[0]]
+        if self.spreads and self._is_binary_median:
+            return (replace(self, what="mean").values() > 0.5) * 1.0
+        if self.what == "mean" and self.spreads:
+            return self._over_groups()
+        if not self._is_closed:
+            return self._numerically()
+        turned = {name: value.T for name, value in self.inputs.items()}  # for long loops
+        return np.asarray(self.likelihood.closed_form(self.what, turned)).T
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether this is the main linear predictor itself, whatever the other inputs are."""
+        likelihood, family = self.likelihood, self.likelihood.family
+        if likelihood.normal_scale:
+            return likelihood.normal_scale.name == "identity"
+        if likelihood.levels or family.range(family.main) != REAL:
+            return False
+        probe = np.sinh(np.linspace(-20, 20, 41))[None]
+        others = dict.fromkeys(self.inputs, np.linspace(0.1, 3.1, 41)[None])
+        # A mean that is the location averages to it. So does a median, if it is also the mean.
+        found = (
+            likelihood.closed_form(what, others | {likelihood.slots[0]: probe})
+            for what in {self.what, "mean" if self.spreads else self.what}
+        )
+        return all(centre is not None and np.array_equal(centre, probe) for centre in found)
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many times slower `values` is than a closed form."""
+        if self.likelihood.levels:
+            return sum(1 for _ in self._nodes()) * self.likelihood.levels // 2
+        if self.likelihood.normal_scale:
+            return 1
+        if self._is_closed:
+            return 8 if self.spreads else 1
+        return (64 if self._is_stepped else 8) * (16 if self.spreads else 1)
+
+    @property
+    def _is_closed(self) -> bool:
+        """Whether a formula gives it, or gives what is averaged over the groups."""
+        if self.what == "median" and self.spreads:
+            return self._is_binary_median
+        return bool(getattr(self.likelihood.family, self.what)) and not self.likelihood.truncated
+
+    @property
+    def _is_binary_median(self) -> bool:
+        return self.what == "median" and self.likelihood.family.support == "binary"
+
+    @property
+    def _is_stepped(self) -> bool:
+        return self.what == "median" and self.likelihood.discrete
+
+    def _nodes(self) -> Iterator[tuple[float, Arrays]]:
+        """An inverse link bends within one unit of its predictor, so the sds set the step."""
+        sds = {slot: min(spread.max(), 12) for slot, spread in self.spreads.items()}
+        # Under a log link the mass lies at z = sd.
+        far = 0 if self.likelihood.levels else min(max(sds.values(), default=0), 5)
+        return populations.nodes(self.inputs, self.spreads, sds, reach=5 + far)
+
+    def _chances(self) -> np.ndarray:
+        main = self.inputs[self.likelihood.slots[0]]
+        total = np.zeros((self.likelihood.levels, *main.shape[::-1]))
+        for weight, own in self._nodes():
+            turned = {name: value.T for name, value in own.items()}
+            for k, level in enumerate(total):
+                level += weight * np.exp(self.likelihood.logp(turned | {"y": np.full((1, 1), k)}))
+        return total.T
+
+    def _over_groups(self) -> np.ndarray:
+        means = (w * replace(self, inputs=own, spreads={}).values() for w, own in self._nodes())
+        return sum(means, np.zeros(()))
+
+    def _numerically(self) -> np.ndarray:
+        """Integrate on one grid for all the rows, or else on one for each, or else at each draw."""
+        arrays = {**self.inputs, **{_SPREAD + slot: sd for slot, sd in self.spreads.items()}}
+        draws, rows = self.inputs[self.likelihood.slots[0]].shape
+        # Trials and other columns need not make sense between their values.
+        alike = all((self.inputs[k] == self.inputs[k][0, 0]).all() for k in self.likelihood.data)
+        if alike and (found := self._on_grid(arrays)) is not None:
+            return found
+        few = draws < 100  # then a row's grid saves nothing
+        found = (
+            self._exactly(arrays).reshape(draws, rows) if few else np.full((draws, rows), np.nan)
+        )
+        for row in np.flatnonzero(np.isnan(found).any(axis=0)):
+            own = {k: v[:, [row if v.shape[1] > 1 else 0]] for k, v in arrays.items()}
+            found[:, row] = self._one_row(own)
+        return found
+
+    def _one_row(self, arrays: Arrays) -> np.ndarray:
+        if (found := self._on_grid(arrays)) is not None:
+            return found[:, 0]
+        missed = np.isnan(found := self._exactly(arrays))
+        if not missed.any():
+            return found
+        # Where a rule mostly fails, its few successes are luck.
+        return np.where(
+            missed | (missed.mean() > 0.5), pooled(self._outcomes(arrays), self.what), found
+        )
+
+    def _on_grid(self, arrays: Arrays) -> np.ndarray | None:
+        return None if self._is_stepped else interpolated(self._exactly, arrays)
+
+    def _exactly(self, arrays: Arrays) -> np.ndarray:
+        return integrated(self._outcomes(arrays), self.what)
+
+    def _outcomes(self, arrays: Arrays) -> Outcomes:
+        columns = (array.reshape(-1, 1) for array in np.broadcast_arrays(*arrays.values()))
+        inputs = dict(zip(arrays, columns, strict=True))
+        spreads = {slot: inputs.pop(_SPREAD + slot) for slot in self.spreads}
+        return Outcomes(self.likelihood, inputs, spreads, self.rng)
 
 
-def _within_group(
-    likelihood: Likelihood, what: str, inputs: Inputs, rng: np.random.Generator
-) -> np.ndarray:
-    if likelihood.levels:
-        at = (inputs | {"y": np.full((1, 1), float(k))} for k in range(likelihood.levels))
-        probabilities = np.stack([np.exp(likelihood.logp(values)) for values in at], axis=-1)
-        return probabilities if what == "mean" else _middle_category(probabilities)
-    if (closed := likelihood.closed_form(what, inputs)) is not None:
-        return closed
-    shape = inputs[likelihood.slots[0]].shape
-    rows = (
-        {k: v[:, [row if v.shape[1] > 1 else 0]] for k, v in inputs.items()}
-        for row in range(shape[1])
-    )
-    return np.column_stack([_one_row(likelihood, what, row, rng) for row in rows])
-
-
-def _middle_category(probabilities: np.ndarray) -> np.ndarray:
-    return (probabilities.cumsum(axis=-1) < 0.5).sum(axis=-1).astype(float)
-
-
-def _one_row(
-    likelihood: Likelihood, what: str, inputs: Inputs, rng: np.random.Generator
-) -> np.ndarray:
-    """A centre with no closed form, for each draw.
-
-    Simulating for each draw apart would add noise as large as the posterior's own spread. So all
-    draws share one pool of outcomes, and each weights it by its own density over the pool's
-    (deterministic-mixture importance sampling; Owen and Zhou 2000).
-    """
-    draws = len(inputs[likelihood.slots[0]])
-    shape = (draws, max(16, POOL // draws))
-    own = likelihood.simulate({k: np.broadcast_to(v, shape) for k, v in inputs.items()}, rng)
-    pool = np.sort(own, axis=None)
-    rough = own.mean(axis=1) if what == "mean" else np.quantile(own, 0.5, axis=1, method="lower")
-    if likelihood.discrete and pool[-1] - pool[0] < MOST_COUNTS:
-        margin = np.ceil((pool[-1] - pool[0]) / 4) + 1
-        counts = np.arange(pool[0] - margin, pool[-1] + margin + 1)
-        mass = np.exp(likelihood.logp(inputs | {"y": counts[None]}))
-        found = mass @ counts if what == "mean" else counts[0] + _middle_category(mass)
-        return np.where(mass.sum(axis=1) > 0.999, found, rough)
-    edges = np.unique(np.r_[0, _EDGES * pool.size, pool.size].astype(int))
-    sizes = np.diff(edges)
-    with np.errstate(all="ignore"):
-        density = np.exp(likelihood.logp(inputs | {"y": pool[edges[:-1] + sizes // 2][None]}))
-        mass = np.nan_to_num(density / density.mean(axis=0)) * sizes
-        mass /= mass.sum(axis=1, keepdims=True)
-        if what == "mean":
-            found = mass @ (np.add.reduceat(pool, edges[:-1]) / sizes)
-        else:
-            share = np.clip((0.5 - mass.cumsum(axis=1) + mass) / mass, 0, 1)
-            place = np.nan_to_num(share, nan=1) @ sizes
-            found = pool[np.minimum(place.astype(int), pool.size - 1)]
-        # A draw that spans few bins is narrow beside the posterior, and so is its own noise.
-        return np.where(mass.max(axis=1) < 0.25, found, rough)
+def normal_parts(
+    likelihood: Likelihood, inputs: Arrays, spreads: Arrays
+) -> tuple[np.ndarray, np.ndarray]:
+    """The location and sd under a `normal_scale`, where normal effects only add to the noise."""
+    slot, sigma = likelihood.slots[0], inputs["se" if "se" in inputs else likelihood.scalars[0]]
+    return inputs[slot], np.sqrt(sigma**2 + spreads[slot] ** 2) if spreads else sigma

@@ -10,7 +10,7 @@ import numpy as np
 from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.posterior import centres, populations
-from credibly.posterior.centres import Inputs
+from credibly.posterior.populations import Arrays
 
 if TYPE_CHECKING:
     from credibly.posterior.predictive import Predictive
@@ -31,7 +31,7 @@ class Chunk:
         return self.source.rows.take(self.part)
 
     @cached_property
-    def values(self) -> populations.Values:
+    def values(self) -> Arrays:
         return {name: value[self.which] for name, value in self.source.values.items()}
 
     @cached_property
@@ -39,7 +39,7 @@ class Chunk:
         return self.source.generator(OUTCOMES, self.part.start, self.which.start)
 
     @cached_property
-    def _fixed(self) -> Inputs:
+    def _fixed(self) -> Arrays:
         """The likelihood's inputs, before any group effects that are integrated out."""
         source, values, rows = self.source, self.values, self.rows
         if source.groups != "fitted":
@@ -64,12 +64,12 @@ class Chunk:
         return self.which.stop is None
 
     @cached_property
-    def _spreads(self) -> Inputs:
+    def _spreads(self) -> Arrays:
         marginal = self.source.groups == "marginal"
         return populations.spreads(self.source.spec, self.values, self.rows) if marginal else {}
 
     @cached_property
-    def inputs(self) -> Inputs:
+    def inputs(self) -> dict[str, np.ndarray]:
         """The likelihood's inputs, without the outcome. A marginal row has a group of its own."""
         return populations.scattered(self._fixed, self._spreads, self.rng)
 
@@ -89,7 +89,7 @@ class Chunk:
             if categories:
                 return np.stack([np.zeros_like(slots[0]), *slots[: len(categories) - 1]], axis=-1)
             return slots[0]
-        return centres.over_groups(likelihood, kind, self._fixed, self._spreads, self.rng)
+        return self.centre(kind).values()
 
     def spread_evenly(self) -> np.ndarray:
         """Outcomes for one row's quantiles at a time: rows may share their random numbers.
@@ -105,9 +105,12 @@ class Chunk:
 
     def normal_parts(self) -> tuple[np.ndarray, np.ndarray]:
         """The location and the noise's sd, for a likelihood that has a `normal_scale`."""
-        likelihood, inputs = self.source.spec.likelihood, self.inputs
-        noise = "se" if "se" in inputs else likelihood.scalars[0]
-        return inputs[likelihood.slots[0]], inputs[noise]
+        return centres.normal_parts(self.source.spec.likelihood, self._fixed, self._spreads)
+
+    def centre(self, what: str) -> centres.Centre:
+        return centres.Centre(
+            self.source.spec.likelihood, what, self._fixed, self._spreads, self.rng
+        )
 
     def chances(self) -> np.ndarray:
         """(draws, rows, levels): the probabilities of a binary, ordered or categorical outcome."""

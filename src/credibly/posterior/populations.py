@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from credibly.design import Groups, Rows, as_frame
 from credibly.model import Model
 from credibly.spec import Block, Spec
 from credibly.spec.linear import Linear
 
-type Values = Mapping[str, np.ndarray]
+type Arrays = Mapping[str, np.ndarray]
 type Streams = np.random.Generator | Callable[[int, int], np.random.Generator]
 
 
@@ -29,7 +32,7 @@ def _recoded(rows: Rows, linear: Linear, place: int, groups: Groups) -> Rows:
     return replace(rows, matrices=rows.matrices | {linear.key: new})
 
 
-def _root(block: Block, values: Values) -> np.ndarray:
+def _root(block: Block, values: Arrays) -> np.ndarray:
     """R with R R' the covariance of a group's effects: (draws, width, width)."""
     sds = np.column_stack([values[name] for name in block.sd_names])
     # The jitter admits a correlation that has been rounded to one.
@@ -52,7 +55,7 @@ def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.n
     return design.read(table, response=response, weights=False)
 
 
-def without_groups(spec: Spec, values: Values, rows: Rows) -> tuple[Values, Rows]:
+def without_groups(spec: Spec, values: Arrays, rows: Rows) -> tuple[Arrays, Rows]:
     for linear, place, block, groups in _bars(spec, rows):
         zeros = np.zeros((1, 1))
         values = {**values, **{variable.name: zeros for variable in block.effects}}
@@ -61,8 +64,8 @@ def without_groups(spec: Spec, values: Values, rows: Rows) -> tuple[Values, Rows
 
 
 def with_new_groups(
-    spec: Spec, values: Values, rows: Rows, streams: Streams
-) -> tuple[Values, Rows]:
+    spec: Spec, values: Arrays, rows: Rows, streams: Streams
+) -> tuple[Arrays, Rows]:
     """The effects of just these rows' groups, with a draw from the population for each new one.
 
     A function for `streams` gives a term's group its own random numbers, so that the group has
@@ -86,16 +89,48 @@ def with_new_groups(
     return values, rows
 
 
-def spreads(spec: Spec, values: Values, rows: Rows) -> dict[str, np.ndarray]:
+def spreads(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     """The sd over groups of each linear predictor that has any: sqrt of the sum of z' R R' z."""
     variances: dict[str, np.ndarray] = {}
     for linear, _, block, groups in _bars(spec, rows):
-        own = ((groups.Z @ _root(block, values)) ** 2).sum(axis=-1)
-        variances[linear.slot] = variances.get(linear.slot, 0) + own
+        Z = groups.Z[:1] if (groups.Z[:1] == groups.Z).all() else groups.Z
+        own = sum((Z @ column) ** 2 for column in _root(block, values).T)
+        variances[linear.slot] = variances.get(linear.slot, 0) + np.transpose(own)
     return {slot: np.sqrt(variance) for slot, variance in variances.items()}
 
 
-def scattered(inputs: Values, spreads: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def scattered(inputs: Arrays, spreads: Arrays, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """The inputs of rows that each belong to new groups of their own."""
-    moved = {k: inputs[k] + sd * rng.standard_normal(sd.shape) for k, sd in spreads.items()}
+    moved = {k: inputs[k] + sd * rng.standard_normal(inputs[k].shape) for k, sd in spreads.items()}
     return {**inputs, **moved}
+
+
+def nodes(
+    inputs: Arrays, spreads: Arrays, sharpness: Mapping[str, float], reach: float
+) -> Iterator[tuple[float, Arrays]]:
+    """Weights and inputs for an expectation over the groups, out to `reach` sds.
+
+    The integrand bends within 1 / `sharpness` sds. The trapezoid rule converges geometrically on
+    such integrands (Trefethen and Weideman 2014). Past two slots its grid would be too large.
+    """
+    if len(spreads) > 2:
+        scores = _sobol(len(spreads), 64 if max(sharpness.values()) < 1.5 else 512)
+        weights = np.ones(len(scores))
+    else:
+        steps = [1.1 / np.hypot(1, sharpness[slot]) for slot in spreads]
+        axes = (step * np.arange(-(n := np.ceil(reach / step)), n + 1) for step in steps)
+        scores = np.array([z for z in product(*axes) if np.hypot.reduce([0, *z]) < reach + 1.1])
+        weights = np.exp(-(scores**2).sum(axis=1) / 2)
+    for weight, node in zip(weights / weights.sum(), scores, strict=True):
+        moved = {k: inputs[k] + z * spreads[k] for k, z in zip(spreads, node, strict=True)}
+        yield weight, {**inputs, **moved}
+
+
+@cache
+def _sobol(width: int, pairs: int) -> np.ndarray:
+    """Opposite pairs of normal scores, whitened so that their first three moments are exact."""
+    from scipy.stats import qmc
+
+    half = ndtri(qmc.Sobol(width, rng=0).random(pairs << (width // 32).bit_length()))
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    return np.vstack([half, -half])

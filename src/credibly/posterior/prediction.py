@@ -78,8 +78,7 @@ def predict(
 def _outcome_moments(chunk: Chunk, prob: float) -> np.ndarray:
     """A new outcome's `mean sd lower upper`, simulating only what has no closed form."""
     likelihood, found = chunk.source.spec.likelihood, distribution(chunk)
-    marginal = chunk.source.groups == "marginal"
-    simulated = found.weights is None if isinstance(found, Tabulated) else marginal
+    simulated = isinstance(found, Tabulated) and found.weights is None
     closed = likelihood.family.mean and not (likelihood.truncated or chunk.source.members)
     ends = found.quantiles(np.array(tables.tails(prob)), likelihood.discrete)
     with np.errstate(all="ignore"):
