@@ -136,6 +136,22 @@ def test_a_table_of_counts_scores_as_its_rows_written_out():
     assert result.elpd == pytest.approx(exact.sum(), abs=0.1)
     assert result.se == pytest.approx(10 * exact.std(ddof=1), rel=0.02)
     assert cr.kfold(fit, k=100).elpd == pytest.approx(exact.sum(), abs=0.1)
+    vast = cr.Model("y | weights(w) ~ 1", table.assign(w=table.w * 10**6), "bernoulli").fit(seed=1)
+    assert cr.loo(vast).p == pytest.approx(1, abs=0.1)
+    with pytest.raises(cr.ModelError, match="too many"):
+        cr.kfold(vast)
+
+
+def test_tables_of_counts_compare_as_arviz_compares_their_rows():
+    table = pd.DataFrame({"y": [1, 0, 1, 0], "x": [0, 0, 1, 1], "w": [20, 30, 32, 18]})
+    rows = table.loc[table.index.repeat(table.w)].reset_index()
+    counted, written = (
+        {terms: cr.Model(f"{left} ~ {terms}", data, "bernoulli").fit(seed=1) for terms in "1x"}
+        for left, data in [("y | weights(w)", table), ("y", rows)]
+    )
+    written = {name: cr.log_likelihood(fit) for name, fit in written.items()}
+    theirs, shared = arviz_stats.compare(written, round_to="none"), ["elpd", "dse", "weight"]
+    np.testing.assert_allclose(cr.compare(counted)[shared], theirs[shared], atol=0.1)
 
 
 def test_a_refit_leaves_out_one_of_a_row_s_observations(monkeypatch):

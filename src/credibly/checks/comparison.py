@@ -1,9 +1,7 @@
 """Models side by side."""
 
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,10 @@ from scipy.special import softmax
 
 from credibly.checks.cross_validation import REFITS, loo
 from credibly.checks.r2 import r2 as r2
-from credibly.checks.scores import check_comparable, labelled, log_jacobian
+from credibly.checks.scores import check_comparable, labelled, log_jacobian, total_and_error
 from credibly.errors import ModelError, warn
 from credibly.model import Model
+from credibly.posterior.psis import observations
 from credibly.work import Seed
 
 
@@ -79,24 +78,20 @@ def _is_result(given: object) -> bool:
 
 
 def _ranked(results: list[Any]) -> pd.DataFrame:
-    """ArviZ's table, indexed by each result's place in the list."""
-    from arviz_stats import compare as stack
+    """ArviZ's columns, by each result's place in the list. ArviZ cannot count weighted rows."""
+    from credibly.averaging.stacking import best_mixture
 
-    # Taking each row's best score from all changes no difference, and keeps exp from underflowing.
-    best = np.max([result.elpd_i.values for result in results], axis=0)
-    shifted = {
-        str(place): replace(result, elpd_i=xr.DataArray(result.elpd_i.values - best))
-        for place, result in enumerate(results)
-    }
-    if lost := [result for result in results if not np.isfinite(result.elpd)]:
-        rows = lost[0].elpd_i.row.values[~np.isfinite(lost[0].elpd_i.values)]
-        raise ModelError(f"A model gives no probability to row {rows[0]} once that is held out.")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Comparing LOO-CV to K-fold")
-        table = stack(shifted, round_to="none")
-    table = table[["elpd", "se", "p", "elpd_diff", "dse", "weight"]].rename(index=int)
-    bad = [0 if r.pareto_k is None else int((r.pareto_k > r.good_k).sum()) for r in results]
-    return table.assign(bad_k=pd.Series(bad))
+    scores, first = np.column_stack([result.elpd_i for result in results]), results[0].elpd_i
+    if (lost := ~np.isfinite(scores).all(axis=1)).any():
+        row = first.row.values[lost][0]
+        raise ModelError(f"A model gives no probability to row {row} once that is held out.")
+    counts = observations(first.weight.values)
+    table = pd.DataFrame([(r.elpd, r.se, r.p) for r in results], columns=["elpd", "se", "p"])
+    gaps = scores.T - scores[:, table["elpd"].argmax()]
+    table[["elpd_diff", "dse"]] = [total_and_error(gap, counts, ddof=0) for gap in gaps]
+    table["weight"] = best_mixture(scores / counts.clip(1)[:, None], counts)
+    table["bad_k"] = [int((r.pareto_k > r.good_k).sum()) if r.good_k else 0 for r in results]
+    return table.sort_values("elpd", ascending=False, kind="stable")
 
 
 def _bic(model: Model) -> float:

@@ -125,7 +125,7 @@ def kfold(
     -------
     ELPDData
         As from `loo`. `elpd_i.fold` has each row's fold. The observations that a whole weight
-        counts are dealt out apart, and it has the first one's.
+        counts are dealt out apart, and it has the last of their folds.
 
     Examples
     --------
@@ -135,35 +135,32 @@ def kfold(
 
     source, rng = _posterior(idata), generator(seed)
     model = model_to_refit(idata, "kfold")
-    rows, weights = written_out(model.rows.weights)
-    folds = _folds(source, rows, check_count("k", k, 2), by, stratify, rng)
-    held_out = []
-    for own in np.split(np.argsort(folds, kind="stable"), np.bincount(folds).cumsum()[:-1]):
-        some, places = np.unique(rows[own], return_inverse=True)
-        held_out.append(_HeldOut(some, np.bincount(places, weights[own])))
-    elpd, whole = np.zeros(len(model.rows)), model.rows.weights
+    held_out = _deal(source, check_count("k", k, 2), by, stratify, rng)
+    whole = model.rows.weights
+    elpd, fold = np.zeros(len(whole)), np.full(len(whole), -1)
     for number, result in enumerate(_refit(model, held_out, executor, rng)):
         if isinstance(result, Failure):
             raise ModelError(f"The fit without fold {number} failed. {result.message}")
         some, part = held_out[number]
         elpd[some] += result * part / whole[some]
+        fold[some] = number
     few = source.thinned(max(IN_SAMPLE_DRAWS, IN_SAMPLE_WORK // len(elpd)))
     totals = _totals(source, elpd, log_densities(few, are_counts(whole)))
-    fold = np.where(whole > 0, folds.take(np.searchsorted(rows, range(len(elpd))), mode="clip"), -1)
     totals["elpd_i"] = totals["elpd_i"].assign_coords(fold=(totals["elpd_i"].dims, fold))
     totals["elpd_i"].attrs["whole_groups"] = by is not None
     return ELPDDataLOOKFold(**totals, warning=False, good_k=None, n_folds=len(held_out))  # type: ignore[arg-type]
 
 
-def _folds(
-    source: Predictive,
-    rows: np.ndarray,
-    k: int,
-    by: object,
-    stratify: object,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Each observation's fold. They or their groups are shuffled, sorted by stratum, and dealt."""
+def _deal(
+    source: Predictive, k: int, by: object, stratify: object, rng: np.random.Generator
+) -> list[_HeldOut]:
+    """The folds. Observations or groups are shuffled, sorted by stratum, and dealt out in turn."""
+    rows, weights = written_out(source.rows.weights)
+    if by is None and are_counts(source.rows.weights) and weights.max() > 1:
+        raise ModelError(
+            f"The weights count {weights.sum():,.0f} observations, which are too many to deal "
+            "into folds. Use cr.loo, which takes any number."
+        )
     unit = np.arange(len(rows))
     if by is not None:
         unit = pd.factorize(grouping(source, by).codes[rows])[0]
@@ -173,8 +170,12 @@ def _folds(
     strata[unit] = of_rows = pd.factorize(grouping(source, stratify).codes[rows])[0]
     if (strata[unit] != of_rows).any():
         raise ModelError("With by=, stratify= must have one value within each group.")
-    order = np.lexsort((rng.random(len(strata)), strata))
-    return (np.argsort(order) % k)[unit]
+    folds = (np.lexsort((rng.random(len(strata)), strata)).argsort() % k)[unit]
+    held_out = []
+    for own in np.split(np.argsort(folds, kind="stable"), np.bincount(folds).cumsum()[:-1]):
+        some, places = np.unique(rows[own], return_inverse=True)
+        held_out.append(_HeldOut(some, np.bincount(places, weights[own])))
+    return held_out
 
 
 def _posterior(idata: xr.DataTree) -> Predictive:

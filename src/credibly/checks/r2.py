@@ -86,12 +86,14 @@ def _linear(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same where the fitted values are A b: their mean square is b' (A' W A) b."""
     parts, weights = _columns(source, shares), sparse.diags_array(shares)
-    explained = -(sum(draws @ (shares @ columns) for columns, draws in parts) ** 2)
+    sums = np.stack([shares, shares * deviations])
+    mean, covariance = np.sum([sums @ columns @ draws.T for columns, draws in parts], axis=0)
+    explained = -(mean**2)
     for (left, a), (right, b) in combinations_with_replacement(parts, 2):
         products = left.T @ (weights @ right) * (1 if left is right else 2)
         for some in blocks(source.size, a.shape[1] + b.shape[1], 2**19):
             explained[some] += np.vecdot(a[some], (products @ b[some].T).T)
-    return explained, sum(draws @ (shares * deviations @ columns) for columns, draws in parts)
+    return explained, covariance
 
 
 def _columns(source: Predictive, shares: np.ndarray) -> list[tuple[Any, np.ndarray]]:

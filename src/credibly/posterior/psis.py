@@ -59,36 +59,37 @@ def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:
     likelihood is one constant, and only the tail has to be put in order.
     """
     draws = log_likelihood.shape[1]
-    values = np.array(log_likelihood, order="C")
-    values.partition(tail)
-    lowest = np.sort(values[:, : tail + 1])[:, ::-1]  # the cutoff, then the tail
-    least = lowest[:, -1]
     with np.errstate(all="ignore"):
-        top = np.exp(least[:, None] - lowest)  # weights, scaled to a largest of one
-        most = values[:, tail:].max(axis=1)
-        likelihood = np.exp(np.subtract(values, most[:, None], out=values), out=values)
+        most = log_likelihood.max(axis=1)
+        likelihood = np.subtract(log_likelihood, most[:, None], order="C")
+        np.exp(likelihood, out=likelihood).partition(tail)
         within = np.log(likelihood.mean(axis=1)) + most
-        body = np.reciprocal(likelihood[:, tail:]).sum(axis=1) * np.exp(least - most)
+        lowest = np.sort(likelihood[:, : tail + 1])[:, ::-1]  # the cutoff, then the tail
+        least, top = lowest[:, -1], lowest[:, -1:] / lowest  # weights, with a largest of one
+        body = np.reciprocal(likelihood, out=likelihood)[:, tail:].sum(axis=1) * least
         k, smoothed = _smoothed(top[:, 1:], top[:, :1])
         total = body + smoothed.sum(axis=1)
-        elpd = least + np.log((draws - tail + (smoothed / top[:, 1:]).sum(axis=1)) / total)
+        elpd = most + np.log(least * (draws - tail + (smoothed / top[:, 1:]).sum(axis=1)) / total)
     k = _settled(k, total, tail)
     hopeless = ~np.isfinite(elpd)  # the likelihood spans more than floats can
-    return np.column_stack([np.where(hopeless, least, elpd), within, np.where(hopeless, np.inf, k)])
+    elpd[hopeless], k[hopeless] = log_likelihood[hopeless].min(axis=1), np.inf
+    return np.column_stack([elpd, within, k])
 
 
 def weights_without(log_likelihood: np.ndarray, tail: int) -> tuple[np.ndarray, np.ndarray]:
     """From (rows, draws), the draws' weights that leave each row out, and their Pareto k."""
+    each = np.arange(len(log_likelihood))[:, None]
     with np.errstate(all="ignore"):
-        logs = log_likelihood.min(axis=1, keepdims=True) - log_likelihood
-        weights = np.exp(np.nan_to_num(logs, nan=0))  # a draw that rules the row out takes it all
+        weights = log_likelihood.min(axis=1, keepdims=True) - log_likelihood
+        # fmin turns NaN into one: a draw that rules the row out takes all the weight.
+        np.fmin(np.exp(weights, out=weights), 1, out=weights)
         places = weights.argpartition(-tail - 1)[:, -tail - 1 :]
-        places = np.take_along_axis(places, np.take_along_axis(weights, places, 1).argsort(), 1)
-        top = np.take_along_axis(weights, places, 1)
+        places = places[each, weights[each, places].argsort()]
+        top = weights[each, places]
         k, smoothed = _smoothed(top[:, 1:], top[:, :1])
-    np.put_along_axis(weights, places[:, 1:], smoothed, 1)
+    weights[each, places[:, 1:]] = smoothed
     total = weights.sum(axis=1)
-    return weights / total[:, None], _settled(k, total, tail)
+    return np.multiply(weights, 1 / total[:, None], out=weights), _settled(k, total, tail)
 
 
 def _settled(k: np.ndarray, total: np.ndarray, tail: int) -> np.ndarray:
@@ -109,11 +110,23 @@ def _generalised_pareto(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n, points = x.shape[1], 30 + int(np.sqrt(x.shape[1]))
     quartile = x[:, [int(n / 4 - 0.5)]]
     rates = (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile) + 1 / x[:, -1:]
-    terms = -rates[:, :, None] * x[:, None]
-    shapes = np.log1p(terms, out=terms).mean(axis=2)
+    shapes = _sum_log1p(-rates * quartile, x / quartile) / n  # scaled, or the powers overflow
     profile = n * (np.log(-rates / shapes) - shapes - 1)
     weights = np.exp(profile - profile.max(axis=1, keepdims=True))
     rate = (weights * rates).sum(axis=1) / weights.sum(axis=1)
     k = np.log1p(-rate[:, None] * x).mean(axis=1)
     k[quartile[:, 0] <= x[:, 0]] = np.nan
     return (n * k + 5) / (n + 10), -k / rate
+
+
+def _sum_log1p(rates: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The sum over x of log(1 + rate x), for each row and rate, with a quarter of the logs.
+
+    The product of four such factors is a quartic in the rate, so one matrix product gives them all.
+    """
+    padded = np.hstack([x, np.zeros((len(x), -x.shape[1] % 4))])
+    a, b, c, d = padded.reshape(len(x), 4, -1).swapaxes(0, 1)
+    s, p, t, q = a + b, a * b, c + d, c * d
+    quartics = np.stack([s + t, p + q + s * t, p * t + q * s, p * q], axis=1)
+    terms = rates[..., None].repeat(4, axis=2).cumprod(axis=2) @ quartics
+    return np.log1p(terms, out=terms).sum(axis=2)
