@@ -22,6 +22,18 @@ def test_bs_agrees_with_patsy(data, term):
     assert_allclose(matrices(f"y ~ 0 + {term}", data).X, expected, atol=1e-12)
 
 
+def test_ns_is_r_s_within_and_beyond_the_data():
+    design = Design.learn("y ~ 0 + splines::ns(x, 3)", {"y": 0, "x": [1, 2, 4, 7, 8, 10, 15]})[0]
+    from_r = [
+        [0.090499, -0.232711, 0.142212],
+        [-0.122280, 0.550586, -0.336469],
+        [0.495192, 0.382097, -0.077659],
+        [-1.036437, 0.522267, 1.514170],
+    ]
+    X = design.read({"x": [0, 4, 9, 20]}, response=False)[2].matrices[MAIN].X
+    assert_allclose(X, from_r, atol=1e-6)
+
+
 def test_ridge_on_a_smooth_is_the_smoothing_spline():
     """With a knot at every x, the penalised fit is Reinsch's spline at the matching penalty."""
     rng = np.random.default_rng(2)

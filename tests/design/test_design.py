@@ -63,6 +63,14 @@ def test_json_and_pickle_round_trips(learnt):
         assert_array_equal(numbers(copy.rows(copy.unpack(arrays))), numbers(rows))
 
 
+def test_a_rewritten_design_keeps_its_transforms(data):
+    design, _, _ = Design.learn("log(y) ~ scale(x) + f + (1|g)", data)
+    smaller = design.rewritten(["y ~ scale(x)"])
+    assert smaller.variables == ("y", "x")
+    X = smaller.read(data.head(3), response=True)[2].matrices[MAIN].X
+    assert_allclose(X[:, 1], (data.x.head(3) - data.x.mean()) / data.x.std())
+
+
 def test_the_dot_keeps_its_meaning(data):
     design, _, _ = Design.learn("y ~ . - z + (1|g)", data)
     assert Design.from_dict(design.to_dict()).predictors == design.predictors
@@ -145,7 +153,7 @@ def test_a_damaged_field_gives_a_working_design_or_a_model_error(table, learnt, 
 
 
 ATOMS = st.sampled_from([*"xzfhgkb.01", "day", "2", "0.5", "'a'", "TRUE", "[1, 2]", "1e308", "`x`"])
-CALLS = ["", "I", "log", "exp", "scale", "poly", "bs", "s", "C", "offset", "mean", "sd", "se"]
+CALLS = ["", "I", "log", "exp", "scale", "poly", "bs", "ns", "s", "C", "offset", "mean", "sd", "se"]
 JOINS = [*"++++-*/:^|,&<", "||", "==", "%in%", ", by=", ", k=", ", ref=", ", levels=", ", knots="]
 TEXTS = st.recursive(
     ATOMS,
@@ -177,8 +185,8 @@ WIDE = {"y": [0.0]} | {f"x{at}": [1.0] for at in range(200)}
     [
         pytest.param("x1 + " * 20_000 + "x1", "characters", id="long"),
         pytest.param("(" * 500 + "x1" + ")" * 500, "nested brackets", id="deep"),
-        pytest.param("I(" + "-" * 20_000 + "x1)", "Cannot read|nested operations", id="signs"),
-        pytest.param("I(" + "x1+" * 500 + "x1)", "nested operations", id="sum"),
+        pytest.param("I(" + "-" * 20_000 + "x1)", "nested", id="signs"),
+        pytest.param("I(" + "x1*" * 500 + "x1)", "nested", id="products"),
         pytest.param(".^2", "Too many terms", id="pairs"),
         pytest.param(".^50", "Too many terms", id="power"),
         pytest.param(".+" * 5_000 + ".", "Too many terms", id="repeats"),

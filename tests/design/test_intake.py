@@ -53,11 +53,26 @@ def test_storage_changes_nothing(data, storage, gap):
         )
 
 
-def test_frame_is_a_private_copy(data):
-    _, frame, rows = Design.learn("y ~ x + f", data)
-    assert list(frame) == ["y", "x", "f"]
-    for mine in (frame.y.to_numpy(), rows.y):
-        assert not np.shares_memory(mine, data.y.to_numpy())
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ x + z + f + k", "y ~ log(z) + (x|g)"])
+def test_frames_and_rows_are_private_copies(data, formula):
+    design, *learnt = Design.learn(formula, data)
+    read = design.read(data, response=True)
+    for frame, rows in (learnt, read[::2]):
+        for name in ("y", "z"):
+            assert_array_equal(frame[name], data[name])
+            for mine in (frame[name].to_numpy(), rows.y, X_of(rows)):
+                assert not np.shares_memory(mine, data[name].to_numpy())
+
+
+def test_a_few_rows_of_a_wide_table():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(4, 80))).add_prefix("x")
+    data = data.assign(k=[1, 2, 3, 4], b=[True, False] * 2, f=list("abab"), y=1.0)
+    design, _, rows = Design.learn("y ~ .", data)
+    data.loc[1, "x7"] = np.nan
+    _, complete, found = design.read(data.iloc[:, ::-1].astype({"x3": object}), response=False)
+    assert list(complete) == [True, False, True, True]
+    assert_array_equal(X_of(found), X_of(rows)[complete])
 
 
 def test_declared_order_without_unused_category():
@@ -107,6 +122,9 @@ def test_missing_at_prediction_keeps_the_row(data, column):
         (["1,5", "2,5", "3,5", "4"], "'1,5'"),
         (["1 200", "800", "950", "1 100"], "'1 200'"),
         (["1.5", "2.5", "<1", "4"], "'<1'"),
+        (["0.1-", "1.2-", "2.4-", "0.5"], "'0.1-'"),
+        (["K\u00f6ln", "Ko\u0308ln", "Bonn", "Ulm"], "differ only"),
+        (["a b", "a\u00a0b", "c", "d"], "differ only"),
         (["5%", "7%", "9%", "1%"], "'5%'"),
         (["1", "2", "3", "4"], "to_numeric"),
         (["03/01/2020", "04/01/2020", "05/01/2020", "06/01/2020"], "to_datetime"),

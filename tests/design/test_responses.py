@@ -119,6 +119,7 @@ def test_censoring_bounds_and_family_columns():
         ("log(y)", lambda y: 1 / y),
         ("log1p(y)", lambda y: 1 / (1 + y)),
         ("sqrt(y)", lambda y: 0.5 / np.sqrt(y)),
+        ("logit(y/2)", lambda y: 1 / y + 1 / (2 - y)),
         ("scale(y)", lambda y: 1 / y.std() + 0 * y),
         ("I(1000/y)", lambda y: 1000 / y**2),
         ("I((y^0.3 - 1)/0.3)", lambda y: y**-0.7),

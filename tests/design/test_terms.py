@@ -36,6 +36,10 @@ def build(formula, data, **options):
         (". - day - b + (1|g) + offset(z)", "Intercept;x;f[b];f[c];h[v];k"),
         ("relevel(f, 'c') + poly(x, 1, raw=T)", "Intercept;f[a];f[b];poly(x, 1, raw=T)[1]"),
         ("C(f, contr.poly) + C(h, Sum)", "Intercept;f[^1];f[^2];h[u]"),
+        ("0 + b + x:b", "b[False];b[True];x:b[False];x:b[True]"),
+        ("x*b", "Intercept;x;b;x:b"),
+        ("0 + as.numeric(b)", "as.numeric(b)"),
+        ("C(factor(f, c('c', 'a', 'b')), sum)", "Intercept;f[c];f[a]"),
         ("x + - . + z", "Intercept;z"),
     ],
 )
@@ -97,6 +101,9 @@ def test_contrasts_give_differences_of_cell_means(data):
     [
         ("I(-x^2 + 2*z)", lambda d: -(d.x**2) + 2 * d.z),
         ("I(z > 0.4 & k > 0 | !b)", lambda d: (d.z > 0.4) & (d.k > 0) | ~d.b),
+        ("I(2 * k %% 3)", lambda d: 2 * (d.k % 3)),
+        ("I(0.3 < z <= 0.6)", lambda d: (d.z > 0.3) & (d.z <= 0.6)),
+        ("asin(sqrt(z))", lambda d: np.arcsin(np.sqrt(d.z))),
         ("I(b + b)", lambda d: 2 * d.b),
         ("sin(2*pi*z)", lambda d: np.sin(2 * np.pi * d.z)),
         ("scale(x)", lambda d: (d.x - d.x.mean()) / d.x.std()),
@@ -110,7 +117,7 @@ def test_contrasts_give_differences_of_cell_means(data):
     ],
 )
 def test_expressions(data, term, expected):
-    assert_allclose(build(f"y ~ 0 + {term}", data)[1].X[:, 0], expected(data).astype(float))
+    assert_allclose(build(f"y ~ {term}", data)[1].X[:, 1], expected(data).astype(float))
 
 
 def test_bar_terms(data):
@@ -178,8 +185,8 @@ def test_dot_skips_columns_with_other_roles(data):
         ("y ~ x-z", "both a column and"),
         ("y ~ x^2", r"I\(x\^2\)"),
         ("y ~ 2*x", r"inside I\(\)"),
-        ("y ~ x +", "each side"),
-        ("y ~ x + - * z", "each side"),
+        ("y ~ x +", "expected a name.* at its end"),
+        ("y ~ x + - * z", r"expected a name.* at '\*z'"),
         ("y ~ x | g", "parentheses"),
         ("y ~ (x|g) + (z|g)", r"\(1 \| g\) is in the formula twice"),
         ("y ~ (1|f:h) + (1|h:f)", "twice"),
@@ -197,7 +204,8 @@ def test_dot_skips_columns_with_other_roles(data):
         ("y ~ x + y", "also on the right"),
         ("y + z ~ x", "one outcome"),
         ("cbind(k) ~ x", "successes, failures"),
-        ("y ~ ns(x, 3)", "natural spline"),
+        ("y ~ cut(x, 3)", "pd.cut"),
+        ("y ~ x - offset(z)", r"offset\(-x\)"),
         ("y ~ C(f, 'helmert', ref='b')", "no reference"),
         ("y = x", "one ~"),
         ("y ~ (x", "closing"),

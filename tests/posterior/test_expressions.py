@@ -34,6 +34,9 @@ def test_every_summary_row_reads_as_its_draws(spelling):
         ("-x^2 + 2^-z", -(X**2) + 2**-Z),
         ("x ** z ** 2 / 2 * 3", X ** (Z**2) / 2 * 3),
         ("log((x)) + exp(exp)", np.log(X) + np.exp(VALUES["exp"])),
+        ("x > 1 and log(x) > 0", (X > 1) & (VALUES["log(x)"] > 0)),
+        ("+".join(["x"] * 500), 500 * X),
+        ("f['308'] / pi", VALUES["f"][:, 2] / np.pi),
         ("sd( 1 | g )", VALUES["sd(1|g)"]),
         ("`f`[308]", VALUES["f"][:, 2]),
         ("inv_logit(max(x, z))", 1 / (1 + np.exp(-np.maximum(X, Z)))),
@@ -56,15 +59,24 @@ def test_arithmetic_and_logic(text, expected):
         ("log(-x) > 0", "undefined"),
         ("open(x)", "The functions are"),
         ("x z", "expected an operator"),
-        ("(" * 5000, "nest at most"),
-        ("x+" * 20_000, "characters"),
+        ("(" * 5000, "nested"),
+        ("x+" * 30_000, "characters"),
         (None, "is text"),
+        ("T > 0", "no parameter 'T'"),
+        ("sd(1|h)", r"Did you mean 'sd\(1\|g\)'"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_faults_are_named(text, message):
     with pytest.raises(cr.ModelError, match=message):
         value(text)
+
+
+def test_a_parameter_that_is_spelt_like_a_number():
+    held = {Variable("2020"): X}
+    np.testing.assert_array_equal(Reader("`2020` - 2020e0", held).result(), X - 2020)
+    with pytest.raises(cr.ModelError, match="`2020` for the parameter"):
+        Reader("2020 > 0", held).result()
 
 
 PIECES = [*NAMES, "f", "f[308]", "max(", "1e999", "9", "0", "not", "or", *"+-*/^()[]`<>=!&|,. '"]

@@ -13,6 +13,8 @@ SPELLINGS = [
     ("normal(1, 2)", stats.norm(1, 2)),
     (" Normal( mu = 1, sigma = 4 / 2 ) ", stats.norm(1, 2)),
     ("normal(log(100), 1e-1)", stats.norm(np.log(100), 0.1)),
+    ("normal(logit(0.2), pi^2)", stats.norm(-np.log(4), np.pi**2)),
+    ("chi_square(3)", stats.chi2(3)),
     ("student_t(3, −1, 10)", stats.t(3, -1, 10)),
     ("cauchy(1, 2.5)", stats.cauchy(1, 2.5)),
     ("laplace(0.5, 0.2)", stats.laplace(0.5, 0.2)),
@@ -74,6 +76,7 @@ def test_a_truncated_prior_is_normalised_and_draws_inside(text):
         ("Poisson(mu=1)", "no prior distribution"),
         ("SkewNormal(0, 1, 2)", "Name the numbers"),
         ("Gamma(alpha=1)", "incomplete|takes the numbers"),
+        ("AsymmetricLaplace(b=1)", "incomplete"),
         ("normal(0, 9**9**9)", "cannot be read"),
         ("normal(0, open('x'))", "cannot be read"),
         ("normal(0, 1)" + " " * 400, "characters"),
@@ -88,6 +91,11 @@ def test_a_bad_prior_says_what_is_wrong(text, message):
 def test_a_prior_outside_its_parameters_range_is_refused():
     with pytest.raises(ModelError, match="values that sigma can take"):
         parse("normal(-100, 1)").within(POSITIVE, "sigma")
+
+
+def test_a_prior_that_gives_no_draws_is_refused():
+    with pytest.raises(ModelError, match="too extreme"):
+        parse("VonMises(mu=-1e308, kappa=1e300)").draw(10, np.random.default_rng(0))
 
 
 PIECES = [*"((),,=-*/01'\0", "normal", "gamma", "lkj", "flat", "Wald", "2.5", "1e400", "mu", "log"]

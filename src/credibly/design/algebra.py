@@ -1,20 +1,18 @@
-"""The right side of a formula: formulaic's term algebra over checked expressions and bar terms."""
+"""The right side of a formula as terms, by the algebra of Wilkinson and Rogers (1973)."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from formulaic.errors import FormulaicError
 
 from credibly.design import limits
-from credibly.design.expressions import Expression, column, parse_expression
-from credibly.design.operators import ADVICE, Budget, expand
-from credibly.design.tokens import Token, Tokens, outermost, spell, split
+from credibly.design.expressions import Expression, column
+from credibly.design.functions import resolve
 from credibly.errors import ModelError
 
 type Product = tuple[Expression, ...]  # the factors of one term; none for the intercept
+type Terms = dict[frozenset[Expression], Product]  # an ordered set, in which a:b is b:a
 
-_CROSSING = ("*", "/", ":", "^")
+_BARS = ("|", "||")
+_ADVICE = "Name the interactions that you need."
 
 
 @dataclass(frozen=True)
@@ -40,124 +38,142 @@ class Side:
             yield from product
 
 
-def parse_side(
-    tokens: Tokens, columns: Collection[str], dot: Sequence[str], budget: Budget
-) -> Side:
+def expand(tree: Expression, columns: Collection[str], dot: Sequence[str]) -> Side:
     """Expand a right side, where `.` stands for the columns in `dot`."""
+    expander = _Expander(columns, dot)
     terms: list[Product] = []
     bars: list[Bar] = []
     offsets: list[Expression] = []
-    for product in _Reader(columns, budget).products(tokens, dot, intercept=True):
-        alone = product[0] if len(product) == 1 else None
-        if isinstance(alone, tuple):
-            bars += alone
-        elif alone and alone.op == "offset":
-            offsets.append(alone)
+    for product in expander.products(tree):
+        op = product[0].op if len(product) == 1 else None
+        if op in _BARS:
+            bars += expander.bars(product[0])
+        elif op == "offset":
+            offsets += product
         else:
-            terms.append(product if alone and alone.op == "s" else _ordinary(product))
+            terms.append(product if op == "s" else _ordinary(product))
     size = len(terms) + sum(len(bar.effects) for bar in bars)
-    limits.within(size, limits.TERMS, "terms", ADVICE)
+    limits.within(size, limits.TERMS, "terms", _ADVICE)
     return Side(tuple(terms), tuple(bars), tuple(offsets))
 
 
-def _ordinary(product: tuple[Any, ...]) -> Product:
-    for atom in product:
-        if isinstance(atom, tuple) or atom.op in ("offset", "s"):
-            what = "A bar term" if isinstance(atom, tuple) else atom.source
+def outside_dot(tree: Expression) -> Iterator[str]:
+    """The names in a right side's offsets and groupings, which `.` leaves out."""
+    if tree.op in ("+", "("):
+        for operand in tree.operands:
+            yield from outside_dot(operand)
+    elif tree.op in _BARS or (tree.op, tree.value) == ("call", "offset"):
+        nodes = (node for operand in tree.operands[-1:] for node in operand.walk())
+        yield from (node.value for node in nodes if node.op in ("name", "ticked"))
+
+
+def _ordinary(product: Product) -> Product:
+    for node in product:
+        if node.op in (*_BARS, "offset", "s"):
             raise ModelError(
-                f"{what} cannot be part of an interaction or a bar term. Add it with +."
-                + (" A smooth for each level is s(x, by=f)." if what.startswith("s(") else "")
+                f"{node.source} cannot be part of an interaction or a bar term. Add it with +."
+                + " A smooth for each level is s(x, by=f)." * (node.op == "s")
             )
-        if not atom.variables:
-            raise ModelError(f"The term {atom.source} reads no column. The intercept is `1`.")
+        if not node.variables:
+            raise ModelError(f"The term {node.source} reads no column. The intercept is `1`.")
     return product
 
 
-@dataclass(frozen=True)
-class _Reader:
-    """Finds the atoms of a right side: columns, calls and bar terms.
-
-    formulaic sees a placeholder for each, so it never meets the user's text as Python.
-    """
-
+@dataclass
+class _Expander:
     columns: Collection[str]
-    budget: Budget
+    dot: Sequence[str]
+    formed: int = 0  # terms so far, repeats included
 
-    def products(
-        self, tokens: Tokens, dot: Sequence[str] = (), *, intercept: bool
-    ) -> list[tuple[Any, ...]]:
-        """Products of atoms, by degree and then in the order written."""
-        names: dict[Any, str] = {}
+    def products(self, tree: Expression) -> list[Product]:
+        """The intercept unless it is removed, then the terms by degree in the order written."""
+        return sorted(self._sum(tree, intercept=True).values(), key=len)
 
-        def placeholder(atom: Any) -> str:
-            return names.setdefault(atom, f"v{len(names)}")
+    def bars(self, bar: Expression) -> list[Bar]:
+        if len(bar.args) == 2 and all(node.op != "." for node in bar.walk()):
+            left, right = bar.operands
+            effects = tuple(map(_ordinary, self.products(left)))
+            groups = sorted(map(_ordinary, self._terms(right).values()), key=len)
+            self._count(len(effects) * len(groups))
+            if effects and groups:
+                return [Bar(effects, group, bar.op == "|") for group in groups]
+        raise ModelError(f"Cannot read ({bar.source:.200}). A bar term is written (1 + x | group).")
 
-        limits.within(len(dot), limits.TERMS, "columns behind the `.`", "Use fewer.")
-        words = [w if isinstance(w, str) else placeholder(w) for w in self._words(tokens)]
-        others = [placeholder(column(name)) for name in dot]
-        try:
-            terms = expand(" ".join(["1 +"] * intercept + words), others, self.budget)
-        except FormulaicError:
-            raise ModelError(
-                f"Cannot read {spell(tokens)[:200]!r}. Terms are joined by + - * : / and ^."
-            ) from None
-        atoms = {name: atom for atom, name in names.items()}
-        return sorted((tuple(atoms[name] for name in term) for term in terms), key=len)
-
-    def _words(self, tokens: Tokens) -> Iterator[Any]:
-        """Operators and numbers as text, and atoms as themselves."""
-        at = depth = 0
-        while at < len(tokens):
-            kind, end = tokens[at].kind, at + 1
-            if kind in ("name", "ticked"):
-                if end < len(tokens) and tokens[end].kind == "(":
-                    end = next(outermost(tokens, end)) + 1
-                yield parse_expression(tokens[at:end], self.columns)
-            elif kind == "(" and (inside := _bar_inside(tokens, at)):
-                end += len(inside) + 1
-                yield self._bars(inside)
+    def _sum(self, tree: Expression, *, intercept: bool) -> Terms:
+        """Only a sum that has an intercept may hold the 0 or 1 that removes or restores it."""
+        terms = _set([()] * intercept)
+        for node in tree.operands if tree.op in ("+", "positive") else [tree]:
+            removed = node.op == "negative"
+            node = node.operands[0] if removed else node
+            if intercept and node.source in ("0", "1"):
+                found, removed = _set([()]), removed != (node.source == "0")
             else:
-                depth += (kind == "(") - (kind == ")")
-                yield _symbol(tokens, at, depth)
-            at = end
+                found = self._terms(node)
+            for key, product in found.items():
+                if not removed:
+                    terms.setdefault(key, product)
+                elif any(factor.op == "offset" for factor in product):
+                    raise ModelError("An offset is added. To subtract x, write + offset(-x).")
+                else:
+                    terms.pop(key, None)
+        return terms
 
-    def _bars(self, tokens: Tokens) -> tuple[Bar, ...]:
-        left, right, *more = split(tokens, "|", "||")
-        if left and right and not more and Token(".", ".") not in tokens:
-            effects = tuple(map(_ordinary, self.products(left, intercept=True)))
-            groups = [_ordinary(product) for product in self.products(right, intercept=False)]
-            self.budget.spend(len(effects) * len(groups))
-            if effects and groups and all(groups):
-                return tuple(Bar(effects, group, tokens[len(left)].kind == "|") for group in groups)
+    def _terms(self, node: Expression) -> Terms:
+        match node.op, node.operands:
+            case "name" | "ticked" | "call", _:
+                return _set([(resolve(node, self.columns),)])
+            case ".", _:
+                self._count(len(self.dot))
+                return _set((column(name),) for name in self.dot)
+            case "(", [inside]:
+                return _set([(inside,)]) if inside.op in _BARS else self._terms(inside)
+            case "+" | "positive", _:
+                return self._sum(node, intercept=False)
+            case ":" | "%in%" | "*" | "/", [left, right]:
+                return self._join(node.op, self._terms(left), self._terms(right))
+            case "^", [base, power] if type(power.literal()) is int and power.literal() > 0:
+                return self._power(self._terms(base), power.literal())
+            case "|" | "||", _:
+                raise ModelError("A bar term needs its own parentheses: y ~ x + (1 | group).")
         raise ModelError(
-            f"Cannot read ({spell(tokens)[:200]}). A bar term is written (1 + x | group)."
+            f"Cannot read {node.source[:200]!r} as a term. Terms are joined by + - * : / and ^. "
+            "Arithmetic and comparisons go inside I(), as in I(2 * x) or I(x > 0)."
         )
 
+    def _join(self, op: str, left: Terms, right: Terms) -> Terms:
+        if not left or not right:
+            raise ModelError("An interaction in the formula has no term on one of its sides.")
+        # What is nested lies within all the factors of the other side at once.
+        outer = [_merge(*left.values())] if op == "/" else list(left.values())
+        inner = [_merge(*right.values())] if op == "%in%" else list(right.values())
+        self._count(len(outer) * len(inner))
+        kept = {"*": [*left.values(), *right.values()], "/": [*left.values()]}.get(op, [])
+        return _set([*kept, *(_merge(a, b) for a in outer for b in inner)])
 
-def _bar_inside(tokens: Tokens, at: int) -> Tokens:
-    inside = tokens[at + 1 : next(outermost(tokens, at))]
-    return inside if len(split(inside, "|", "||")) > 1 else ()
+    def _power(self, terms: Terms, power: int) -> Terms:
+        """A degree at a time, so that the work follows the result and not n to that power."""
+        if len(terms) == 1:
+            raise ModelError("In a formula ^ crosses terms, as in (a + b)^2. A power is I(x^2).")
+        result = newest = terms
+        while newest and (power := power - 1):
+            newest = {k: p for k, p in self._join(":", newest, terms).items() if k not in result}
+            result = result | newest
+        return result
+
+    def _count(self, terms: int) -> None:
+        self.formed += terms
+        what = "terms formed in expanding the formula"
+        limits.within(self.formed, limits.PRODUCTS, what, _ADVICE)
 
 
-def _symbol(tokens: Tokens, at: int, depth: int) -> str:
-    """An operator or number, if it stands where formulaic reads it as R does."""
-    kind, text = tokens[at]
-    before = tokens[at - 1].kind if at else "+"
-    after = tokens[at + 1].kind if at + 1 < len(tokens) else "+"
-    if kind in ("|", "||"):
-        raise ModelError("A bar term needs its own parentheses: y ~ x + (1 | group).")
-    if kind == "number":
-        power = before == "^" != after and text.isdigit() and len(text) < 4 and text[0] != "0"
-        allowed = power or (text in ("0", "1") and not depth and {before, after} <= {"+", "-"})
-    elif kind in _CROSSING:
-        allowed = before not in ("+", "-", "(", *_CROSSING) and (kind != "^" or after == "number")
-    elif kind in ("+", "-"):
-        allowed = before not in ("(", *_CROSSING) and after != ")" and at + 1 < len(tokens)
-    else:
-        allowed = kind in (".", "(", ")") and (before, kind) != ("(", ")")
-    if not allowed:
-        raise ModelError(
-            f"Cannot read the {text} in {spell(tokens)[:200]!r}. An operator needs a term on each "
-            "side. Arithmetic and comparisons go inside I(), as in I(2 * x) or I(x > 0)."
-        )
-    return "(.)" if kind == "." else text  # formulaic joins neighbouring operators
+def _merge(*products: Product) -> Product:
+    factors = tuple(dict.fromkeys(node for product in products for node in product))
+    limits.within(len(factors), limits.INTERACTION, "variables in one interaction", _ADVICE)
+    return factors
+
+
+def _set(products: Iterable[Product]) -> Terms:
+    terms: Terms = {}
+    for product in products:
+        terms.setdefault(frozenset(product), product)
+    return terms

@@ -24,10 +24,14 @@ def polynomial(x: np.ndarray, degree: int, state: State) -> np.ndarray:
 
 def b_splines(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
     """R's `bs`: all B-splines but the first. The outer knots are the training range."""
-    from scipy.interpolate import BSpline
+    return _b_splines(knots, degree)(x)
 
-    padded = np.pad(np.array(knots, dtype=np.float64), degree, mode="edge")
-    return BSpline(padded, np.eye(len(padded) - degree - 1)[:, 1:], degree)(x)
+
+def natural(x: np.ndarray, knots: list[float]) -> np.ndarray:
+    """R's `ns`: the combinations of cubic B-splines that do not bend at the outer knots."""
+    spline = _b_splines(knots, 3)
+    bends = spline([knots[0], knots[-1]], 2)
+    return _straight_beyond(spline, x, knots) @ np.linalg.qr(bends.T, "complete").Q[:, 2:]
 
 
 def learn_smooth(x: np.ndarray, k: int) -> State:
@@ -42,13 +46,13 @@ def learn_smooth(x: np.ndarray, k: int) -> State:
     t = (x - centre) / spread
     knots = np.quantile(np.unique(t), np.linspace(0, 1, k))
     # f'' is piecewise linear through the rows of `bend`, so its square integrates exactly.
-    bend, h = _natural(knots, np.eye(k))(knots[1:-1], 2), np.diff(knots)
+    bend, h = _through(knots, np.eye(k))(knots[1:-1], 2), np.diff(knots)
     gram = np.diag((h[:-1] + h[1:]) / 3) + np.diag(h[1:-1] / 6, 1) + np.diag(h[1:-1] / 6, -1)
     # S = R'R; decomposing R and not S keeps the small eigenvalues of uneven knots.
     _, roots, vectors = np.linalg.svd(np.linalg.cholesky(gram).T @ bend, full_matrices=False)
     values = (vectors.T / roots)[:, ::-1]
     values *= np.where(values[0] < 0, -1, 1)
-    Z = _natural(knots, values)(t)
+    Z = _through(knots, values)(t)
     level, slope = Z.mean(axis=0), t @ Z / len(t)
     Z -= level + np.outer(t, slope)
     values = (values - level - np.outer(knots, slope)) / np.sqrt(np.vdot(Z, Z) / len(t))
@@ -58,19 +62,28 @@ def learn_smooth(x: np.ndarray, k: int) -> State:
 def smooth(x: np.ndarray, state: State) -> tuple[np.ndarray, np.ndarray]:
     """The linear part and the penalised columns, which go on straight beyond the knots."""
     t, knots = _standard(x, state), state["knots"]
-    spline = _natural(knots, state["values"])
-    inside = np.clip(t, knots[0], knots[-1])
-    Z = spline(inside)
-    beyond = t != inside
-    Z[beyond] += (t - inside)[beyond, None] * spline(inside[beyond], 1)
-    return t, Z
+    return t, _straight_beyond(_through(knots, state["values"]), t, knots)
+
+
+def _straight_beyond(spline: Any, x: np.ndarray, knots: list[float]) -> np.ndarray:
+    inside = np.clip(x, knots[0], knots[-1])
+    columns, beyond = spline(inside), x != inside
+    columns[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], 1)
+    return columns
 
 
 def _standard(x: np.ndarray, state: State) -> np.ndarray:
     return (x - float(state["centre"])) / float(state["spread"])
 
 
-def _natural(knots: Any, values: Any) -> Any:
+def _b_splines(knots: list[float], degree: int) -> Any:
+    from scipy.interpolate import BSpline
+
+    padded = np.pad(np.array(knots, dtype=np.float64), degree, mode="edge")
+    return BSpline(padded, np.eye(len(padded) - degree - 1)[:, 1:], degree)
+
+
+def _through(knots: Any, values: Any) -> Any:
     from scipy.interpolate import CubicSpline
 
     return CubicSpline(knots, values, bc_type="natural")

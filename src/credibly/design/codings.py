@@ -8,8 +8,9 @@ import numpy as np
 from formulaic.transforms import contrasts
 
 from credibly.design import limits
-from credibly.design.expressions import CONTRASTS, Expression
-from credibly.design.factors import label
+from credibly.design.expressions import Expression
+from credibly.design.factors import Factor, label
+from credibly.design.functions import CONTRASTS
 from credibly.design.scope import Scope
 from credibly.errors import ModelError, listing, unknown
 
@@ -29,7 +30,7 @@ _MOST_DEGREES = 20  # beyond which the polynomials are lost to rounding
 
 def bare(node: Expression) -> Expression:
     """`f` for `C(f)` and `factor(f)`."""
-    return bare(node.args["x"]) if node.op in ("C", "factor") else node
+    return node.args["x"] if node.op == "C" else node
 
 
 def known_codes(scope: Scope, node: Expression, key: str) -> np.ndarray:
@@ -85,7 +86,7 @@ class Coding:
             return f"a column for each of {levels}"
         return f"{self.contrast} coding of {levels}: {_CONTRASTS[self.contrast][0].format(omitted)}"
 
-    def labels(self, *, reduced: bool) -> dict[int, str]:
+    def labels(self, *, reduced: bool) -> dict[int, str | None]:
         """The label of each column, by the position of its level."""
         if not reduced:
             return dict(enumerate(self.levels))
@@ -95,10 +96,10 @@ class Coding:
         return known_codes(scope, self.node, f"levels {self.node.source}")
 
     def columns(self, scope: Scope, levels: np.ndarray, *, reduced: bool) -> np.ndarray:
-        """A column for each of the given levels."""
+        """A column for each of the given levels, contiguous like the design matrix's."""
         if reduced and self._matrix is not None:
-            return self._matrix[:, levels][self.codes(scope)]
-        return self.codes(scope)[:, None] == levels
+            return self._matrix[self.codes(scope), levels[:, None]].T
+        return (self.codes(scope) == levels[:, None]).T
 
     @cached_property
     def _matrix(self) -> np.ndarray | None:
@@ -108,6 +109,29 @@ class Coding:
         matrix = np.zeros((len(order), len(order)))
         matrix[np.ix_(order, self.kept)] = contrast.get_coding_matrix(order)
         return matrix
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A boolean. As in R it is a factor, but its one column beside an intercept needs no label."""
+
+    node: Expression
+    omitted: int = 0
+
+    def labels(self, *, reduced: bool) -> dict[int, str | None]:
+        return {1: None} if reduced else {0: "False", 1: "True"}
+
+    def columns(self, scope: Scope, levels: np.ndarray, *, reduced: bool) -> np.ndarray:
+        # New rows may hold a share between 0 and 1.
+        share = scope.column(self.node)
+        return np.where(levels[:, None] == 1, share, 1 - share).T
+
+
+def learn_coding(node: Expression, scope: Scope) -> Coding | Truth | None:
+    """How a variable is coded, unless it is numbers."""
+    if isinstance(value := scope.value(node), Factor):
+        return Coding.learn(node, scope)
+    return Truth(node) if value.dtype == bool else None
 
 
 def _contrast(node: Expression, levels: int) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from credibly.design import text
-from credibly.design.factors import Factor, compact, label, positions
+from credibly.design.factors import Factor, compact, label, labels_of, positions
 from credibly.errors import ModelError, rows_at_fault
 
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -24,7 +24,11 @@ def factorise(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
         codes, found = values.array.codes, values.dtype.categories
     else:
         codes, found = pd.factorize(values, sort=values.dtype != object)
-    levels = [_simple(value) for value in found.tolist()]
+    levels = found.tolist()
+    text_only = isinstance(found.dtype, pd.StringDtype) and all(map(str.strip, levels))
+    if text_only or found.dtype.kind in "iu":
+        return codes, levels
+    levels = [_simple(value) for value in levels]
     distinct = {label(v): v for v in levels if not (isinstance(v, str) and not v.strip())}
     if values.dtype == object:
         distinct = dict(sorted(distinct.items(), key=lambda v: (isinstance(v[1], str), v[1])))
@@ -32,6 +36,12 @@ def factorise(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
         return codes, levels
     at = positions(distinct)
     return np.array([*(at.get(label(v), -1) for v in levels), -1])[codes], list(distinct.values())
+
+
+def used_levels(codes: np.ndarray, levels: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Leave out the levels that no row has. Gaps stay -1."""
+    renumbered, used = compact(np.append(codes, -1).astype(np.int64) + 1, len(levels) + 1)
+    return renumbered[:-1] - 1, [levels[at - 1] for at in used[1:].tolist()]
 
 
 def _simple(value: Any) -> Any:
@@ -53,11 +63,12 @@ class Numbers:
     kind: Literal["number"] = "number"
 
     def normalise(self, values: pd.Series) -> Any:
+        """The numbers, in the caller's own memory if they need no converting."""
         if values.dtype.kind in "mM":
             raise ModelError(f"The column {values.name!r} held numbers at the fit, but now times.")
         if not is_text(values):
             dtype = {"b": bool, "i": np.int64, "f": np.float64}[values.dtype.kind]
-            return values.to_numpy(dtype=dtype, copy=True)
+            return values.to_numpy(dtype=dtype)
         codes, levels = factorise(values)
         numbers = [_TRUTH.get(text.fold(label(v)), text.as_number(label(v))) for v in levels]
         if (odd := np.array([*(n is None for n in numbers), False])[codes]).any():
@@ -74,12 +85,18 @@ class Numbers:
         return numbers == 1 if self.boolean and np.isin(numbers, (0, 1)).all() else numbers
 
     def pack(self, values: Any) -> np.ndarray:
-        numbers = np.asarray(values).view()
-        numbers.flags.writeable = False  # so that a fit can share its model's memory
+        numbers = _read_only(values)
         return numbers.astype(np.int8) if numbers.dtype == bool else numbers
 
     def unpack(self, stored: np.ndarray) -> Any:
-        return np.array(self.operand(stored))
+        return _read_only(self.operand(stored))
+
+
+def _read_only(values: Any) -> np.ndarray:
+    """A view through which a model and its fits can share memory."""
+    view = np.asarray(values).view()
+    view.flags.writeable = False
+    return view
 
 
 @dataclass(frozen=True)
@@ -96,7 +113,7 @@ class Labels:
 
     @cached_property
     def labels(self) -> list[str]:
-        return [label(level) for level in self.levels]
+        return labels_of(self.levels)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -114,26 +131,28 @@ class Labels:
         if values.dtype is self.dtype:
             return values.array.copy()
         codes, levels = factorise(values)
-        codes, used = compact(codes.astype(np.int64) + 1, len(levels) + 1)
+        name = str(values.name)
         declared = set(levels) if isinstance(values.dtype, pd.CategoricalDtype) else set()
-        table = []
+        codes, levels = used_levels(codes, levels)
+        table = list(map(self._positions.get, labels_of(levels)))
         new: list[Any] = []
-        for at in used.tolist():
-            found = self._find(levels[at - 1], str(values.name), declared) if at else -1
-            table.append(len(self.levels) + len(new) if found is None else found)
-            new += [levels[at - 1]] if found is None else []
-        if new and not declared:
-            text.check_spellings(str(values.name), [label(level) for level in new])
+        for at in [at for at, found in enumerate(table) if found is None]:
+            table[at] = self._lookalike(levels[at], name, declared)
+            if table[at] is None:
+                table[at] = len(self.levels) + len(new)
+                new.append(levels[at])
+        if not declared:
+            text.check_spellings(name, labels_of(new))
         column = self.extended(new) if new else self
-        return column.unpack(np.array(table, dtype=np.int64)[codes])
+        return column.unpack(np.array([*table, -1])[codes])
 
-    def _find(self, value: Any, name: str, declared: set[Any]) -> int | None:
-        """A value's level, or None if it is new. Lookalikes stay apart only if all are declared."""
-        if (at := self._positions.get(label(value))) is not None:
-            return at
+    def _lookalike(self, value: Any, name: str, declared: set[Any]) -> int | None:
+        """The level that a value spells in another way, unless both are declared categories."""
         near = self._lookalikes.get(_essence(label(value)), [])
+        if not near:
+            return None
         both_text = isinstance(value, str) and all(isinstance(self.levels[a], str) for a in near)
-        if not near or (both_text and all(self.levels[a] in declared for a in near)):
+        if both_text and all(self.levels[a] in declared for a in near):
             return None
         if len(near) > 1 or both_text:
             raise text.alike(name, [label(value), *(self.labels[at] for at in near)])
@@ -147,10 +166,12 @@ class Labels:
         if isinstance(values, pd.Categorical) and values.dtype is self.dtype:
             return Factor(values.codes, self.labels)
         codes, levels = factorise(pd.Series(values))
-        return Factor(codes, [label(level) for level in levels])
+        return Factor(codes, labels_of(levels))
 
     def pack(self, values: Any) -> np.ndarray:
         factor = self.operand(values)
+        if factor.labels is self.labels:
+            return factor.codes.astype(np.int32)
         table = np.array([*(self._positions.get(name, -2) for name in factor.labels), -1])
         codes = table[factor.codes].astype(np.int32)
         if (codes == -2).any():

@@ -16,7 +16,7 @@ from credibly.design.formulas import Formulas, parse
 from credibly.design.frames import as_frame
 from credibly.design.intake import Column, learn_columns, read_columns, warn_of_gaps
 from credibly.design.predictors import Plan
-from credibly.design.records import Outcome, Predictor, Response, Rows
+from credibly.design.records import MAIN, Outcome, Predictor, Response, Rows
 from credibly.design.scope import Memory, Scope
 from credibly.design.terms import make_namer
 from credibly.errors import ModelError
@@ -75,18 +75,30 @@ class Design:
             raise ModelError("The formula must be text such as 'y ~ x', or a list of such.")
         data = as_frame(data)
         parsed = parse(texts, tuple(data.columns.tolist()), tuple(parameters), tuple(columns))
-        types, frame, dropped = learn_columns(data, parsed, outcome)
+        types, arrays, index, dropped = learn_columns(data, parsed, outcome)
         memory = Memory({}, learning=True)
         learnt = stored.Learnt(
             texts, outcome, tuple(parameters), tuple(columns), parsed.names, types, memory, dropped
         )
-        scope = learnt.scope({name: frame[name].array for name in types}, frame.index)
+        scope = learnt.scope(arrays, index)
         design = cls._build(learnt, parsed, scope)
         rows = design._rows(scope)
         for plan in design._plans.values():
             plan.warn_of_origins(scope)
         memory.learning = False
-        return design, frame, rows
+        return design, design._private_frame(arrays, index, rows), rows
+
+    def _private_frame(
+        self, arrays: Mapping[str, Any], index: pd.Index, rows: Rows
+    ) -> pd.DataFrame:
+        """The columns, apart from the caller's memory. Those that X holds need no other copy."""
+        X = rows.matrices[MAIN].X
+        plain = self._plans[MAIN].plain_columns()
+        shared = {n: X[:, at] for n, at in plain.items() if arrays[n].dtype == np.float64}
+        if 2 * len(shared) < X.shape[1]:  # a fit keeps the frame, which would keep all of X
+            shared = {}
+        columns = {n: shared[n] if n in shared else values.copy() for n, values in arrays.items()}
+        return pd.DataFrame(columns, index=index, copy=False)
 
     @classmethod
     def _build(cls, learnt: stored.Learnt, parsed: Formulas, scope: Scope) -> Self:
@@ -153,7 +165,7 @@ class Design:
         needed = self._parsed.variables(response=response, groups=groups, weights=weights)
         types = {name: self._learnt.types[name] for name in needed}
         arrays, complete = read_columns(data, types, self._parsed.optional)
-        frame = pd.DataFrame(arrays, index=data.index, copy=False)
+        frame = pd.DataFrame(arrays, index=data.index, copy=True)
         if not complete.all():
             arrays = {name: values[complete] for name, values in arrays.items()}
         scope = self._learnt.scope(arrays, data.index if complete.all() else data.index[complete])
@@ -212,12 +224,17 @@ class Design:
             replace(self._learnt, types=self._learnt.types | extended, memory=memory)
         )
 
+    def rewritten(self, formulas: Sequence[str]) -> Self:
+        """Formulas made of this design's own variables, with its transforms, levels and groups."""
+        learnt = replace(self._learnt, formulas=tuple(formulas))
+        used = learnt.parsed().variables()
+        return self._replay(replace(learnt, types={name: learnt.types[name] for name in used}))
+
     @classmethod
     def _replay(cls, learnt: stored.Learnt) -> Self:
         """Rebuild the terms from what was learnt, by running the formulas on no rows."""
-        parsed = parse(learnt.formulas, learnt.names, learnt.parameters, learnt.columns)
         scope = learnt.empty_scope()
-        design = cls._build(learnt, parsed, scope)
+        design = cls._build(learnt, learnt.parsed(), scope)
         design._rows(scope)
         return design
 

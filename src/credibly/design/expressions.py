@@ -1,90 +1,62 @@
-"""The whitelist of expression syntax and functions, for typed and loaded formulas alike.
+"""The one grammar of formulas, priors and hypotheses: R's, read by precedence climbing.
 
-Python's parser finds the structure, but sees only placeholders for names and strings. Its tree is
-copied into `Expression`s, which are interpreted. Nothing is ever compiled or passed to `eval`.
+Text becomes a tree that is interpreted. Nothing is ever compiled or passed to `eval`.
 """
 
-import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 from credibly.design import limits
-from credibly.design.tokens import CONSTANTS, Tokens, quote, spell
-from credibly.errors import ModelError, unknown
+from credibly.design.tokens import Tokens, quote, spell
+from credibly.errors import ModelError
 
-ELEMENTWISE = (
-    *("log", "log2", "log10", "log1p", "exp", "sqrt", "abs"),
-    *("sin", "cos", "tanh", "floor", "ceil"),
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_LOOSEST_FIRST = (
+    ("|", "||"),
+    ("&",),
+    ("!",),
+    COMPARISONS,
+    ("+", "-"),
+    ("*", "/"),
+    ("%%", "%in%"),
+    (":",),
+    ("sign",),
+    ("^",),
 )
-SUMMARIES = ("mean", "sd", "median", "min", "max")
-ADDITIONS = {
-    "trials": ("x",),
-    "se": ("x", "sigma"),
-    "weights": ("x",),
-    "cens": ("x", "upper"),
-    "trunc": ("lb", "ub"),
-}
-SIGNATURES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys((*ELEMENTWISE, *SUMMARIES, "I", "center", "offset"), ("x",)),
-    **dict.fromkeys(("C", "factor"), ("x", "contrast", "ref", "levels")),
-    **dict.fromkeys(("pmin", "pmax"), ("x", "y")),
-    "relevel": ("x", "ref"),
-    "ifelse": ("x", "yes", "no"),
-    "scale": ("x", "center", "scale"),
-    "poly": ("x", "degree", "raw"),
-    "bs": ("x", "df", "knots", "degree"),
-    "s": ("x", "k", "by"),
-    **ADDITIONS,
-}
-CONTRASTS = {
-    spelling: name
-    for name in ("treatment", "sum", "helmert", "successive", "poly")
-    for spelling in (name, f"contr.{name}".replace("successive", "sdif"), name.title())
-}
-_SPELLINGS = {f"np.{name}": name for name in (*ELEMENTWISE, "mean", "median", "min", "max")} | {
-    **{"as.factor": "factor", "ceiling": "ceil"},
-    **{"np.minimum": "pmin", "np.maximum": "pmax", "np.where": "ifelse"},
-}
-_REQUIRED = {"pmin": 2, "pmax": 2, "ifelse": 3, "relevel": 2}  # arguments, if more than the first
-_INSTEAD = {  # of functions that people know from R
-    "as.numeric": "Use the column as it is, or convert it first with pd.to_numeric.",
-    "cbind": "It stands only on the left, as cbind(successes, failures).",
-    "cut": "Make the classes a column first, with pd.cut.",
-    "gr": "Write the group alone, as in (1 | g).",
-    "interaction": "Write a:b.",
-    "mo": 'C(f, "successive") gives each step from one level to the next its own coefficient.',
-    "ns": "s(x) is a natural spline whose smoothness is estimated, and bs(x, df=4) a fixed one.",
-    "ordered": 'C(f, "poly") gives polynomial contrasts.',
-    "rate": "Add offset(log(exposure)) on the right.",
-    "round": "floor(x + 0.5) rounds to whole numbers.",
-    **dict.fromkeys(("t2", "te"), "A smooth has one variable: s(x), or s(x, by=f)."),
-}
-_TO_PYTHON = {"^": "**", "&": "and", "|": "or", "!": "not", "%in%": "in", "%%": "%"}
-_OPERATORS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
-    **{ast.In: "%in%", ast.And: "&", ast.Or: "|", ast.Not: "!", ast.USub: "negative"},
-    **{ast.Mod: "%%", ast.UAdd: "I"},
-}
+_RANK = {symbol: rank for rank, symbols in enumerate(_LOOSEST_FIRST) for symbol in symbols}
+# A run of one of these is one node, so that a long sum is not a deep tree.
+_RUNS = {"+": ("+", "-"), "-": ("+", "-"), "&": ("&",), "|": ("|",), "||": ("||",)}
+_PREFIXES = {"-": ("negative", "sign"), "+": ("positive", "sign"), "!": ("!", "!")}  # op, rank
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A node of a checked expression. Two are equal when they are spelt alike."""
+    """A node of a tree. Two are equal when they are spelt alike.
+
+    `op` is an operator, `literal`, `list` or `.`. As parsed, it may also be `name`, `ticked`,
+    `call` or `(`; `functions.resolve` turns those into `column` and the functions' own names.
+    """
 
     source: str  # formula text
     name: str = field(compare=False)  # the same without back-ticks
-    op: str = field(compare=False)  # `column`, `literal`, `list`, an operator or a function
-    args: dict[str, "Expression"] = field(default_factory=dict, compare=False)
-    value: Any = field(default=None, compare=False)  # of a literal; a column's name
+    op: str = field(compare=False)
+    args: dict[str, "Expression"] = field(default_factory=dict, compare=False)  # "0", "1", "k"
+    value: Any = field(default=None, compare=False)  # a literal; a column's or function's name
+
+    @property
+    def operands(self) -> list["Expression"]:
+        return list(self.args.values())
 
     def walk(self) -> Iterator["Expression"]:
         yield self
         for arg in self.args.values():
             yield from arg.walk()
+
+    @cached_property
+    def height(self) -> int:
+        return 1 + max((arg.height for arg in self.args.values()), default=0)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -104,9 +76,9 @@ class Expression:
     def literal(self) -> Any:
         """The value if this is a number, a string or a list of them, or else None."""
         if self.op == "list":
-            values = [arg.literal() for arg in self.args.values()]
+            values = [arg.literal() for arg in self.operands]
             return None if any(v is None or isinstance(v, list) for v in values) else values
-        if self.op == "negative" and isinstance(number := self.args["x"].literal(), int | float):
+        if self.op == "negative" and isinstance(number := self.operands[0].literal(), int | float):
             return -number
         return self.value if self.op == "literal" else None
 
@@ -116,96 +88,129 @@ def column(name: str) -> Expression:
     return Expression(quote(name), name, "column", value=name)
 
 
-def parse_expression(tokens: Tokens, columns: Collection[str]) -> Expression:
-    """Check tokens against the whitelist and the data's columns."""
-    words = [
-        f"_{at}" if kind in ("name", "ticked", "string", "number") else _TO_PYTHON.get(kind, kind)
-        for at, (kind, _) in enumerate(tokens)
-    ]
-    try:
-        tree = ast.parse(" ".join(words), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError):
-        raise _unreadable(tokens) from None
-    starts = accumulate((len(word) + 1 for word in words), initial=0)
-    return _Copier(tokens, columns, {start: at for at, start in enumerate(starts)}).copy(tree, 0)
+def variables(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    """The columns that some expressions read, in order."""
+    return tuple(dict.fromkeys(name for e in expressions for name in e.variables))
 
 
-def _unreadable(tokens: Tokens) -> ModelError:
-    return ModelError(
-        f"Cannot read {spell(tokens)[:200]!r}. An expression holds columns, numbers, "
-        "+ - * / ^, comparisons and functions such as log(x)."
-    )
+def parse(tokens: Tokens) -> Expression:
+    """The tree of one expression. `a - b` is a sum whose second operand is `negative`."""
+    parser = _Parser(tokens)
+    tree = parser.expression(0, 0)
+    if parser.at < len(tokens):
+        raise parser.expected("an operator")
+    return tree
 
 
-@dataclass(frozen=True)
-class _Copier:
-    """Copies the allowed parts of a Python tree, with the real names put back."""
-
+@dataclass
+class _Parser:
     tokens: Tokens
-    columns: Collection[str]
-    token_at: dict[int, int]  # by offset in the text that Python parsed
+    at: int = 0
 
-    def copy(self, node: ast.expr, depth: int) -> Expression:
-        limits.within(depth, limits.OPERATIONS, "nested operations", "Compute a column first.")
-        end = self.token_at.get((node.end_col_offset or 0) + 1)
-        tokens = self.tokens[self.token_at.get(node.col_offset) : end]
-        source, name = spell(tokens), spell(tokens, ticks=False)
-        if isinstance(node, ast.Name):
-            op, value = self._leaf(self.token_at[node.col_offset])
-            return column(value) if op == "column" else Expression(source, name, op, value=value)
-        op, args = self._branch(node, tokens)
-        return Expression(source, name, op, {k: self.copy(a, depth + 1) for k, a in args.items()})
+    def expression(self, least: int, depth: int) -> Expression:
+        """Read for as long as the operators have at least the rank `least`."""
+        _check_nesting(depth)
+        start = self.at
+        tree = self._operand(depth + 1)
+        while (symbol := self._next()) != "!" and _RANK.get(symbol, -1) >= least:
+            if symbol in COMPARISONS:
+                tree = self._comparisons(start, tree, depth + 1)
+                continue
+            operands = [tree, self._right(depth + 1)]
+            while self._next() in _RUNS.get(symbol, ()):
+                operands.append(self._right(depth + 1))
+            tree = self._node(start, "+" if symbol == "-" else symbol, _numbered(operands))
+        return tree
 
-    def _leaf(self, at: int) -> tuple[str, Any]:
-        kind, text = self.tokens[at]
+    def _right(self, depth: int) -> Expression:
+        """Take an operator, and give the operand after it."""
+        symbol = self._take(*_RANK)
+        right = self.expression(_RANK["sign"] if symbol == "^" else _RANK[symbol] + 1, depth)
+        if symbol == "-":
+            return Expression(f"-({right.source})", f"-({right.name})", "negative", {"0": right})
+        return right
+
+    def _comparisons(self, start: int, left: Expression, depth: int) -> Expression:
+        """One comparison, or a chain: `a < b < c` is `a < b & b < c`."""
+        links: list[Expression] = []
+        begins = start
+        while (symbol := self._next()) in COMPARISONS:
+            # A chain holds its middle twice, so chains within chains would double at each level.
+            if links and any(node.op in COMPARISONS for node in left.walk()):
+                raise self.expected("& or | between the comparisons")
+            after, right = self.at + 1, self._right(depth)
+            links.append(self._node(begins, symbol, _numbered([left, right])))
+            begins, left = after, right
+        return links[0] if len(links) == 1 else self._node(start, "&", _numbered(links))
+
+    def _operand(self, depth: int) -> Expression:
+        start = self.at
+        if symbol := self._take(*_PREFIXES):
+            op, rank = _PREFIXES[symbol]
+            return self._node(start, op, {"0": self.expression(_RANK[rank], depth)})
+        if self._take("("):
+            inside = self.expression(0, depth)
+            self._close(")")
+            return self._node(start, "(", {"0": inside})
+        if self._take("["):
+            return self._node(start, "list", self._arguments("]", depth))
+        if not (kind := self._take("name", "ticked", "number", "string", ".")):
+            raise self.expected("a name, a number or '('")
+        text = self.tokens[start].text
+        if kind == "name" and self._take("("):
+            return self._node(start, "call", self._arguments(")", depth), text)
         if kind == "number":
-            return "literal", int(text) if text.isdigit() and len(text) < 20 else float(text)
+            whole = text.isdigit() and len(text) < 20
+            return self._node(start, "literal", {}, int(text) if whole else float(text))
         if kind == "string":
-            return "literal", text[1:-1]
-        if text in self.columns:
-            return "column", text
-        if kind == "name" and text in CONSTANTS:
-            return "literal", CONSTANTS[text]
-        if kind == "name" and text in CONTRASTS and at and self.tokens[at - 1].kind in (",", "="):
-            return "literal", text
-        raise unknown("column", text, self.columns)
+            return self._node(start, "literal", {}, text[1:-1])
+        return self._node(start, kind, {}, text)
 
-    def _branch(self, node: ast.expr, tokens: Tokens) -> tuple[str, dict[str, ast.expr]]:
-        match node:
-            case ast.UnaryOp(op=sign, operand=x) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)], {"x": x}
-            case ast.BinOp(x, op, y) | ast.Compare(x, [op], [y]) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)], {"x": x, "y": y}
-            case ast.BoolOp(op=logic, values=items):
-                return _OPERATORS[type(logic)], _numbered(items)
-            case ast.List(elts=items):
-                return "list", _numbered(items)
-            case ast.Call(func=ast.Name(id=function), args=args, keywords=keywords):
-                return self._call(self._word(function), args, keywords, spell(tokens))
-        raise _unreadable(tokens)
+    def _arguments(self, closing: str, depth: int) -> dict[str, Expression]:
+        args: dict[str, Expression] = {}
+        while self._next() != closing:
+            key = str(len(args))
+            if closing == ")" and (self._next(), self._next(1)) == ("name", "="):
+                if (key := self.tokens[self.at].text) in args:
+                    raise self.expected(f"no second {key}=")
+                self.at += 2
+            args[key] = self.expression(0, depth)
+            if not self._take(","):
+                break
+        self._close(closing)
+        return args
 
-    def _word(self, placeholder: str | None) -> str:
-        return self.tokens[int(placeholder[1:])].text if placeholder else "^"
+    def _node(
+        self, start: int, op: str, args: dict[str, Expression], value: Any = None
+    ) -> Expression:
+        tokens = self.tokens[start : self.at]
+        node = Expression(spell(tokens), spell(tokens, ticks=False), op, args, value)
+        _check_nesting(node.height)
+        return node
 
-    def _call(
-        self, function: str, args: list[ast.expr], keywords: list[ast.keyword], source: str
-    ) -> tuple[str, dict[str, ast.expr]]:
-        function = _SPELLINGS.get(function, function)
-        if function == "c" and not keywords:
-            return "list", _numbered(args)
-        if function in _INSTEAD:
-            raise ModelError(f"Cannot use {function}() in {source}. {_INSTEAD[function]}")
-        if function not in SIGNATURES:
-            raise unknown("formula function", function, SIGNATURES)
-        signature = SIGNATURES[function]
-        bound = dict(zip(signature, args, strict=False))
-        bound |= {self._word(keyword.arg): keyword.value for keyword in keywords}
-        complete = len(bound) == len(args) + len(keywords) and set(bound) <= set(signature)
-        complete &= len(bound) >= _REQUIRED.get(function, 1)
-        if not complete or ("x" in signature and "x" not in bound):
-            raise ModelError(f"Cannot read {source}. Write {function}({', '.join(signature)}).")
-        return "C" if function == "relevel" else function, bound
+    def _next(self, ahead: int = 0) -> str:
+        return self.tokens[self.at + ahead].kind if self.at + ahead < len(self.tokens) else ""
+
+    def _take(self, *kinds: str) -> str:
+        """Move past the next token if it is of one of these kinds, and give its kind."""
+        if (kind := self._next()) not in kinds:
+            return ""
+        self.at += 1
+        return kind
+
+    def _close(self, bracket: str) -> None:
+        if not self._take(bracket):
+            raise self.expected(f"an operator or a closing {bracket!r}")
+
+    def expected(self, wanted: str) -> ModelError:
+        rest = spell(self.tokens[self.at :])
+        place = f"at {rest[:40]!r}" if rest else "at its end"
+        return ModelError(f"Cannot read {spell(self.tokens)[:200]!r}: expected {wanted} {place}.")
 
 
-def _numbered(items: list[ast.expr]) -> dict[str, ast.expr]:
-    return {str(at): item for at, item in enumerate(items)}
+def _numbered(operands: Iterable[Expression]) -> dict[str, Expression]:
+    return {str(at): operand for at, operand in enumerate(operands)}
+
+
+def _check_nesting(depth: int) -> None:
+    limits.within(depth, limits.NESTING, "nested brackets and operations", "Simplify the text.")

@@ -19,7 +19,7 @@ class Factor:
     def of(cls, values: np.ndarray) -> "Factor":
         """Numbers or booleans as labels, in their sorted order."""
         codes, found = pd.factorize(values, sort=True, use_na_sentinel=False)
-        return cls(codes, [label(value) for value in found.tolist()])
+        return cls(codes, labels_of(found.tolist()))
 
     def compact(self) -> "Factor":
         """Without the unused labels. The cost follows the rows, however many labels there are."""
@@ -58,6 +58,10 @@ def label(value: object) -> str:
         return str(int(value))
     single = np.float32(value)  # 30.8 stored in single precision is 30.799999237060547
     return str(single if float(single) == value else value)
+
+
+def labels_of(values: Iterable[object]) -> list[str]:
+    return [value if type(value) is str else label(value) for value in values]
 
 
 def positions(labels: Iterable[str], start: int = 0) -> dict[str, int]:

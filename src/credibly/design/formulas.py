@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from credibly.design.algebra import Side, parse_side
-from credibly.design.expressions import ADDITIONS, Expression, parse_expression
-from credibly.design.operators import Budget
+from credibly.design import expressions
+from credibly.design.algebra import Side, expand, outside_dot
+from credibly.design.expressions import Expression, variables
+from credibly.design.functions import ADDITIONS, resolve
 from credibly.design.records import MAIN
-from credibly.design.tokens import Token, Tokens, outermost, quote, spell, split, tokenise
+from credibly.design.tokens import quote, tokenise
 from credibly.errors import ModelError, listing, unknown
 
 _ARGUMENT_KEYS = {"upper": "cens_upper", "lb": "lb", "ub": "ub"}
@@ -89,15 +90,10 @@ class Formulas:
         return frozenset(variables(node for node in nodes if "levels" in node.args))
 
 
-def variables(expressions: Iterable[Expression]) -> tuple[str, ...]:
-    """The columns that some expressions read, in order."""
-    return tuple(dict.fromkeys(name for e in expressions for name in e.variables))
-
-
 def _measured(node: Expression) -> Iterator[str]:
     if node.op == "column":
         yield node.value
-    elif not (node.op in ("C", "factor") and node.args["x"].op == "column"):
+    elif not (node.op == "C" and node.args["x"].op == "column"):
         for arg in node.args.values():
             yield from _measured(arg)
 
@@ -149,28 +145,27 @@ def _parse(
     left = _parse_left(halves[0][0], columns)
     rights = {MAIN: halves[0][1]}
     for target, right in halves[1:]:
-        rights[_parameter(spell(target), parameters, rights)] = right
-    dotted = not all(map(_dotless, rights.values()))
-    dot = _dot(left, rights.values(), columns, family_columns) if dotted else []
-    sides = {key: parse_side(right, columns, dot, Budget()) for key, right in rights.items()}
-    named = {token.text for half in halves for part in half for token in part}
-    named |= {*family_columns, *dot}
+        rights[_parameter(target.source, parameters, rights)] = right
+    nodes = [node for half in halves for tree in half for node in tree.walk()]
+    taken = {*variables(left.expressions()), *family_columns}
+    taken.update(name for right in rights.values() for name in outside_dot(right))
+    dotted = any(node.op == "." for node in nodes)
+    dot = [name for name in columns if name not in taken] if dotted else []
+    sides = {key: expand(right, columns, dot) for key, right in rights.items()}
+    named = {*(node.value for node in nodes), *family_columns, *dot}
     _check_roles(left, sides.values(), family_columns)
     return Formulas(left, sides, family_columns, tuple(c for c in columns if c in named))
 
 
-def _dotless(right: Tokens) -> bool:
-    return Token(".", ".") not in right
-
-
-def _halves(text: str) -> list[Tokens]:
-    halves = split(tokenise(text), "~")
-    if len(halves) != 2 or not all(halves):
+def _halves(text: str) -> tuple[Expression, Expression]:
+    tokens = tokenise(text)
+    tildes = [at for at, token in enumerate(tokens) if token.kind == "~"]
+    if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
         raise ModelError(
             f"Cannot read the formula {text[:200]!r}. It needs one ~ with something on each "
-            "side, as in 'y ~ x' or 'y ~ 1'."
+            "side, as in 'y ~ x' or 'y ~ 1'. Several formulas go in a list."
         )
-    return halves
+    return expressions.parse(tokens[: tildes[0]]), expressions.parse(tokens[tildes[0] + 1 :])
 
 
 def _parameter(name: str, parameters: tuple[str, ...], taken: Collection[str]) -> str:
@@ -184,43 +179,36 @@ def _parameter(name: str, parameters: tuple[str, ...], taken: Collection[str]) -
     return name
 
 
-def _dot(
-    left: Left, rights: Iterable[Tokens], columns: Collection[str], family_columns: tuple[str, ...]
-) -> list[str]:
-    """What `.` stands for: the columns that have no other role."""
-    taken, budget = {*variables(left.expressions()), *family_columns}, Budget()
-    for right in rights:
-        for piece in split(right, "+", "-"):
-            if piece and piece[0].text in ("(", "offset") and _dotless(piece):
-                side = parse_side(piece, columns, (), budget)
-                taken.update(variables([*side.offsets, *(e for b in side.bars for e in b.group)]))
-    return [name for name in columns if name not in taken]
+def _trials(cbind: Expression) -> Expression:
+    """The addition that lme4's `cbind(k, n - k)` or `cbind(k, failures)` stands for."""
+    if len(cbind.args) != 2:
+        raise ModelError(f"Cannot read {cbind.source:.200}. Write cbind(successes, failures).")
+    successes, failures = cbind.operands
+    total = f"{_bracketed(successes)} + {_bracketed(failures)}"
+    if failures.op == "+" and len(failures.args) == 2:
+        n, rest = failures.operands
+        if rest.op == "negative" and rest.operands == [successes]:
+            total = n.source
+    return expressions.parse(tokenise(f"trials({total})"))
 
 
-def _without_cbind(tokens: Tokens) -> Tokens:
-    """lme4's `cbind(k, n - k)` as `k | trials(n)`, and `cbind(k, m)` as `k | trials(k + m)`."""
-    call, *additions = split(tokens, "|")
-    if spell(call[:2]) != "cbind(" or next(outermost(call, 1)) < len(call) - 1:
-        return tokens
-    if len(counts := split(call[2:-1], ",")) != 2 or not all(counts):
-        raise ModelError(f"Cannot read {spell(call)[:200]}. Write cbind(successes, failures).")
-    successes, failures = map(spell, counts)
-    total = f"{successes} + ({failures})" if len(counts[1]) > 1 else f"{successes} + {failures}"
-    if len(counts[0]) == 1 and len(counts[1]) == 3 and failures.endswith(f" - {successes}"):
-        total = spell(counts[1][:1])
-    return tokenise(" + ".join([f"{successes} | trials({total})", *map(spell, additions)]))
+def _bracketed(node: Expression) -> str:
+    return f"({node.source})" if node.args else node.source
 
 
-def _parse_left(tokens: Tokens, columns: Collection[str]) -> Left:
-    outcome, *rest = split(_without_cbind(tokens), "|")
-    y = parse_expression(outcome, columns)
+def _parse_left(tree: Expression, columns: Collection[str]) -> Left:
+    outcome, *rest = tree.operands if tree.op == "|" else [tree]
+    added = [call for node in rest for call in (node.operands if node.op == "+" else [node])]
+    if (outcome.op, outcome.value) == ("call", "cbind"):
+        added.insert(0, _trials(outcome))
+        outcome = outcome.operands[0]
+    y = resolve(outcome, columns)
     if not y.variables or len(rest) > 1:
-        raise ModelError(f"Cannot read {spell(tokens)!r}. Write `y` or `y | trials(n) + ...`.")
-    if y.op == "+" and all(arg.op == "column" for arg in y.args.values()):
+        raise ModelError(f"Cannot read {tree.source!r:.200}. Write `y` or `y | trials(n) + ...`.")
+    if y.op == "+" and all(arg.op == "column" for arg in y.operands):
         raise ModelError(f"A model has one outcome. For the sum, write I({y.source}).")
     calls: dict[str, Expression] = {}
-    for piece in split(rest[0], "+") if rest else ():
-        call = parse_expression(piece, columns)
+    for call in (resolve(node, columns) for node in added):
         if call.op not in ADDITIONS:
             raise unknown("addition to the outcome", call.source, ADDITIONS)
         if calls.setdefault(call.op, call) is not call:
@@ -232,7 +220,7 @@ def _parse_left(tokens: Tokens, columns: Collection[str]) -> Left:
         if key != "sigma"
     }
     keeps_sigma = "se" in calls and calls["se"].option("sigma", False, bool)
-    return Left(y, additions, keeps_sigma, spell(tokens))
+    return Left(y, additions, keeps_sigma, tree.source)
 
 
 def _check_roles(left: Left, sides: Iterable[Side], family_columns: tuple[str, ...]) -> None:

@@ -97,6 +97,7 @@ def _converted(values: pd.Series, labels: bool) -> pd.Series:
         return pd.Series(numbers, index=values.index, name=values.name)
     if kind == "complex":
         raise TypeError("they are complex numbers")
-    if kind != "string":
-        values.unique()  # raises for lists and dicts
+    if kind == "string":
+        return values.astype("str")
+    values.unique()  # raises for lists and dicts
     return values

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from credibly.design import text
-from credibly.design.columns import Labels, Numbers, factorise, is_text
-from credibly.design.factors import compact, label
+from credibly.design.columns import Labels, Numbers, factorise, is_text, used_levels
+from credibly.design.factors import labels_of
 from credibly.design.formulas import Formulas
 from credibly.design.frames import plain
 from credibly.design.records import Outcome
@@ -17,17 +17,20 @@ from credibly.errors import ModelError, unknown, warn
 
 type Column = Numbers | Times | Labels
 
+_WIDE = 50  # columns
+
 
 def learn_columns(
     data: pd.DataFrame, formulas: Formulas, outcome: Outcome
-) -> tuple[dict[str, Column], pd.DataFrame, int]:
-    """Each used column's type, the complete rows, and how many rows were dropped."""
+) -> tuple[dict[str, Column], dict[str, Any], pd.Index, int]:
+    """Each used column's type, the complete rows and their index, and how many were dropped."""
     raw = {name: _typed(data, name, formulas) for name in formulas.variables()}
     coded = {n: factorise(v) for n, v in raw.items() if is_text(v) or n in formulas.labels}
-    gaps = {n: coded[n][0] < 0 if n in coded else pd.isna(v.array) for n, v in raw.items()}
     for name, (codes, levels) in coded.items():  # before the row with the odd cell can be dropped
         _check_not_measurements(raw[name], codes, levels, formulas, outcome)
-    keep, dropped = _complete(data, {n: g for n, g in gaps.items() if n not in formulas.optional})
+    needed = [name for name in raw if name not in formulas.optional]
+    gaps = ((n, coded[n][0] < 0 if n in coded else pd.isna(raw[n].values)) for n in needed)
+    keep, dropped = _complete(data, {name: gap for name, gap in gaps if gap.any()})
     if keep is not None:
         raw = {name: _kept(data, name, values, keep) for name, values in raw.items()}
     columns: dict[str, Column] = {}
@@ -45,8 +48,7 @@ def learn_columns(
         else:
             columns[name] = Numbers(boolean=values.dtype.kind == "b")
         arrays[name] = columns[name].normalise(values)
-    index = data.index if keep is None else data.index[keep]
-    return columns, pd.DataFrame(arrays, index=index, copy=False), dropped
+    return columns, arrays, data.index if keep is None else data.index[keep], dropped
 
 
 def _kept(data: pd.DataFrame, name: str, values: pd.Series, keep: np.ndarray) -> pd.Series:
@@ -68,14 +70,30 @@ def read_columns(
     data: pd.DataFrame, columns: Mapping[str, Column], optional: frozenset[str]
 ) -> tuple[dict[str, Any], np.ndarray]:
     """New data in the fit's types, and which rows are complete."""
-    arrays, complete = {}, np.ones(len(data), dtype=bool)
-    for name, column in columns.items():
+    for name in columns:
         if name not in data.columns:
             raise ModelError(f"The model needs {name!r}. {unknown('column', name, data.columns)}")
-        arrays[name] = column.normalise(plain(data, name, labels=isinstance(column, Labels)))
+    ready = _plain_numbers(data, columns)
+    arrays, incomplete = {}, np.zeros(len(data), dtype=bool)
+    for name, column in columns.items():
+        arrays[name] = ready.get(name)
+        if name not in ready:
+            arrays[name] = column.normalise(plain(data, name, labels=isinstance(column, Labels)))
         if name not in optional:
-            complete &= ~pd.isna(arrays[name])
-    return arrays, complete
+            incomplete |= pd.isna(arrays[name])
+    return arrays, ~incomplete
+
+
+def _plain_numbers(data: pd.DataFrame, columns: Mapping[str, Column]) -> dict[str, np.ndarray]:
+    """Numbers that need no converting, in blocks: in a wide table pandas is slow to give each."""
+    found: dict[str, np.ndarray] = {}
+    if len(columns) > max(len(data), _WIDE) and data.columns.is_unique:
+        numbers = data[[name for name, column in columns.items() if isinstance(column, Numbers)]]
+        dtypes = numbers.dtypes
+        for dtype in (np.float64, np.int64):
+            block = numbers.loc[:, dtypes == dtype]
+            found.update(zip(block.columns.tolist(), block.to_numpy().T, strict=True))
+    return found
 
 
 def _typed(data: pd.DataFrame, name: str, formulas: Formulas) -> pd.Series:
@@ -90,9 +108,9 @@ def _typed(data: pd.DataFrame, name: str, formulas: Formulas) -> pd.Series:
 
 def _complete(data: pd.DataFrame, gaps: dict[str, np.ndarray]) -> tuple[np.ndarray | None, int]:
     """The rows to keep, or None for all, and the number dropped that were not wholly empty."""
-    incomplete = np.logical_or.reduce(list(gaps.values()))
-    if not incomplete.any():
+    if not gaps:
         return None, 0
+    incomplete = np.logical_or.reduce(list(gaps.values()))
     if incomplete.all():
         causes = _causes(gaps, incomplete)
         raise ModelError(f"No row is complete. Values are missing: {causes}. Leave a column out.")
@@ -138,15 +156,14 @@ def _learn_labels(
     # An outcome's scale includes the declared values that nobody happened to give.
     whole_scale = coded_outcome and declared and (outcome == "ordered" or len(levels) == 2)
     if len(codes) and not whole_scale:
-        codes, used = compact(codes, len(levels))
-        levels = [levels[at] for at in used.tolist()]
+        codes, levels = used_levels(codes, levels)
     if values.dtype.kind == "f" and (values.abs() > 2**53).any():
         raise ModelError(
             f"The column {name!r} holds ids as floats too large to keep their last digits. "
             "Read it as text."
         )
     if _are_words(values, levels) and not declared and name not in formulas.enumerated:
-        text.check_spellings(name, [label(level) for level in levels])
+        text.check_spellings(name, labels_of(levels))
     return Labels(tuple(levels), declared and bool(values.dtype.ordered)), codes
 
 
@@ -155,9 +172,8 @@ def _check_not_measurements(
 ) -> None:
     unordered = outcome in ("binary", "categorical") and formulas.left.y.value == values.name
     if _are_words(values, levels) and values.name not in formulas.labels and not unordered:
-        codes, used = compact(codes.astype(np.int64) + 1, len(levels) + 1)
-        labels = [label(levels[at - 1]) for at in used.tolist() if at]  # 0 stands for a gap
-        text.check_not_measurements(values, codes - (len(used) - len(labels)), labels)
+        codes, levels = used_levels(codes, levels)
+        text.check_not_measurements(values, codes, labels_of(levels))
 
 
 def _are_words(values: pd.Series, levels: list[Any]) -> bool:

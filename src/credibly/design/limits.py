@@ -2,13 +2,12 @@
 
 from credibly.errors import ModelError
 
-CHARACTERS = 50_000  # in one formula
-NESTING = 30  # brackets within brackets
-OPERATIONS = 100  # operations within operations in one expression
+CHARACTERS = 50_000  # in one formula or hypothesis
+NESTING = 100  # brackets and operations within one another
 TERMS = 5_000  # after `*`, `^` and `.` are expanded
 PRODUCTS = 60_000  # terms formed on the way, repeats included
 INTERACTION = 12  # variables in one term
-BASIS = 200  # columns of one `poly`, `bs` or `s`
+BASIS = 200  # columns of one `poly`, `bs`, `ns` or `s`
 COLUMNS = 5_000  # in one linear predictor
 CELLS = 1_000_000_000  # rows × columns of one linear predictor: 8 GB
 

@@ -8,13 +8,12 @@ from typing import Self
 import numpy as np
 
 from credibly.design.algebra import Bar, Product, Side
-from credibly.design.codings import bare
-from credibly.design.expressions import Expression
+from credibly.design.codings import Coding, bare
+from credibly.design.expressions import Expression, variables
 from credibly.design.factors import Factor, cross
-from credibly.design.formulas import variables
 from credibly.design.records import Groups, Matrices, Predictor, Varying
 from credibly.design.scope import Scope
-from credibly.design.terms import Interaction, Namer, Smooth, check_size, learn_terms
+from credibly.design.terms import Interaction, Namer, Part, Smooth, check_size, learn_terms
 from credibly.errors import ModelError, warn
 
 
@@ -129,6 +128,16 @@ class Plan:
             shares = [_ungrouped(np.zeros((n, len(bar.varying.effects)))) for bar in self.bars]
         return Matrices(X, offset, (*shares, *map(_ungrouped, penalised)))
 
+    def plain_columns(self) -> dict[str, int]:
+        """Where X holds a data column's numbers as they are."""
+        found, at = {}, 0
+        for built in self.terms:
+            match built:
+                case Interaction(parts=[Part(node=Expression(op="column") as node, coding=None)]):
+                    found[node.value] = at
+            at += len(built.term.labels)
+        return found
+
     def warn_of_origins(self, scope: Scope) -> None:
         """Varying intercepts are the groups' spread at x = 0, so it matters where zero is."""
         with_intercept = {bar.key for bar in self.bars if "1" in bar.varying.effects}
@@ -141,7 +150,7 @@ class Plan:
         for built in (*self.terms, *(effect for bar in self.bars for effect in bar.effects)):
             if isinstance(built, Interaction):
                 for part in built.parts:
-                    if part.coding:
+                    if isinstance(part.coding, Coding):
                         yield bare(part.node).name, part.coding.describe(reduced=part.reduced)
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from credibly.design import limits
 from credibly.design.codings import Coding, bare, known_codes
-from credibly.design.expressions import SUMMARIES, Expression
+from credibly.design.expressions import Expression
 from credibly.design.factors import Factor
 from credibly.design.formulas import Left
+from credibly.design.functions import SUMMARIES
 from credibly.design.records import Outcome, Response
 from credibly.design.scope import Scope
 from credibly.design.text import as_number, fold
@@ -20,8 +21,10 @@ _CENSORING = {
     **{"left": -1, "none": 0, "right": 1, "interval": 2},
     **{"-1": -1, "0": 0, "1": 1, "2": 2, "false": 0, "true": 1},
 }
-_INVERTIBLE = {"column", "+", "-", "*", "/", "^", "negative", "I", "center", "scale", "exp", "sqrt"}
-_INVERTIBLE |= {"log", "log2", "log10", "log1p"}
+_INVERTIBLE = {
+    *("column", "+", "*", "/", "^", "negative", "I", "center", "scale", "exp", "expm1", "sqrt"),
+    *("log", "log2", "log10", "log1p", "asin", "atanh", "logit"),
+}
 
 
 def learn_response(left: Left, outcome: Outcome, scope: Scope, *, ordered: bool) -> Response:

@@ -2,35 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from credibly.design import bases, limits
-from credibly.design.expressions import ADDITIONS, ELEMENTWISE, Expression
+from credibly.design.expressions import COMPARISONS, Expression
 from credibly.design.factors import Factor, label, positions
+from credibly.design.functions import ADDITIONS, SUMMARIES, evaluate
 from credibly.design.times import Times
 from credibly.errors import ModelError, listing, rows_at_fault, unknown
 
 type Value = np.ndarray | Factor
 
-_ARITHMETIC: dict[str, Any] = {
-    **{name: getattr(np, name) for name in ELEMENTWISE},
-    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power},
-    **{"negative": np.negative, "%%": np.mod, "pmin": np.minimum, "pmax": np.maximum},
-}
-_LOGIC: dict[str, Any] = {
-    **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal},
-    **{"==": np.equal, "!=": np.not_equal, "!": np.logical_not},
-    "&": lambda *args: reduce(np.logical_and, args),
-    "|": lambda *args: reduce(np.logical_or, args),
-}
-_SUMMARIES: dict[str, Any] = {
-    **{"mean": np.mean, "median": np.median, "min": np.min, "max": np.max},
-    "sd": lambda x: np.std(x, ddof=1),
-}
+_PLACES = {**dict.fromkeys(ADDITIONS, "after `y |`"), **dict.fromkeys(("s", "offset"), "alone")}
 
 
 @dataclass
@@ -61,6 +47,7 @@ class Scope:
     index: pd.Index
     memory: Memory
     times: Mapping[str, Times]
+    whole: bool = True  # false within a branch of `ifelse`
     _found: dict[str, Value] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -131,57 +118,55 @@ class Scope:
         op, args = node.op, node.args
         if op == "column":
             return self.operands[node.value]
-        if op == "literal" and not isinstance(node.value, str):
-            return np.asarray(float(node.value))
-        if op in _LOGIC and (compared := self._compared_with_date(node)) is not None:
+        if op in COMPARISONS and (compared := self._compared_with_date(node)) is not None:
             return compared
         if op in ("==", "!=", "%in%") and (matches := self._matches(node)) is not None:
             return ~matches if op == "!=" else matches
-        if function := _ARITHMETIC.get(op) or _LOGIC.get(op):
-            return np.asarray(function(*map(self.number, args.values())))
-        if op in _SUMMARIES:
+        if op in SUMMARIES:
             return np.asarray(self._summary(op, node))
         if op == "I":
             return self.value(args["x"])
         if op == "ifelse":
             return self._either(node)
-        if op in ("C", "factor"):
+        if op == "C":
             return self.factor(args["x"])
         if op in ("center", "scale"):
             return self._standardised(node)
-        if op in ("poly", "bs"):
+        if op in ("poly", "bs", "ns"):
             return self._polynomial(node) if op == "poly" else self._spline(node)
-        places = dict.fromkeys(ADDITIONS, "after `y |`") | dict.fromkeys(("s", "offset"), "alone")
-        place = places.get(op, "in a setting, or after ==, != or %in%")
-        raise ModelError(f"{node.source} cannot stand here. It belongs {place}.")
+        if op in _PLACES:
+            raise ModelError(f"{node.source} cannot stand here. It belongs {_PLACES[op]}.")
+        return evaluate(node, self.number)
 
     def _either(self, node: Expression) -> np.ndarray:
         """Each branch meets only its own rows, so `ifelse(x > 0, log(x), 0)` is allowed."""
         test = self.column(node.args["x"]) != 0
         found = np.empty(len(self))
         for rows, branch in ((test, node.args["yes"]), (~test, node.args["no"])):
-            for part in branch.walk():  # what is learnt is learnt from all the rows
-                if part.op in (*_SUMMARIES, "center", "scale"):
-                    self.value(part)
+            for part in branch.walk() if self.memory.learning and self.whole else ():
+                if part.op in (*SUMMARIES, "center", "scale"):
+                    self.value(part)  # what is learnt is learnt from all the rows
             operands = {name: _take(self.operands[name], rows) for name in branch.variables}
-            found[rows] = Scope(operands, self.index[rows], self.memory, self.times).column(branch)
+            scope = Scope(operands, self.index[rows], self.memory, self.times, whole=False)
+            found[rows] = scope.column(branch)
         return found
 
     def _compared_with_date(self, node: Expression) -> np.ndarray | None:
         """`day >= '2020-03-01'`; None for any other comparison."""
-        args = list(node.args.values())
+        args = node.operands
         times = [self.times[a.value] for a in args if a.op == "column" and a.value in self.times]
         if not times:
             return None
-        dates = [arg.value if arg.op == "literal" else None for arg in args]
-        sides = zip(args, dates, strict=True)
-        return _LOGIC[node.op](
-            *(times[0].at(date) if isinstance(date, str) else self.number(a) for a, date in sides)
-        )
+
+        def side(arg: Expression) -> np.ndarray:
+            date = arg.literal()
+            return np.asarray(times[0].at(date)) if isinstance(date, str) else self.number(arg)
+
+        return evaluate(node, side)
 
     def _matches(self, node: Expression) -> np.ndarray | None:
         """Compare with written levels, or two factors; None if this compares two numbers."""
-        x, y = sorted(node.args.values(), key=lambda arg: not arg.variables)
+        x, y = sorted(node.operands, key=lambda arg: not arg.variables)
         wanted = y.literal()
         if wanted is None and node.op == "%in%":
             raise ModelError(f"In {node.source}, write a list after %in%, such as ['a', 'b'].")
@@ -204,13 +189,11 @@ class Scope:
         return np.array([name in labels for name in factor.labels], dtype=bool)[factor.codes]
 
     def _summary(self, kind: str, node: Expression) -> float:
-        x = self.column(node.args["x"])
-        return float(
-            self.memory.recall(
-                f"{kind}({node.args['x'].source})",
-                lambda: float(_SUMMARIES[kind](self.varied(node, x, 2 if kind == "sd" else 1))),
-            )
-        )
+        def learn() -> float:
+            x = self.varied(node, self.column(node.args["x"]), 2 if kind == "sd" else 1)
+            return float(SUMMARIES[kind](x))
+
+        return float(self.memory.recall(f"{kind}({node.args['x'].source})", learn))
 
     def _standardised(self, node: Expression) -> np.ndarray:
         x = self.column(node.args["x"])
@@ -232,16 +215,14 @@ class Scope:
         return bases.polynomial(x, degree, state)
 
     def _spline(self, node: Expression) -> np.ndarray:
-        x, degree = self.column(node.args["x"]).real, size(node, "degree", 3, least=1)
-        df, given = (
-            size(node, "df", degree, least=degree),
-            node.option("knots", None, list, int, float),
-        )
+        """R's `bs`, or its `ns`, whose two constraints leave as many columns as degree 1 has."""
+        x = self.column(node.args["x"]).real
+        degree = size(node, "degree", 3, least=1) if node.op == "bs" else 1
+        pieces = size(node, "df", degree, least=degree) - degree + 1
+        given = node.option("knots", None, list, int, float)
 
         def learn() -> list[float]:
-            knots = np.quantile(
-                self.varied(node, x, 2), np.linspace(0, 1, df - degree + 2)
-            ).tolist()
+            knots = np.quantile(self.varied(node, x, 2), np.linspace(0, 1, pieces + 1)).tolist()
             if given is not None:
                 inner = given if isinstance(given, list) else [given]
                 if "df" in node.args or any(isinstance(knot, str) for knot in inner):
@@ -256,7 +237,7 @@ class Scope:
 
         knots = self.memory.recall(node.source, learn)
         limits.within(len(knots), limits.BASIS, f"knots in {node.source}", "Use fewer.")
-        return bases.b_splines(x, knots, degree)
+        return bases.b_splines(x, knots, degree) if node.op == "bs" else bases.natural(x, knots)
 
 
 def _take(value: Value, rows: np.ndarray) -> Value:

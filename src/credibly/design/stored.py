@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from credibly.design.columns import Labels, Numbers
-from credibly.design.factors import Factor
+from credibly.design.formulas import Formulas, parse
 from credibly.design.intake import Column
 from credibly.design.records import Outcome
 from credibly.design.scope import Memory, Scope
@@ -36,6 +36,9 @@ class Learnt:
     def times(self) -> dict[str, Times]:
         return {name: column for name, column in self.types.items() if isinstance(column, Times)}
 
+    def parsed(self) -> Formulas:
+        return parse(self.formulas, self.names, self.parameters, self.columns)
+
     def scope(self, arrays: Mapping[str, Any], index: pd.Index) -> Scope:
         """Normalised, complete columns, ready for expressions."""
         operands = {name: self.types[name].operand(values) for name, values in arrays.items()}
@@ -43,11 +46,8 @@ class Learnt:
 
     def empty_scope(self) -> Scope:
         none = np.zeros(0, dtype=np.int64)
-        operands = {
-            name: Factor(none, ()) if isinstance(column, Labels) else none
-            for name, column in self.types.items()
-        }
-        return Scope(operands, pd.RangeIndex(0), self.memory, self.times)
+        arrays = {name: column.unpack(none) for name, column in self.types.items()}
+        return self.scope(arrays, pd.RangeIndex(0))
 
 
 def dump(learnt: Learnt) -> dict[str, Any]:

@@ -11,10 +11,8 @@ import numpy as np
 
 from credibly.design import bases, limits
 from credibly.design.algebra import Product
-from credibly.design.codings import Coding, bare
-from credibly.design.expressions import Expression
-from credibly.design.factors import Factor
-from credibly.design.formulas import variables
+from credibly.design.codings import Coding, Truth, bare, learn_coding
+from credibly.design.expressions import Expression, variables
 from credibly.design.records import Term, Varying
 from credibly.design.scope import Scope, size
 from credibly.design.tokens import quote
@@ -28,7 +26,7 @@ class Part:
     """One variable of a term, and which of its columns each of the term's columns uses."""
 
     node: Expression
-    coding: Coding | None
+    coding: Coding | Truth | None
     reduced: bool
     picks: np.ndarray
 
@@ -67,7 +65,7 @@ class Smooth:
     @classmethod
     def learn(cls, node: Expression, scope: Scope, namer: Namer) -> Self:
         x, by = node.args["x"], node.args.get("by")
-        if by and not isinstance(value := scope.value(by), Factor) and value.dtype != bool:
+        if by and not learn_coding(by, scope):
             raise ModelError(f"In {node.source}, by must be a factor: by=factor({by.source}).")
         coding = Coding.learn(by, scope) if by else None
         k, values = size(node, "k", 10, least=3), scope.column(x)
@@ -130,12 +128,13 @@ def learn_terms(
         if nodes and nodes[0].op == "s":
             terms.append(Smooth.learn(nodes[0], scope, namer))
         else:
-            factors = frozenset(bare(n) for n in nodes if isinstance(scope.value(n), Factor))
-            numbers = frozenset(n for n in nodes if not isinstance(scope.value(n), Factor))
+            codings = {node: learn_coding(node, scope) for node in nodes}
+            factors = frozenset(bare(node) for node in nodes if codings[node])
+            numbers = frozenset(node for node in nodes if not codings[node])
             earlier = spanned.setdefault(numbers, set())
             if len(factors) + len(numbers) < len(nodes) or factors in earlier:
                 raise _twice([":".join(map(namer, nodes))])
-            terms.append(_interaction(nodes, factors, earlier, scope, namer, intercept))
+            terms.append(_interaction(codings, factors, earlier, scope, namer, intercept))
             _span(factors, earlier)
         check_size(width := width + len(terms[-1].term.labels), len(scope))
     return _named_apart(terms)
@@ -150,7 +149,7 @@ def _span(factors: frozenset[Expression], spanned: set[frozenset[Expression]]) -
 
 
 def _interaction(
-    nodes: Product,
+    coded: dict[Expression, Coding | Truth | None],
     factors: frozenset[Expression],
     earlier: set[frozenset[Expression]],
     scope: Scope,
@@ -162,9 +161,7 @@ def _interaction(
     Where that alone gives collinear columns, as for `f:g` beside an intercept, the cells are
     left out whose non-reference factors an earlier term spans.
     """
-    codings = [
-        Coding.learn(n, scope) if isinstance(scope.value(n), Factor) else None for n in nodes
-    ]
+    nodes, codings = list(coded), list(coded.values())
     reduced = [c is not None and factors - {bare(c.node)} in earlier for c in codings]
     choices = [_choices(n, c, r, scope) for n, c, r in zip(nodes, codings, reduced, strict=True)]
     check_size(math.prod(map(len, choices)), len(scope))
@@ -180,7 +177,7 @@ def _interaction(
     names = [namer(node) for node in nodes]
     term = Term(
         name=":".join(names) or intercept,
-        levels=None if all(choice == {0: None} for choice in choices) else levels,
+        levels=None if all([*choice.values()] == [None] for choice in choices) else levels,
         factors=frozenset(names),
         variables=frozenset(variables(nodes)),
         source=":".join(node.source for node in nodes) or "1",
@@ -189,11 +186,11 @@ def _interaction(
 
 
 def _choices(
-    node: Expression, coding: Coding | None, reduced: bool, scope: Scope
+    node: Expression, coding: Coding | Truth | None, reduced: bool, scope: Scope
 ) -> dict[int, str | None]:
     """A variable's columns, with their labels."""
     if coding:
-        return {**coding.labels(reduced=reduced)}
+        return coding.labels(reduced=reduced)
     shape = np.shape(scope.value(node))  # type: ignore[arg-type]
     return dict(enumerate(_counting(shape[1]))) if len(shape) == 2 else {0: None}
 

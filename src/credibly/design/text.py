@@ -1,6 +1,8 @@
 """Text that is not what it seems: numbers, dates, and one level under two spellings."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 
@@ -11,7 +13,7 @@ from credibly.design.tokens import quote
 from credibly.errors import ModelError, listing, rows_at_fault
 
 _PLAIN_NUMBER = re.compile(r"\s*[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?\s*")
-_LOOSE_NUMBER = re.compile(r"[-+−(\s$€£¥]{0,4}[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?[%$€£)]{0,2}")
+_LOOSE_NUMBER = re.compile(r"[-+−(\s$€£¥]{0,4}[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?[-−%$€£)]{0,2}")
 _BAND = re.compile(r"\d+ ?(\+|(-|–|to) ?\d+|(or|and) [a-z]+)|[<>≤≥]=? ?\d+")
 _MEASUREMENT = re.compile(r"[-+]?\d[\d.,]*\s?[^\W\d]{1,3}")
 _CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s?([AaPp][Mm])?\s?(Z|UTC|[-+]\d\d:?\d\d)?"
@@ -26,6 +28,7 @@ CLEAR_DATE = (
 _DATE = re.compile(f"{CLEAR_DATE}|{_WEEKDAY}{DAY_OR_MONTH_FIRST}")
 _TIME = re.compile(rf"(\d+ days? )?{_CLOCK}|\d{{4}}-(0\d|1[012])|{_MONTH}[- ]{_YEAR}")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_UNSEEN = re.compile(r"[\x00-\x1f\x7f\xad\u200b\u200e\u200f\ufeff]")
 _MANY = 20  # more levels than a factor of hand-written numbers or times plausibly has
 
 
@@ -38,17 +41,18 @@ def as_number(text: str) -> Decimal | None:
 
 
 def fold(text: str) -> str:
-    """What is left of a label when case and outer spaces do not count."""
+    """What is left of a label when case, outer spaces and what the eye cannot see do not count."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", _UNSEEN.sub("", re.sub(r"\s", " ", text)))
     return text.strip().casefold()
 
 
 def check_spellings(name: str, labels: Sequence[str]) -> None:
     """Refuse levels that differ only in case or outer spaces."""
-    spellings: dict[str, list[str]] = {}
-    for text in labels:
-        spellings.setdefault(fold(text), []).append(text)
-    if len(spellings) < len(labels):
-        raise alike(name, [text for same in spellings.values() if len(same) > 1 for text in same])
+    folded = list(map(fold, labels))
+    if len(set(folded)) < len(labels):
+        counts = Counter(folded)
+        raise alike(name, sorted((text for text in labels if counts[fold(text)] > 1), key=fold))
 
 
 def alike(name: str, labels: Sequence[str]) -> ModelError:

@@ -1,7 +1,8 @@
-"""Formula text as a list of tokens, and back as tidy text."""
+"""Text as a list of tokens, and back as tidy text."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from credibly.design import limits
@@ -9,21 +10,20 @@ from credibly.errors import ModelError
 
 _NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
 _TOKEN = re.compile(
-    rf"""(?P<space>\s+)
-    |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-    |(?P<name>{_NAME})
+    rf"""(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    |(?:\w+::)?(?P<name>{_NAME})  # R's `splines::bs` is `bs`
     |`(?P<ticked>(?:[^`]|``)*)`
     |(?P<string>"[^"]*"|'[^']*')
-    |(?P<symbol>\*\*|\|\||&&|%in%|%%|[<>=!]=|[-+*/^:~|&!<>=(),.\[\]])
-    |(?P<other>.)""",
+    |(?P<symbol>\*\*|\|\||&&|%in%|%%|[<>=!]=|[-+*/^:~|&!<>=(),.\[\]])""",
     re.VERBOSE,
 )
 _SPACED = {"+", "-", "*", "<", ">", "<=", ">=", "==", "!=", "&", "|", "||", "%in%", "%%"}
+_OPERAND_ENDS = ("number", "name", "ticked", "string", ")", "]", ".")
 CONSTANTS = {
     **dict.fromkeys(["TRUE", "True", "T"], True),
     **dict.fromkeys(["FALSE", "False", "F"], False),
-    **dict.fromkeys(["pi", "np.pi"], 3.141592653589793),
-    **dict.fromkeys(["Inf", "np.inf"], float("inf")),
+    **dict.fromkeys(["pi", "np.pi"], math.pi),
+    **dict.fromkeys(["Inf", "np.inf"], math.inf),
 }
 
 
@@ -35,69 +35,59 @@ class Token(NamedTuple):
 type Tokens = Sequence[Token]
 
 
+def read_token(text: str, at: int) -> tuple[Token, int]:
+    """The token that starts here, and where it ends."""
+    if not (match := _TOKEN.match(text, at)):
+        fault = "is never closed" if text[at] in "`'\"" else "has no meaning"
+        raise ModelError(f"In {text!r:.200}, the {text[at]!r} at position {at + 1} {fault}.")
+    kind = str(match.lastgroup)
+    found = match[kind]
+    if kind == "symbol":
+        kind = found = found.replace("**", "^").replace("&&", "&")
+    return Token(kind, found.replace("``", "`") if kind == "ticked" else found), match.end()
+
+
+def tokenise(
+    text: str,
+    read_operand: Callable[[str, int], tuple[Token, int]] = read_token,
+    words: Mapping[Token, Token] = {},
+) -> list[Token]:
+    """Split text into tokens.
+
+    A language with names of its own gives `read_operand`, which reads wherever an operand is due,
+    and the `words` that stand for symbols in it.
+    """
+    limits.within(len(text), limits.CHARACTERS, "characters", "`y ~ .` names every column.")
+    tokens: list[Token] = []
+    at = 0
+    while at < len(text):
+        if text[at].isspace():
+            at += 1
+            continue
+        due = not tokens or tokens[-1].kind not in _OPERAND_ENDS
+        token, at = (read_operand if due else read_token)(text, at)
+        tokens.append(words.get(token, token))
+    return tokens
+
+
 def quote(column: str, *, always: bool = False) -> str:
     """A column's name as formula text."""
     plain = re.fullmatch(_NAME, column) and (column not in CONSTANTS or column in ("T", "F"))
     return column if plain and not always else "`" + column.replace("`", "``") + "`"
 
 
-def tokenise(formula: str) -> list[Token]:
-    """Split a formula, and check its length and its brackets."""
-    limits.within(len(formula), limits.CHARACTERS, "characters in the formula", "Use `y ~ .`.")
-    tokens = []
-    for match in _TOKEN.finditer(formula):
-        kind = str(match.lastgroup)
-        text = match[kind]
-        if kind == "other":
-            fault = "is never closed" if text in "`'\"" else "has no meaning in a formula"
-            raise ModelError(f"The {text!r} at position {match.start() + 1} {fault}.")
-        if kind == "symbol":
-            kind = text = text.replace("**", "^").replace("&&", "&")
-        if kind != "space":
-            tokens.append(Token(kind, text.replace("``", "`") if kind == "ticked" else text))
-    _check_brackets(tokens)
-    return tokens
-
-
-def _check_brackets(tokens: Tokens) -> None:
-    expected = []
-    for kind, _ in tokens:
-        if kind in ("(", "["):
-            expected.append(")" if kind == "(" else "]")
-            limits.within(len(expected), limits.NESTING, "nested brackets", "Simplify the formula.")
-        elif kind in (")", "]") and (not expected or expected.pop() != kind):
-            raise ModelError(f"The formula has a {kind!r} that closes nothing.")
-    if expected:
-        raise ModelError(f"The formula lacks a closing {expected[-1]!r}.")
-
-
-def outermost(tokens: Tokens, start: int = 0) -> Iterator[int]:
-    """The positions that are outside all brackets; a pair of brackets counts at its close."""
-    depth = 0
-    for at in range(start, len(tokens)):
-        depth += (tokens[at].kind in ("(", "[")) - (tokens[at].kind in (")", "]"))
-        if depth == 0:
-            yield at
-
-
-def split(tokens: Tokens, *symbols: str) -> list[Tokens]:
-    """Cut at each of the symbols that is outside all brackets."""
-    cuts = [at for at in outermost(tokens) if tokens[at].kind in symbols]
-    return [tokens[a + 1 : b] for a, b in zip([-1, *cuts], [*cuts, len(tokens)], strict=True)]
-
-
 def spell(tokens: Tokens, *, ticks: bool = True) -> str:
     """Write tokens out with R's spacing, so that one expression has one spelling."""
-    pieces, after_value = [], False
+    pieces, after_operand = [], False
     for kind, text in tokens:
         if kind == "ticked" and ticks:
             text = quote(text)
-        elif kind in _SPACED and after_value:
+        elif kind in _SPACED and after_operand:
             text = f" {text} "
         elif kind == ",":
             text = ", "
-        elif kind in ("name", "number") and after_value:
+        elif kind in ("name", "number") and after_operand:
             text = f" {text}"
         pieces.append(text)
-        after_value = kind in ("number", "name", "ticked", "string", ")", "]", ".")
+        after_operand = kind in _OPERAND_ENDS
     return "".join(pieces)

@@ -55,7 +55,7 @@ def _row(reader: Reader, chains: int, prob: float) -> list[float]:
         return [np.nan] * 3 + [*tables.moments(drawn, prob)[0]]
     for operator, gap in reader.comparisons:
         # A term that an average leaves out is exactly zero, so there equality has a probability.
-        if operator in ("=", "==", "!=") and gap.all() and np.ptp(gap) > 0:
+        if operator in ("==", "!=") and gap.all() and np.ptp(gap) > 0:
             raise ModelError(
                 f"No draw meets the equality in {reader.text!r:.200}, since a continuous parameter "
                 "equals any one value with probability zero. Ask for a range such as "

@@ -1,16 +1,16 @@
 """Priors from text, in Stan's and brms's spelling and order."""
 
-import ast
 import inspect
-import math
-import operator
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from pymc.distributions import continuous
 
+from credibly.design import expressions
+from credibly.design.expressions import Expression
+from credibly.design.functions import arguments, evaluate, resolve
+from credibly.design.tokens import tokenise
 from credibly.errors import ModelError, listing, unknown
 from credibly.priors.prior import Horseshoe, Lkj, Prior, Written
 
@@ -31,23 +31,13 @@ _STAN = {
     "lognormal": ("LogNormal", ("mu", "sigma")),
     "weibull": ("Weibull", ("alpha", "beta")),
     "beta": ("Beta", ("alpha", "beta")),
+    "chi_square": ("ChiSquared", ("nu",)),
+    "chi_squared": ("ChiSquared", ("nu",)),
     "half_normal": ("HalfNormal", ("sigma",)),
     "half_cauchy": ("HalfCauchy", ("beta",)),
     "flat": ("Flat", ()),
 }
 _PYMC = [name for name in continuous.__all__ if name not in ("Interpolated", "PolyaGamma")]
-_ARITHMETIC: dict[object, Callable[..., float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: math.pow,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    "log": math.log,
-    "exp": math.exp,
-    "sqrt": math.sqrt,
-}
 
 
 def parse(prior: object) -> Written:
@@ -81,22 +71,22 @@ def _from_preliz(distribution: object) -> str:
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> Written:
-    name, numbers, named = _call(text)
-    key = name.lower().replace("_", "")
+    call = _call(text)
+    name, named = call.value.removeprefix("pm."), {key for key in call.args if not key.isdigit()}
+    key, in_order = name.lower().replace("_", ""), len(named) < len(call.args)
     if key in ("lkj", "lkjcorr", "lkjcorrcholesky"):
-        return Lkj(text, _positive(text, _bind(text, ("eta",), numbers, named))["eta"])
+        return Lkj(text, _positive(text, _in_order(call, ("eta",)))["eta"])
     if key == "horseshoe":
-        given = _bind(text, ("scale", "slab", "df"), (), named, required=False)
-        if numbers:
-            raise ModelError(f"Name the numbers in {text!r}: horseshoe(scale=, slab=, df=).")
+        given = _by_name(call, ["scale", "slab", "df"])
         return Horseshoe(text, default=False, **_positive(text, given))
     stan = {spelling.replace("_", ""): meaning for spelling, meaning in _STAN.items()}
     pymc = {spelling.lower(): spelling for spelling in _PYMC}
-    if key in stan and (numbers or set(named) <= set(stan[key][1]) or key not in pymc):
-        distribution, order = stan[key]
-        given = _bind(text, order, numbers, named)
+    if key in stan and (in_order or named <= set(stan[key][1]) or key not in pymc):
+        distribution, given = stan[key][0], _in_order(call, stan[key][1])
     elif key in pymc:
-        distribution, given = pymc[key], _keywords(text, pymc[key], numbers, named)
+        keywords = inspect.signature(getattr(continuous, pymc[key]).dist).parameters
+        known = [word for word in keywords if word not in ("args", "kwargs", "size")]
+        distribution, given = pymc[key], _by_name(call, known)
     else:
         raise unknown("prior distribution", name, [*_STAN, "lkj", "horseshoe", *_PYMC])
     if distribution == "HalfFlat":
@@ -104,15 +94,16 @@ def _parse(text: str) -> Written:
     return _checked(Prior(text, distribution, tuple(given), tuple(given.values())))
 
 
-def _call(text: str) -> tuple[str, tuple[float, ...], dict[str, float]]:
+def _call(text: str) -> Expression:
+    """The distribution's name, with a finite number as each argument's `value`."""
     try:
-        match ast.parse(text.removeprefix("pm."), mode="eval").body:
-            case ast.Name(name):
-                return name, (), {}
-            case ast.Call(ast.Name(name), numbers, named):
-                pairs = {str(keyword.arg): _number(keyword.value) for keyword in named}
-                return name, tuple(map(_number, numbers)), pairs
-    except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError):
+        call = expressions.parse(tokenise(text))
+        args = {
+            key: replace(arg, value=_number(resolve(arg, ()))) for key, arg in call.args.items()
+        }
+        if call.op in ("name", "call"):
+            return replace(call, args=args)
+    except ModelError:
         pass
     raise ModelError(
         f"The prior {text!r} cannot be read. Write a name and finite numbers, with decimal "
@@ -120,47 +111,23 @@ def _call(text: str) -> tuple[str, tuple[float, ...], dict[str, float]]:
     )
 
 
-def _number(node: ast.expr) -> float:
-    match node:
-        case ast.Constant(int() | float() as constant):
-            value = float(constant)
-        case ast.UnaryOp(op, operand) if type(op) in _ARITHMETIC:
-            value = _ARITHMETIC[type(op)](_number(operand))
-        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-            value = _ARITHMETIC[type(op)](_number(left), _number(right))
-        case ast.Call(ast.Name(name), [argument], []) if name in _ARITHMETIC:
-            value = _ARITHMETIC[name](_number(argument))
-        case _:
-            value = math.nan
-    if not math.isfinite(value):
-        raise ValueError("not a finite number")
+def _number(node: Expression) -> np.ndarray:
+    if not np.isfinite(value := evaluate(node, _number).astype(np.float64)):
+        raise ModelError(f"{node.source} is not finite.")
     return value
 
 
-def _bind(
-    text: str,
-    order: tuple[str, ...],
-    numbers: tuple[float, ...],
-    named: dict[str, float],
-    required: bool = True,
-) -> dict[str, float]:
-    given = dict(zip(order, numbers, strict=False)) | named
-    complete = len(numbers) + len(named) == len(given) == len(order)
-    if not set(given) <= set(order) or (required and not complete):
-        raise ModelError(f"The prior {text!r} takes the numbers ({', '.join(order)}).")
-    return {key: given[key] for key in order if key in given}
+def _in_order(call: Expression, keys: tuple[str, ...]) -> dict[str, float]:
+    given = arguments(call, keys)
+    if given is None or len(given) < len(keys):
+        raise ModelError(f"The prior {call.source!r} takes the numbers ({', '.join(keys)}).")
+    return {key: float(arg.value) for key, arg in given.items()}
 
 
-def _keywords(
-    text: str, distribution: str, numbers: tuple[float, ...], named: dict[str, float]
-) -> dict[str, float]:
-    parameters = inspect.signature(getattr(continuous, distribution).dist).parameters
-    known = [name for name in parameters if name not in ("args", "kwargs", "size")]
-    if len(numbers) == 1 and not named and distribution == "ChiSquared":
-        return {known[0]: numbers[0]}
-    if numbers or not set(named) <= set(known):
-        raise ModelError(f"Name the numbers in the prior {text!r}, from {listing(known)}.")
-    return named
+def _by_name(call: Expression, keys: list[str]) -> dict[str, float]:
+    if not set(call.args) <= set(keys):
+        raise ModelError(f"Name the numbers in the prior {call.source!r}, from {listing(keys)}.")
+    return {key: float(arg.value) for key, arg in call.args.items()}
 
 
 def _positive(text: str, given: dict[str, float]) -> dict[str, float]:
@@ -175,7 +142,7 @@ def _checked(prior: Prior) -> Prior:
     points = np.array([*prior.values, 0.5, 1.0, lower + 1, lower / 2 + upper / 2])
     try:
         valid = lower < upper and np.isfinite(prior.whole("logp", points)).any()
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, NotImplementedError) as error:
         raise ModelError(f"The prior {prior.text!r} is incomplete: {error}") from None
     if not valid:
         raise ModelError(

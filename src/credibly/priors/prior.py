@@ -136,11 +136,14 @@ class Prior(Written):
         return np.where((x < self.support[0]) | (x > self.support[1]), -np.inf, density)
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        kept = np.empty(0)
+        kept, failures = np.empty(0), 0
         while len(kept) < size:
             tries = min(int(1.1 * (size - len(kept)) / np.exp(self.log_mass)) + 2, 2**22)
             x = self.whole("draw", np.zeros(tries), rng)
-            kept = np.append(kept, x[(x >= self.support[0]) & (x <= self.support[1])])
+            x = x[(x >= self.support[0]) & (x <= self.support[1])]
+            kept = np.append(kept, x)
+            if (failures := failures + (len(x) == 0)) > 50:  # by chance, less often than e^-55
+                raise ModelError(f"The numbers in the prior {self} are too extreme to draw from.")
         return kept[:size]
 
     @property
