@@ -201,6 +201,11 @@ def test_outcomes_outside_the_support_are_named(dist, faulty):
             "logp of.*line",
         ),
         (lambda mu, s: pm.Normal.dist(mu, s) + pm.Gumbel.dist(0, 1), "cannot derive the logp"),
+        (
+            lambda mu, s: pm.CustomDist.dist(mu, s, logp=lambda *a: gumbel_logp(*a).sum()),
+            "remove the sum",
+        ),
+        (lambda mu, s: pm.Normal.dist(mu - mu.mean(), s), "element by element"),
     ],
 )
 def test_mistakes_are_reported_at_the_users_function(dist, message):
@@ -266,3 +271,58 @@ def test_a_pickled_model_fits_in_a_new_process():
         [sys.executable, "-c", code], input=pickle.dumps(model), capture_output=True
     )
     close(float(run.stdout), model.fit(seed=1).posterior["x"].mean())
+
+
+def test_lists_of_parameters_make_a_mixture():
+    def listed(mu, s, w):
+        return pm.Mixture.dist([w, 1 - w], [pm.Normal.dist(mu, s), pm.Laplace.dist(mu + 3, 1)])
+
+    def normals(mu, s, w):
+        return pm.NormalMixture.dist([w, 1 - w], mu=[mu, mu + 3], sigma=[s, 1])
+
+    # Two draws, two rows and two components: a wrong axis would still broadcast.
+    mu, s, w, y = np.array([[0, 1], [2, -1.0]]), np.c_[[0.5, 2]], np.c_[[0.2, 0.7]], np.c_[1, 4.0]
+    for dist, second in [(listed, stats.laplace), (normals, stats.norm)]:
+        family = cr.Family("listed", dist, priors=SCALE | {"w": "beta(2, 2)"})
+        expected = np.log(w * stats.norm.pdf(y, mu, s) + (1 - w) * second.pdf(y, mu + 3))
+        close(likelihood_of(family).logp({"mu": mu, "s": s, "w": w, "y": y}), expected)
+        assert "simulation" in cr.check_family(family).index.get_level_values("test")
+        graph = cr.Model(["y ~ x", "w ~ x"], table("plain"), family).to_pymc()
+        assert np.isfinite(graph.compile_logp(mode="FAST_COMPILE")(graph.initial_point()))
+
+
+def test_an_invalid_component_spoils_only_its_own_draw():
+    def dist(mu, s):
+        return pm.NormalMixture.dist([0.5, 0.5], mu=mu[..., None], sigma=pt.stack([s, 2 * s], -1))
+
+    own = likelihood_of(cr.Family("scales", dist, priors=SCALE))
+    found = own.logp({"mu": np.zeros((2, 2)), "s": np.c_[[1, -1.0]], "y": np.zeros((1, 2))})
+    close(np.exp(found), [[0.75 * stats.norm.pdf(0)] * 2, [0, 0]])
+
+
+@pytest.mark.parametrize("mean", [1e-6, 0.05, 3])
+def test_pymcs_truncated_draws_however_little_mass_is_left(mean):
+    family = cr.Family("hurdle", lambda mu: pm.HurdlePoisson.dist(0.6, mu), link="log")
+    values = {"mu": np.full((2, 2000), np.log(mean))}
+    drawn = likelihood_of(family).simulate(values, np.random.default_rng(0))
+    for count in range(4):
+        p = 0.6 * stats.poisson.pmf(count, mean) / stats.poisson.sf(0, mean) if count else 0.4
+        assert stats.binomtest((drawn == count).sum(), drawn.size, p).pvalue > 1e-4
+
+
+def test_whole_numbers_are_discrete_whatever_their_type():
+    def counts(mu):
+        return pm.CustomDist.dist(
+            mu,
+            logp=lambda y, mu: y * pt.log(mu) - mu - pt.gammaln(y + 1),
+            logcdf=lambda y, mu: pt.log(pt.gammaincc(y + 1, mu)),
+            random=lambda mu, rng, size: rng.poisson(mu, size),
+        )
+
+    family = cr.Family("counts", counts, link="log")
+    own = likelihood_of(family, additions=frozenset({"cens"}))
+    values = {"mu": np.zeros((1, 1)), "y": np.full((1, 1), 3), "cens": np.ones((1, 1))}
+    close(own.logp(values), stats.poisson.logsf(2, 1))  # 3 or more
+    with pytest.raises(cr.ModelError, match="takes whole numbers"):
+        cr.Model("y ~ 1", {"y": [1, 2.5, 3]}, family)
+    assert not any(likelihood_of(family).discrete for family in FAMILIES.values())

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -202,3 +204,22 @@ def test_the_asymmetric_laplace_has_its_quantile_at_mu(p):
     close(own.logp(arrays(mu=3, sigma=2, y=ETA * 4))[0], expected.logpdf(ETA * 4))
     drawn = own.simulate(arrays(mu=np.full(2000, 3), sigma=2), np.random.default_rng(0))[0]
     assert stats.kstest(drawn, expected.cdf).pvalue > 1e-4
+
+
+def test_counts_without_a_cdf_are_drawn_and_summed_in_little_memory():
+    own = likelihood_of(cr.families.beta_binomial, additions=frozenset({"lb"}))
+    exact = stats.betabinom(400, 5, 95)
+    values = arrays(p=np.full((20, 200), special.logit(0.05)), phi=100, trials=400, lb=90)
+    tracemalloc.start()
+    drawn = own.simulate(values, np.random.default_rng(0))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**27
+    assert drawn.min() == 90
+    assert stats.binomtest((drawn > 94).sum(), 4000, exact.sf(94) / exact.sf(89)).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("known", ["cumulative", "categorical"], indirect=True)
+def test_probabilities_of_categories(known):
+    found = known.likelihood().probabilities(known.values(ETA))
+    close(np.vstack(found).T, known.scipy(ETA).p)

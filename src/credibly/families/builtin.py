@@ -1,11 +1,19 @@
-"""What the built-in families share. They are written as a user would write them."""
+"""What the built-in families share. They are written as a user would write them.
+
+One has a density of its own where PyMC's is inexact in a tail, has no CDF, or is slow.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.shape_utils import rv_size_is_none
 
 from credibly.families.family import Family, Scale
+from credibly.kernels import Tensor, sized
 
 BUILT_IN: dict[str, Family] = {}
 
@@ -25,3 +33,36 @@ def precision(scale: Scale) -> str:
     y = scale.y[scale.y > 0]
     ratio = y.mean() ** 2 / y.var() if len(y) and np.ptp(y) else 1.0
     return f"lognormal({np.log(ratio):.3f}, 2)"
+
+
+def custom(draw: Callable[..., Tensor], *parameters: Tensor, **functions: Any) -> Tensor:
+    """A `pm.CustomDist` that makes an independent `draw(*parameters)` for each element."""
+
+    def dist(*inputs: Tensor) -> Tensor:
+        variable, size = draw(*inputs[:-1]), inputs[-1]
+        return variable if rv_size_is_none(size) else sized(variable, size)
+
+    return pm.CustomDist.dist(*parameters, dist=dist, **functions)
+
+
+def with_zeros(share: Tensor, dist: Callable[..., Tensor], *parameters: Tensor) -> Tensor:
+    """Zero with probability `share`, or else `dist(*parameters)`, which may be zero if a count."""
+
+    def draw(share: Tensor, *parameters: Tensor) -> Tensor:
+        share, *others = pt.broadcast_arrays(share, *parameters)
+        return pt.switch(pm.Bernoulli.dist(share), 0, dist(*others))
+
+    def logp(y: Tensor, share: Tensor, *parameters: Tensor) -> Tensor:
+        other, zero = dist(*parameters), pt.log(share)
+        if other.dtype.startswith("int"):
+            density = pt.log1p(-share) + pm.logp(other, y)
+            zero += pt.softplus(density - zero)
+        else:
+            density = pt.log1p(-share) + pm.logp(other, pt.switch(pt.eq(y, 0), 1, y))
+        return check_parameters(pt.switch(pt.eq(y, 0), zero, density), share > 0, share <= 1)
+
+    def logcdf(y: Tensor, share: Tensor, *parameters: Tensor) -> Tensor:
+        above = pt.log1p(-share) + pm.logccdf(dist(*parameters), y)
+        return pt.switch(y < 0, -np.inf, pt.log1mexp(above))
+
+    return custom(draw, share, *parameters, logp=logp, logcdf=logcdf)

@@ -8,8 +8,7 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor.basic import Join
 
-from credibly.families.builtin import built_in
-from credibly.families.distributions import custom
+from credibly.families.builtin import built_in, custom
 from credibly.families.links import Link
 from credibly.kernels import Tensor
 

@@ -11,7 +11,7 @@ from credibly.errors import ModelError, unknown
 from credibly.families.family import TRIALS, Family, Scale
 from credibly.families.likelihood import Likelihood, likelihood_of
 from credibly.families.registry import find
-from credibly.families.truncation import Values
+from credibly.kernels import Values
 from credibly.priors import UNIT
 from credibly.work import Seed, generator
 
@@ -64,7 +64,7 @@ def check_family(family: str | Family, seed: Seed = 0, **at: float) -> pd.DataFr
     >>> table = cr.check_family(logistic, s=2)
     """
     family, rng, table = find(family), generator(seed), {}
-    likelihood = likelihood_of(family, levels=4 * (family.support in ("ordered", "categorical")))
+    likelihood = likelihood_of(family, levels=4 * family.categories)
     for eta, quantile in _SETTINGS:
         values = _setting(likelihood, eta, quantile, at)
         shown = {**values, **likelihood.parameters(values)}

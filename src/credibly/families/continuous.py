@@ -1,10 +1,12 @@
 """Families for outcomes of either sign, and for proportions."""
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters, normal_lcdf
 
-from credibly.families.builtin import BUILT_IN, built_in, precision, residual_sd
-from credibly.families.distributions import asymmetric_laplace_dist, exgaussian_dist, skewed_dist
+from credibly.families.builtin import BUILT_IN, built_in, custom, precision, residual_sd
+from credibly.kernels import Tensor
 
 normal = BUILT_IN["gaussian"] = gaussian = built_in(
     "normal",
@@ -22,23 +24,116 @@ student_t = built_in(
     median=lambda mu, sigma, nu: mu,
 )
 
+
+def _log_phi(z: Tensor) -> Tensor:
+    return normal_lcdf(0, 1, z)
+
+
+def _skew_normal(mu: Tensor, sigma: Tensor, alpha: Tensor) -> Tensor:
+    """The skew normal of Azzalini (1985) with mean mu and sd sigma."""
+
+    def logp(y: Tensor, xi: Tensor, omega: Tensor, alpha: Tensor) -> Tensor:
+        z = (y - xi) / omega
+        density = np.log(2 / np.pi) / 2 - pt.log(omega) - z**2 / 2 + _log_phi(alpha * z)
+        return check_parameters(density, omega > 0)
+
+    def logcdf(y: Tensor, xi: Tensor, omega: Tensor, alpha: Tensor) -> Tensor:
+        z = (y - xi) / omega
+        side = pt.switch(z > 0, -1.0, 1.0)  # -Y is skew normal with -alpha
+        tail = _skewed_tail(side * z, side * alpha)
+        return check_parameters(pt.switch(z > 0, pt.log1mexp(tail), tail), omega > 0)
+
+    shift = np.sqrt(2 / np.pi) * alpha / pt.sqrt(1 + alpha**2)
+    omega = sigma / pt.sqrt(1 - shift**2)
+    return custom(
+        lambda xi, omega, alpha: pm.SkewNormal.dist(mu=xi, sigma=omega, alpha=alpha),
+        *(mu - omega * shift, omega, alpha),
+        logp=logp,
+        logcdf=logcdf,
+    )
+
+
+def _skewed_tail(z: Tensor, alpha: Tensor) -> Tensor:
+    """log F(z) for z <= 0, where F = Phi(z) - 2 T(z, alpha) and T is Owen's function.
+
+    The difference cancels in the short tail. There F is the integral from alpha up of
+    exp(-z^2 (1 + t^2) / 2) / (pi (1 + t^2)), which Gauss-Laguerre quadrature takes in
+    u = z^2 (t^2 - alpha^2) / 2.
+    """
+    short = alpha * z < -5
+    near, far = pt.switch(short, 0, z), pt.switch(short, z**2, 1)
+    direct = pt.log(pt.erfc(-near / np.sqrt(2)) / 2 - 2 * pt.owens_t(near, alpha))
+    nodes, weights = np.polynomial.laguerre.laggauss(4)
+    squares = [alpha**2 + 2 * u / far for u in nodes]
+    integral = sum(w / (pt.sqrt(t2) * (1 + t2)) for w, t2 in zip(weights, squares, strict=True))
+    return pt.switch(short, pt.log(integral / (np.pi * far)) - far * (1 + alpha**2) / 2, direct)
+
+
 skew_normal = built_in(
     "skew_normal",
-    skewed_dist,
+    _skew_normal,
     priors={"sigma": residual_sd, "alpha": "normal(0, 4)"},
     mean=lambda mu, sigma, alpha: mu,
 )
 
+
+def _exgaussian(mu: Tensor, sigma: Tensor, beta: Tensor) -> Tensor:
+    """A normal plus an exponential of mean beta, with mean mu in all."""
+
+    def tilted(z: Tensor, k: Tensor) -> Tensor:
+        # log(exp(k^2 / 2 - k z) Phi(z - k)). For k > z, erfcx spares it a difference of squares.
+        w = k - z
+        scaled = pt.erfcx(pt.abs(w) / np.sqrt(2)) / 2
+        above = k * (k / 2 - z) + pt.log1p(-pt.exp(-(w**2) / 2) * scaled)
+        return pt.switch(w > 0, pt.log(scaled) - z**2 / 2, above)
+
+    def logp(y: Tensor, mu: Tensor, sigma: Tensor, beta: Tensor) -> Tensor:
+        density = tilted((y - mu + beta) / sigma, sigma / beta) - pt.log(beta)
+        return check_parameters(density, sigma > 0, beta > 0)
+
+    def logcdf(y: Tensor, mu: Tensor, sigma: Tensor, beta: Tensor) -> Tensor:
+        z = (y - mu + beta) / sigma
+        below = _log_phi(z) + pt.log1mexp(tilted(z, sigma / beta) - _log_phi(z))
+        return check_parameters(below, sigma > 0, beta > 0)
+
+    return custom(
+        lambda mu, sigma, beta: pm.ExGaussian.dist(mu - beta, sigma, nu=beta),
+        *(mu, sigma, beta),
+        logp=logp,
+        logcdf=logcdf,
+    )
+
+
 exgaussian = built_in(
     "exgaussian",
-    exgaussian_dist,
+    _exgaussian,
     priors={"sigma": residual_sd, "beta": residual_sd},
     mean=lambda mu, sigma, beta: mu,
 )
 
+
+def _asymmetric_laplace(mu: Tensor, sigma: Tensor, quantile: float) -> Tensor:
+    """The distribution of Yu and Moyeed (2001), whose given quantile is mu."""
+    p, q = np.float64(quantile), np.float64(1 - quantile)
+
+    def logp(y: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
+        z = (y - mu) / sigma
+        return check_parameters(pt.log(p * q / sigma) - pt.maximum(p * z, -q * z), sigma > 0)
+
+    def logcdf(y: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
+        z = (y - mu) / sigma
+        below = pt.switch(z < 0, np.log(p) + q * z, pt.log1mexp(np.log(q) - p * pt.abs(z)))
+        return check_parameters(below, sigma > 0)
+
+    def draw(mu: Tensor, sigma: Tensor) -> Tensor:
+        return pm.AsymmetricLaplace.dist(kappa=np.sqrt(p / q), mu=mu, b=np.sqrt(p * q) / sigma)
+
+    return custom(draw, mu, sigma, logp=logp, logcdf=logcdf)
+
+
 asymmetric_laplace = built_in(
     "asymmetric_laplace",
-    asymmetric_laplace_dist,
+    _asymmetric_laplace,
     priors={"sigma": residual_sd},
     constants={"quantile": 0.5},
     bounds={"quantile": (0, 1)},

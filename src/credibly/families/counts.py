@@ -1,9 +1,12 @@
 """Families for successes and for counts."""
 
+import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
 
-from credibly.families.builtin import built_in
-from credibly.families.distributions import negative_binomial_dist, with_zeros
+from credibly.families.builtin import built_in, custom, with_zeros
+from credibly.kernels import Tensor
 
 _DISPERSION = "lognormal(1, 2)"  # 95% between 0.05, very overdispersed, and 140, hardly at all
 
@@ -37,9 +40,32 @@ poisson = built_in(
     "poisson", lambda mu: pm.Poisson.dist(mu), link="log", mean=lambda mu: mu, support="count"
 )
 
+
+def _negative_binomial(mu: Tensor, alpha: Tensor) -> Tensor:
+    """The negative binomial with variance mu + mu^2 / alpha, worked on log(mu / alpha)."""
+
+    def logp(y: Tensor, mu: Tensor, alpha: Tensor) -> Tensor:
+        odds = pt.log(mu) - pt.log(alpha)
+        ways = pt.gammaln(y + alpha) - pt.gammaln(alpha) - pt.gammaln(y + 1)
+        density = pt.switch(y < 0, -np.inf, ways + y * odds - (y + alpha) * pt.softplus(odds))
+        return check_parameters(density, mu > 0, alpha > 0)
+
+    def logcdf(y: Tensor, mu: Tensor, alpha: Tensor) -> Tensor:
+        below = pt.log(pt.betainc(alpha, pt.floor(y) + 1, alpha / (mu + alpha)))
+        return check_parameters(pt.switch(y < 0, -np.inf, below), mu > 0, alpha > 0)
+
+    return custom(
+        lambda mu, alpha: pm.NegativeBinomial.dist(mu=mu, alpha=alpha),
+        # Beyond this it is a Poisson, and the log gammas would cancel to noise.
+        *(mu, pt.minimum(alpha, 1e10)),
+        logp=logp,
+        logcdf=logcdf,
+    )
+
+
 negative_binomial = built_in(
     "negative_binomial",
-    negative_binomial_dist,
+    _negative_binomial,
     link="log",
     priors={"alpha": _DISPERSION},
     mean=lambda mu, alpha: mu,
@@ -57,7 +83,7 @@ zero_inflated_poisson = built_in(
 
 zero_inflated_negative_binomial = built_in(
     "zero_inflated_negative_binomial",
-    lambda mu, alpha, zi: with_zeros(zi, negative_binomial_dist, mu, alpha),
+    lambda mu, alpha, zi: with_zeros(zi, _negative_binomial, mu, alpha),
     link="log",
     priors={"alpha": _DISPERSION, "zi": "beta(1, 1)"},
     mean=lambda mu, alpha, zi: (1 - zi) * mu,

@@ -11,9 +11,9 @@ import pytensor
 import pytensor.tensor as pt
 
 from credibly.errors import ModelError
-from credibly.families.family import Family
+from credibly.families.family import TRIALS, Family
 from credibly.kernels import Tensor, checked_by_element, sized
-from credibly.kernels.rewrites import is_random
+from credibly.kernels.variables import is_random
 
 LEFT, RIGHT, INTERVAL = -1, 1, 2
 
@@ -27,77 +27,74 @@ class Density:
     values: Mapping[str, Tensor]
     discrete: bool
 
-    def logp(self) -> Tensor:
-        """The log likelihood of `y`, or of what its censoring says."""
+    def logp(self, code: int | None = None) -> Tensor:
+        """The log likelihood of `y`, or of what its censoring says.
+
+        With `code`, all rows are censored in that way, and the graph holds no other.
+        """
         y = self.values["y"]
-        density = self._derived(pm.logp, y)
-        if "cens" in self.values:
-            density = pt.switch(pt.eq(self.values["cens"], 0), density, self._censored())
+        density = self._between(*self._censored_to(code)) if code else self._derived(pm.logp, y)
+        if code is None and "cens" in self.values:
+            for kind in (LEFT, RIGHT, INTERVAL)[: 2 + ("cens_upper" in self.values)]:
+                rows, ends = pt.eq(self.values["cens"], kind), self._censored_to(kind)
+                own = (end if end is None else pt.switch(rows, end, np.inf) for end in ends)
+                density = pt.switch(rows, self._between(*own), density)
         if self._truncated:
-            inside = (y >= self._bound("lb")) & (y <= self._bound("ub"))
+            inside = (y >= self.values.get("lb", -np.inf)) & (y <= self.values.get("ub", np.inf))
             density = pt.switch(inside, density - self._between(*self._ends), -np.inf)
         return density
 
     def logcdf(self) -> Tensor:
-        y = self.values["y"]
-        y = pt.floor(y) if self.discrete else y
+        y = pt.floor(self.values["y"]) if self.discrete else self.values["y"]
         if not self._truncated:
             return self._derived(pm.logcdf, y)
         lower, upper = self._ends
-        share = self._between(lower, pt.minimum(y, upper)) - self._between(lower, upper)
-        return pt.switch(y > lower, share, -np.inf)
+        y = y if upper is None else pt.minimum(y, upper)
+        share = self._between(lower, y) - self._between(lower, upper)
+        return share if lower is None else pt.switch(y > lower, share, -np.inf)
 
     @property
     def _truncated(self) -> bool:
         return "lb" in self.values or "ub" in self.values
-
-    def _bound(self, name: str) -> Tensor:
-        return self.values.get(name, -np.inf if name == "lb" else np.inf)
 
     def _before(self, y: Tensor) -> Tensor:
         """A limit includes itself: "5 or more" is "above 4", and "0 or more" takes in zeros."""
         return pt.ceil(y) - 1 if self.discrete else y - 1e-300
 
     @property
-    def _ends(self) -> tuple[Tensor, Tensor]:
-        return self._before(self._bound("lb")), self._bound("ub")
+    def _ends(self) -> tuple[Tensor | None, Tensor | None]:
+        lower = self._before(self.values["lb"]) if "lb" in self.values else None
+        return lower, self.values.get("ub")
 
-    def _censored(self) -> Tensor:
-        y, code = self.values["y"], self.values["cens"]
-        left, observed = pt.eq(code, LEFT), pt.eq(code, 0)
-        if not (self._truncated or "cens_upper" in self.values):
-            limit = self._idle(observed, pt.switch(left, y, self._before(y)))
-            return pt.switch(left, self._tail(pm.logcdf, limit), self._tail(pm.logccdf, limit))
-        lower, upper = self._ends
-        if "cens_upper" in self.values:
-            upper = pt.switch(pt.eq(code, INTERVAL), self.values["cens_upper"], upper)
-        ends = pt.switch(left, lower, self._before(y)), pt.switch(left, y, upper)
-        return self._between(*(pt.switch(observed, np.inf, end) for end in ends))
+    def _censored_to(self, code: int) -> tuple[Tensor | None, Tensor | None]:
+        y, (lower, upper) = self.values["y"], self._ends
+        if code == LEFT:
+            return lower, y
+        return self._before(y), self.values["cens_upper"] if code == INTERVAL else upper
 
-    def _between(self, lower: Tensor, upper: Tensor) -> Tensor:
+    def _between(self, lower: Tensor | None, upper: Tensor | None) -> Tensor:
         """log P(lower < Y <= upper), from whichever tail leaves less to cancel."""
-        (below_lower, above_lower), (below_upper, above_upper) = map(self._tails, (lower, upper))
-        right = above_lower < below_upper
-        whole = pt.switch(right, above_lower, below_upper)
-        beyond = pt.switch(right, above_upper, below_lower)
+        if upper is None:
+            return self._above(lower)
+        if lower is None:
+            return self._below(upper)
+        right = (above := self._above(lower)) < (below := self._below(upper))
+        whole = pt.switch(right, above, below)
+        beyond = pt.switch(right, self._above(upper), self._below(lower))
         return pt.switch(pt.isneginf(beyond), whole, whole + pt.log1mexp(beyond - whole))
 
-    def _tails(self, limit: Tensor) -> tuple[Tensor, Tensor]:
-        """log P(Y <= limit) and log P(Y > limit), where the limit may be infinite."""
-        limit = pt.as_tensor(limit).astype("float64")
-        far = pt.isinf(limit)
-        below, above = pt.switch(limit > 0, 0, -np.inf), pt.switch(limit > 0, -np.inf, 0)
-        if limit.ndim == 0:  # a bound that the formula does not give
-            return below, above
-        near = self._idle(far, pt.floor(limit) if self.discrete else limit)
-        tails = self._tail(pm.logcdf, near), self._tail(pm.logccdf, near)
-        return pt.switch(far, below, tails[0]), pt.switch(far, above, tails[1])
+    def _below(self, limit: Tensor) -> Tensor:
+        """log P(Y <= limit)."""
+        return pt.switch(pt.isinf(limit), pt.minimum(limit, 0), self._tail(pm.logcdf, limit))
 
-    def _idle(self, unused: Tensor, limit: Tensor) -> Tensor:
-        """Give rows whose CDF is not wanted a limit at which it costs nothing."""
-        return pt.switch(unused, -1 if self.discrete else np.nan, limit)
+    def _above(self, limit: Tensor) -> Tensor:
+        """log P(Y > limit)."""
+        return pt.switch(pt.isinf(limit), pt.minimum(-limit, 0), self._tail(pm.logccdf, limit))
 
     def _tail(self, what: Callable, limit: Tensor) -> Tensor:
+        # An infinite limit needs no CDF, and gets a stand-in at which a slow one returns at once.
+        idle, limit = (-1, pt.floor(limit)) if self.discrete else (np.nan, limit)
+        limit = pt.switch(pt.isinf(limit), idle, limit)
         try:
             return self._derived(what, limit)
         except ModelError:
@@ -108,7 +105,8 @@ class Density:
 
     def _summed(self, limit: Tensor) -> Tensor:
         """The log CDF of a count that has no formula for it, by adding up its probabilities."""
-        counts = pt.shape_padleft(pt.arange(pt.maximum(limit.max(), 0) + 1), limit.ndim)
+        most = pt.minimum(limit.max(), pt.max(self.values.get(TRIALS, np.inf)))
+        counts = pt.shape_padleft(pt.arange(pt.maximum(most, 0) + 1), limit.ndim)
         values = {name: value[..., None] for name, value in self.values.items()}
         each = Density(self.family, self.make, values, True)._derived(pm.logp, counts)
         total = pt.switch(counts <= limit[..., None], pt.exp(each), 0).sum(axis=-1)
@@ -131,16 +129,23 @@ class Density:
         try:
             # PyMC logs a traceback for each of its rewrites that turns out not to apply.
             with pytensor.config.change_flags(on_opt_error="ignore"):
-                return checked_by_element(self._from_pymc(what, variable, y))
+                found = checked_by_element(self._from_pymc(what, variable, y))
         except Exception as error:
             # PyMC's CDFs by summation take one value only, and say so with a TypeError.
             if not isinstance(error, RuntimeError) and "expects a scalar" not in str(error):
                 raise self.family.mistake(wanted, error) from None
             use = "" if what is pm.logp else ", which censoring and truncation need"
+            summed = ', or state support="count"' * (self.discrete and what is not pm.logp)
             raise ModelError(
                 f"PyMC cannot derive the {wanted} of family {self.family.name!r}{use}: {error}. "
-                f"Return pm.CustomDist.dist(..., {wanted}=...) from its dist."
+                f"Return pm.CustomDist.dist(..., {wanted}=...) from its dist{summed}."
             ) from None
+        if found.ndim < y.ndim:
+            raise ModelError(
+                f"The {wanted} of family {self.family.name!r} gives one number for all rows. It "
+                "must give one for each: remove the sum."
+            )
+        return found
 
 
 def _fixed(density: Tensor) -> Tensor:

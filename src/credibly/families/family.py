@@ -130,6 +130,11 @@ class Family:
         return self.token.startswith("credibly.")
 
     @property
+    def categories(self) -> bool:
+        """Whether the outcome is one of several categories, with or without an order."""
+        return self.support in ("ordered", "categorical")
+
+    @property
     def main(self) -> str:
         return self.arguments[0]
 
@@ -237,7 +242,7 @@ def _relinked(family: Family, link: str) -> Family:
     onto, bounds = LINKS[link].range, {**family.bounds, family.main: own}
     fits = link == "identity" or own == onto
     fits |= own == REAL and link == "log" and not family.log_scale
-    if family.support in ("ordered", "categorical"):
+    if family.categories:
         fits, bounds = LINK in family.arguments and onto == UNIT, {**family.bounds}
     if not fits:
         raise ModelError(f"The {link} link does not suit the {family.name} family.")

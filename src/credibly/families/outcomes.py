@@ -9,7 +9,7 @@ from credibly.errors import ModelError, rows_at_fault
 from credibly.families.density import INTERVAL, RIGHT
 from credibly.families.family import TRIALS
 from credibly.families.supports import SUPPORTS
-from credibly.families.truncation import Values
+from credibly.kernels import Values
 
 if TYPE_CHECKING:
     from credibly.families.likelihood import Likelihood
@@ -20,8 +20,7 @@ _ROUNDS, _PROBES, _TILE = 16, 32, 2048
 def check_outcomes(likelihood: "Likelihood", y: pd.Series, data: Values) -> None:
     """`likelihood` is the family's own, with nothing added by a formula."""
     family, values = likelihood.family, y.to_numpy()
-    whole = likelihood.discrete and family.support == "real"
-    support = SUPPORTS["integer" if whole else family.support]
+    support = SUPPORTS[family.support]
     code = data.get("cens", np.zeros(len(y)))
     from_zero = np.isin(code, (RIGHT, INTERVAL)) & (values == 0)  # "somewhere above zero"
 
@@ -33,11 +32,35 @@ def check_outcomes(likelihood: "Likelihood", y: pd.Series, data: Values) -> None
             )
 
     refuse(f"takes {support.words}", ~support.holds(values) & ~from_zero)
+    refuse("takes whole numbers", likelihood.discrete & (values % 1 != 0))
     if TRIALS in likelihood.data:
         refuse("takes no more successes than trials", values > data[TRIALS])
     if not family.built_in and len(y):
+        _check_elementwise(likelihood, values, data)
         impossible = _impossible(likelihood, values, data, np.flatnonzero(code == 0))
         refuse("gives no finite density to some outcomes, whatever its parameters", impossible)
+
+
+def _check_elementwise(likelihood: "Likelihood", y: np.ndarray, data: Values) -> None:
+    """A sum or a mean in a user's function would mix rows and draws, with no sign of it."""
+    rows = np.linspace(0, len(y) - 1, 7).astype(int)
+    values = likelihood.row_values(y[rows], {k: data[k][rows] for k in likelihood.data})
+    values |= _probes(likelihood, y[rows], y.std() or 1.0, _PROBES, np.random.default_rng(0))
+    try:
+        whole = likelihood.logp(values)
+        part = likelihood.logp({name: value[:29, :5] for name, value in values.items()})
+    except ModelError:
+        raise
+    except (ValueError, IndexError):  # its arrays' shapes do not match
+        pass
+    else:
+        if np.allclose(whole[:29, :5], part, equal_nan=True):
+            return
+    raise ModelError(
+        f"Family {likelihood.family.name!r} does not work element by element: one row's density "
+        "depends on other rows. Take no sum or mean over its arguments, and stack any components "
+        "along the last axis, with pm.math.stack([a, b], axis=-1)."
+    )
 
 
 def _impossible(

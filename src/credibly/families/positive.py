@@ -3,9 +3,9 @@
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
 
-from credibly.families.builtin import built_in, precision, residual_sd
-from credibly.families.distributions import weibull_dist, with_zeros
+from credibly.families.builtin import built_in, custom, precision, residual_sd, with_zeros
 from credibly.families.family import Scale
 from credibly.kernels import Tensor
 
@@ -59,9 +59,31 @@ exponential = built_in(
     support="nonnegative",
 )
 
+
+def _weibull(mu: Tensor, shape: Tensor) -> Tensor:
+    """The Weibull with mean mu, worked on the log of its cumulative hazard."""
+
+    def log_scale(mu: Tensor, shape: Tensor) -> Tensor:
+        return pt.log(mu) - pt.gammaln(1 + 1 / shape)
+
+    def logp(y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
+        hazard = shape * (pt.log(y) - log_scale(mu, shape))
+        density = pt.log(shape) - pt.log(y) + hazard - pt.exp(hazard)
+        return check_parameters(pt.switch(y > 0, density, -np.inf), mu > 0, shape > 0)
+
+    def logcdf(y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
+        below = pt.log1mexp(-pt.exp(shape * (pt.log(y) - log_scale(mu, shape))))
+        return check_parameters(pt.switch(y > 0, below, -np.inf), mu > 0, shape > 0)
+
+    def draw(mu: Tensor, shape: Tensor) -> Tensor:
+        return pm.Weibull.dist(shape, pt.exp(log_scale(mu, shape)))
+
+    return custom(draw, mu, shape, logp=logp, logcdf=logcdf)
+
+
 weibull = built_in(
     "weibull",
-    weibull_dist,
+    _weibull,
     link="log",
     priors={"shape": "lognormal(0.5, 1)"},
     mean=lambda mu, shape: mu,

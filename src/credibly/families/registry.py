@@ -91,7 +91,7 @@ def _fingerprint(family: Family) -> np.ndarray:
     Numbers outlast a change of Python or PyMC, which a hash of the code or the graph would not.
     These points are part of the file format.
     """
-    likelihood = likelihood_of(family, levels=3 if family.support in _LEVELLED else 0)
+    likelihood = likelihood_of(family, levels=3 if family.categories else 0)
     count = 96
     size = np.resize([1.0, 1.0, 10.0, 1.0, 300.0, 1e4], count)
 
@@ -101,7 +101,7 @@ def _fingerprint(family: Family) -> np.ndarray:
     y = size * np.resize([1.0, 1.0, 1.0, 3.0, -1.0], count) * wave(0)
     y = np.where(np.arange(count) % 7 < 3, np.round(y), y)
     if likelihood.discrete:
-        y = np.round(y) % 3 if family.support in _LEVELLED else np.round(y)
+        y = np.round(y) % 3 if family.categories else np.round(y)
     values = {"y": y}
     for index, name in enumerate([*likelihood.slots, *likelihood.scalars, *likelihood.data], 1):
         values[name] = wave(index) * np.where(np.arange(count) % 11 < 6, size, 1.0)
@@ -112,6 +112,3 @@ def _fingerprint(family: Family) -> np.ndarray:
     if "trials" in values:
         values["trials"] = np.round(np.abs(y) + 3 * values["trials"])
     return likelihood.logp({name: value[None] for name, value in values.items()})[0]
-
-
-_LEVELLED = ("ordered", "categorical")

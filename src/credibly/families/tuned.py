@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from credibly.families.counts import bernoulli, binomial
-from credibly.families.likelihood import Likelihood, Values
-from credibly.kernels import softplus
+from credibly.families.likelihood import Likelihood
+from credibly.kernels import Values, softplus
 
 
 def is_logistic(likelihood: Likelihood) -> bool:

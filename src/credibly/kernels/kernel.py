@@ -17,6 +17,7 @@ from pytensor.tensor.random.type import RandomGeneratorType
 from credibly.kernels import ufuncs
 from credibly.kernels.rewrites import Tensor, inline, simplify
 
+type Values = Mapping[str, np.ndarray]
 type Builder = Callable[[dict[str, Tensor]], Sequence[Tensor]]
 
 _POOLED = range(2**13, 2**17 + 1)  # elements
@@ -34,9 +35,7 @@ class Kernel:
         self._build = build
         self._prepared: dict[tuple, _Program] = {}
 
-    def __call__(
-        self, arrays: Mapping[str, np.ndarray], rng: np.random.Generator | None = None
-    ) -> list[np.ndarray]:
+    def __call__(self, arrays: Values, rng: np.random.Generator | None = None) -> list[np.ndarray]:
         inputs = {name: np.asarray(arrays[name], dtype=float) for name in sorted(arrays)}
         pattern = tuple(
             (name, tuple(1 if size == 1 else None for size in array.shape))

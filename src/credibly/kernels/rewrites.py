@@ -1,14 +1,13 @@
 """Rewrites that make PyMC's graphs elementwise, exact in the tails, and cheaper."""
 
 from collections.abc import Iterator
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions import SymbolicRandomVariable
-from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.builders import OpFromGraph
@@ -17,12 +16,10 @@ from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph import Constant, FunctionGraph, node_rewriter
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.traversal import walk
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.shape import Shape, Shape_i
 
 type Tensor = Any
 
@@ -38,36 +35,13 @@ def is_drawn(v: Tensor) -> bool:
     return bool(v.owner) and isinstance(v.owner.op, RandomVariable | SymbolicRandomVariable)
 
 
-def is_random(output: Tensor) -> bool:
-    """Whether it reads a random variable's values, and not just its shape."""
+def inline(graph: FunctionGraph, but: type | tuple[type, ...] = ()) -> None:
+    """Write out the operations that are themselves graphs, as most of PyMC's are."""
 
-    def read(v: Tensor) -> list[Tensor]:
-        if not v.owner or isinstance(v.owner.op, Shape | Shape_i):
-            return []
-        return v.owner.inputs[isinstance(scalar_op(v), ps.Second) :]
+    def nested(node: Any) -> bool:
+        return isinstance(node.op, OpFromGraph) and not isinstance(node.op, but)
 
-    return any(map(is_drawn, walk([output], read)))
-
-
-def sized(variable: Tensor, size: Tensor) -> Tensor:
-    """Give each element its own draw of the random variables in an expression."""
-
-    @cache
-    def rebuilt(v: Tensor) -> Tensor:
-        if is_drawn(v):
-            return change_dist_size(v, size) if v.ndim <= pt.get_vector_length(size) else v
-        inputs = [rebuilt(part) for part in v.owner.inputs] if v.owner else []
-        if not v.owner or inputs == list(v.owner.inputs):
-            return v
-        if isinstance(v.owner.op, DimShuffle) and v.owner.op.is_left_expand_dims:
-            return inputs[0]
-        return v.owner.op(*inputs, return_list=True)[v.index]
-
-    return rebuilt(variable)
-
-
-def inline(graph: FunctionGraph) -> None:
-    while nodes := [node for node in graph.toposort() if isinstance(node.op, OpFromGraph)]:
+    while nodes := list(filter(nested, graph.toposort())):
         for node in nodes:
             pairs = zip(node.outputs, inline_ofg_node(node), strict=True)
             graph.replace_all(list(pairs), import_missing=True)
@@ -136,8 +110,9 @@ def _check_elements(graph: FunctionGraph, node: Any) -> list[Tensor]:
 
 def _by_element(condition: Tensor, rank: int) -> Tensor:
     """Require a condition of all components. Their number is fixed, as the rows' never is."""
-    sizes = enumerate(condition.type.shape)
-    return condition.all(axis=[k for k, size in sizes if k >= rank or size not in (1, None)])
+    condition = condition.all(axis=list(range(rank, condition.ndim)))
+    fixed = [k for k, size in enumerate(condition.type.shape) if size not in (1, None)]
+    return condition.all(axis=fixed, keepdims=True)
 
 
 def _conditions(check: Tensor) -> Iterator[Tensor]:
