@@ -1,21 +1,38 @@
 """Some of a fit's draws on some rows: the unit of all predictive work."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from credibly.design import Rows
+from credibly.design import Matrices, Rows
 from credibly.errors import ModelError
 from credibly.posterior import centres, populations
 from credibly.posterior.populations import Arrays
+from credibly.spec.linear import Linear
 
 if TYPE_CHECKING:
     from credibly.posterior.predictive import Predictive
 
 OUTCOMES, NEW_GROUPS, SCORES, MEMBERS = range(4)  # streams of random numbers
+MOST_INDICATORS = 32  # groups in a chunk, up to which a matrix product beats looking rows up
+
+
+def fixed_columns(linear: Linear, own: Matrices) -> np.ndarray:
+    """What does not depend on a row's groups: X, the smooths' bases, and any offset."""
+    smooths = [g.Z for b, g in zip(linear.blocks, own.groups, strict=True) if b.kind == "smooth"]
+    return np.column_stack([own.X, *smooths, own.offset])
+
+
+def fixed_slopes(linear: Linear, values: Arrays, draws: int) -> np.ndarray:
+    """What multiplies `fixed_columns`: (columns, draws). Thresholds leave the intercept zero."""
+    slopes = np.zeros((len(linear.priors), draws))
+    for variable, columns in linear.terms.items():
+        slopes[columns] = values[variable.name].T
+    smooths = [values[block.effects[0].name].T for block in linear.blocks if block.kind == "smooth"]
+    return np.vstack([slopes, *smooths, np.ones(draws)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +49,8 @@ class Chunk:
 
     @cached_property
     def values(self) -> Arrays:
-        return {name: value[self.which] for name, value in self.source.values.items()}
+        values = self.source.values
+        return values if self._by_row else {name: v[self.which] for name, v in values.items()}
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -41,22 +59,47 @@ class Chunk:
     @cached_property
     def _fixed(self) -> Arrays:
         """The likelihood's inputs, before any group effects that are integrated out."""
-        source, values, rows = self.source, self.values, self.rows
-        if source.groups != "fitted":
-            values, rows = populations.without_groups(source.spec, values, rows)
-        elif self.which.stop is not None:  # every row of a new group is in this chunk
-            values, rows = populations.with_new_groups(source.spec, values, rows, self.rng)
-        else:
-            streams = partial(source.generator, NEW_GROUPS)
-            values, rows = populations.with_new_groups(source.spec, values, rows, streams)
-        inputs = source.spec.row_inputs(values, replace(rows, y=None))
-        inputs = {k: v for k, v in inputs.items() if k not in ("cens", "cens_upper")}
-        shape = (len(next(iter(values.values()))), len(rows))
-        for slot in source.spec.likelihood.slots:
-            inputs[slot] = np.broadcast_to(inputs[slot], shape)
+        spec = self.source.spec
+        data = {name: self.rows.data[name][None] for name in spec.likelihood.data}
+        scalars = {name: value[self.which] for name, value in self.source.scalars.items()}
+        return data | scalars | {own.slot: self._predictor(own) for own in spec.parameters.linears}
+
+    def _predictor(self, linear: Linear) -> np.ndarray:
+        """`Linear.evaluate`, as one matrix product where it can be, and with any new groups."""
+        own = self.rows.matrices[linear.key]
+        columns, draws = (
+            [fixed_columns(linear, own)],
+            [self.source.slopes[linear.slot][:, self.which]],
+        )
+        looked_up = []
+        for effect, places, z in self._effects(linear.slot):
+            if effect.shape[1] > MOST_INDICATORS:
+                looked_up.append((effect, places, z))
+            else:
+                columns.append((places[:, None] == np.arange(effect.shape[1])) * z[:, None])
+                draws.append(effect.T)
+        X, B = (np.hstack(columns), np.vstack(draws)) if draws[1:] else (columns[0], draws[0])
+        total = (X @ B).T if self._by_row else B.T @ X.T
+        for effect, places, z in looked_up:
+            total += (effect[:, places] if self._by_row else effect.take(places, axis=1)) * z
+        return total
+
+    def _effects(self, slot: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Each group effect's draws, the rows' places among its groups, and its column."""
+        source = self.source
+        for term, (own, block, groups) in enumerate(populations.bars(source.spec, self.rows)):
+            if own != slot or source.groups != "fitted":
+                continue
             if self._by_row:
-                inputs[slot] = np.asfortranarray(inputs[slot])
-        return inputs
+                streams = partial(source.generator, NEW_GROUPS, term)
+                found, places = populations.effects(block, self.values, groups.codes, streams)
+            elif (
+                groups.codes.max(initial=0) >= block.shape[0]
+            ):  # all of a new group's rows are here
+                found, places = populations.effects(block, self.values, groups.codes, self.rng)
+            else:
+                found, places = [self.values[v.name] for v in block.effects], groups.codes
+            yield from ((effect, places, z) for effect, z in zip(found, groups.Z.T, strict=True))
 
     @property
     def _by_row(self) -> bool:

@@ -13,13 +13,12 @@ from credibly.design.frames import plain
 from credibly.design.intake import empty_rows
 from credibly.errors import ModelError, check_count, rows_at_fault, unknown, warn
 from credibly.families.family import TRIALS
-from credibly.inference_data import specification
-from credibly.posterior import scenarios, tables
-from credibly.posterior.grouping import split
+from credibly.posterior import tables
+from credibly.posterior.grouping import Names, names_in, per_row, split
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.row_averages import Averager, shares_of
-from credibly.posterior.scenarios import Names
-from credibly.work import Seed, check_memory
+from credibly.posterior.scenarios import scenarios
+from credibly.work import Seed
 
 _PAIRS: dict[str, Any] = {
     "first": lambda places: ((0, place) for place in places[1:]),
@@ -76,13 +75,11 @@ def effects(
     >>> cr.effects(idata, "mom_iq", at=[85, 100, 115], by="mom_hs")
     """
     tables.tails(prob)
-    if groups is None:
-        groups = scenarios.groups_for(specification(idata), kind, term, at, by)
-    averager = Averager(Predictive(idata, groups=groups, seed=seed), kind)
-    found = scenarios.evaluate(averager, term, at, by, check_count("points", points, 2))
-    table = tables.describe(found.draws, _index(averager, found.strata, found.values), prob)
-    table.attrs["factor"] = averager.source.frame[found.values.name].dtype == "category"
-    table.attrs["groups"] = groups
+    asked = scenarios(idata, term, at, by, kind, groups, seed, check_count("points", points, 2))
+    averager, source = asked.averager, asked.averager.source
+    table = tables.describe(asked.draws(), _index(averager, asked.strata, asked.values), prob)
+    table.attrs["factor"] = source.frame[asked.values.name].dtype == "category"
+    table.attrs["groups"] = source.groups
     return table
 
 
@@ -125,14 +122,13 @@ def contrast(
     for keyword, choice, known in (("how", how, _HOW), ("pairs", pairs, _PAIRS)):
         if not isinstance(choice, str) or choice not in known:
             raise unknown(f"choice of {keyword}", choice, known)
-    if groups is None:
-        groups = scenarios.groups_for(specification(idata), kind, term, at, by)
-    averager = Averager(Predictive(idata, groups=groups, seed=seed), kind)
-    draws, strata, values = scenarios.evaluate(averager, term, at, by, (0.25, 0.75))
+    asked = scenarios(idata, term, at, by, kind, groups, seed, (0.25, 0.75))
+    averager, strata, values = asked.averager, asked.strata, asked.values
     if len(values) < 2:
         raise ModelError(f"A contrast needs two values of {term!r}. Give them as at=[a, b].")
     count = len(values) ** 2 // 2 if pairs == "all" else len(values)
-    check_memory(count * draws[:, :, 0].size, "These contrasts' draws", "Give fewer values in at=.")
+    averager.check_size(count * len(strata), "Give fewer values in at=, or ask for fewer pairs.")
+    draws = asked.draws()
     before, after = map(list, zip(*_PAIRS[pairs](range(len(values))), strict=True))
     sign, operation = _HOW[how]
     if how == "ratio" and not (draws[:, :, before] > 0).all():
@@ -145,7 +141,7 @@ def contrast(
     labels = [f"{shown[b]} {sign} {shown[a]}" for a, b in zip(before, after, strict=True)]
     index = _index(averager, strata, pd.Index(labels, name=values.name))
     table = tables.describe(operation(draws[:, :, after], draws[:, :, before]), index, prob)
-    table.attrs["groups"] = groups
+    table.attrs["groups"] = averager.source.groups
     return table.assign(p_greater=(draws[:, :, after] > draws[:, :, before]).mean(axis=0).ravel())
 
 
@@ -188,10 +184,11 @@ def poststratify(
     tables.tails(prob)
     averager = Averager(Predictive(idata, groups=groups, seed=seed), kind)
     table = as_frame(cells)
-    given = scenarios.per_row(np.ones(len(table)) if weights is None else weights, table, "weights")
+    given = per_row(np.ones(len(table)) if weights is None else weights, table, "weights")
     filled = ~empty_rows(table) if len(table.columns) else slice(None)
     table, sizes = table[filled], _sizes(given[filled])
-    sets, strata = split(table, scenarios.names_in(table, by))
+    sets, strata = split(table, names_in(table, by))
+    averager.check_size(len(strata), "Split by fewer groups.")
     table = with_stand_ins(averager.source.spec, table, kind)
     trials = averager.source.spec.design.own_column(TRIALS)
     if trials and (trials not in table or trials == str(weights)):

@@ -1,15 +1,19 @@
 """Which group each row belongs to: under a `by=`, or among the rows that equal it."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from credibly.design import as_frame
-from credibly.errors import ModelError, unknown
+from credibly.errors import ModelError, listing, unknown
 from credibly.posterior.predictive import Predictive
 
 FEW = 12  # a measurement with no more distinct values is shown at each of them
+
+type Names = str | Sequence[str] | None
 
 
 class Grouping(NamedTuple):
@@ -17,16 +21,27 @@ class Grouping(NamedTuple):
     labels: pd.Index  # sorted, and named for the column; a MultiIndex for several columns
 
 
-def grouping(predictive: Predictive, by: object, data: object = None) -> Grouping:
+def grouping(predictive: Predictive, by: Any, data: object = None) -> Grouping:
     """Group the complete rows by a column's name, a list of names, a Series or an array.
 
     Rows that miss the value are a group of their own. Without `by`, all rows are one group.
     """
     if by is None:
         return Grouping(np.zeros(len(predictive.rows), dtype=int), pd.Index(["all"]))
-    several = isinstance(by, list | tuple) and 0 < len(by) < len(predictive.index)
-    keys = list(by) if several and all(isinstance(k, str | pd.Series) for k in by) else [by]  # type: ignore[call-overload, attr-defined]
-    columns = [_binned(_column(predictive, key, data)[predictive.complete]) for key in keys]
+    table = predictive.frame if data is None else as_frame(data)
+    several = isinstance(by, list | tuple) and 0 < len(by) < len(table)
+    keys = list(by) if several and all(isinstance(k, str | pd.Series) for k in by) else [by]
+    for key in keys:
+        if (
+            data is None
+            and isinstance(key, str)
+            and key.strip("`") not in table
+            and key not in table
+        ):
+            advice = f"A fit holds only the columns that it uses: pass by=frame[{key!r}]."
+            raise ModelError(f"{unknown('column', key, table.columns)} {advice}")
+    columns = [per_row(key, table, "by").reset_index(drop=True) for key in keys]
+    columns = [_binned(column[predictive.complete]) for column in columns]
     grouped = columns[0].groupby(columns, sort=True, observed=True, dropna=False)
     return Grouping(grouped.ngroup().to_numpy(), grouped.size().index)
 
@@ -49,47 +64,55 @@ def distinct(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return places, np.unique(places, return_index=True)[1]
 
 
-def _column(predictive: Predictive, by: object, data: object) -> pd.Series:
-    """One value for each row, complete or not, on a plain index."""
-    index = predictive.index
-    if isinstance(by, str):
-        table = predictive.frame if data is None else as_frame(data)
-        if by not in table.columns:
-            advice = f" A fit holds only the columns that it uses: pass by=frame[{by!r}]."
-            raise ModelError(f"{unknown('column', by, table.columns)}{advice * (data is None)}")
-        values = table[by]
-    elif isinstance(by, pd.Series):
-        values = by if by.index.equals(index) else _aligned(by, index)
-    elif np.ndim(by) == 1:  # type: ignore[arg-type]
-        values = pd.Series(by.to_pandas() if hasattr(by, "to_pandas") else by)
+def names_in(frame: pd.DataFrame, names: Names, kind: str = "column") -> list[str]:
+    """One name or several, each of which must be a column."""
+    listed: list = [] if names is None else list(names) if is_list_like(names) else [names]
+    if isinstance(names, pd.Series):
+        raise ModelError(f"Give the name of a column, not its values: one of {listing(frame)}.")
+    found = []
+    for name in listed:
+        plain = name if not isinstance(name, str) or name in frame else name.strip("`")
+        if not isinstance(plain, str) or plain not in frame:
+            raise unknown(kind, name, frame.columns)
+        found.append(plain)
+    return list(dict.fromkeys(found))
+
+
+def per_row(given: Any, table: pd.DataFrame, keyword: str) -> pd.Series:
+    """A column by name, or a value for each row. A Series is matched by its index."""
+    index = table.index
+    if isinstance(given, str):
+        return table[names_in(table, given)[0]]
+    if isinstance(given, pd.Series):
+        values = given if given.index.equals(index) else _aligned(given, index, keyword)
+    elif np.ndim(given) == 1:
+        values = pd.Series(given.to_pandas() if hasattr(given, "to_pandas") else given)
         if len(values) != len(index):
-            values = values.iloc[_positions(index, len(values))]
+            values = values.iloc[_positions(index, len(values), keyword)]
     else:
-        raise ModelError(
-            f"by is a column's name, a list of names, a Series or an array, not {by!r:.60}."
-        )
-    return values.reset_index(drop=True).rename("by" if values.name is None else values.name)
+        raise ModelError(f"{keyword} is a column's name, a Series or an array, not {given!r:.60}.")
+    return values.set_axis(index).rename(keyword if values.name is None else values.name)
 
 
-def _aligned(values: pd.Series, index: pd.Index) -> pd.Series:
+def _aligned(values: pd.Series, index: pd.Index, keyword: str) -> pd.Series:
     # A fit keeps labels other than numbers and plain times as text.
     for labels in (values.index, values.index.map(str)):
         wanted = index if labels is values.index else index.map(str)
         if labels.is_unique and ((found := labels.get_indexer(wanted)) >= 0).all():
             return values.iloc[found]
     raise ModelError(
-        "The Series in by= must have each fitted row's index label exactly once. Take it from the "
-        f"frame that was fitted, or pass an array with a value for each of the {len(index)} rows."
+        f"The Series in {keyword}= must have each row's index label exactly once. Take it from the "
+        f"rows' own table, or pass an array with a value for each of the {len(index)} rows."
     )
 
 
-def _positions(index: pd.Index, length: int) -> pd.Index:
+def _positions(index: pd.Index, length: int, keyword: str) -> pd.Index:
     """The labels of the rows that were kept, if these can only be their positions."""
     numbered = index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique
-    if not (numbered and index[0] == 0 and index[-1] == length - 1):
+    if not (numbered and len(index) and index[0] == 0 and index[-1] == length - 1):
         raise ModelError(
-            f"by= has {length} values, but there are {len(index)} rows. If rows were dropped for "
-            "missing values, pass a pandas Series on the data's own index."
+            f"{keyword}= has {length} values, but there are {len(index)} rows. If rows were "
+            "dropped, pass a pandas Series on the data's own index."
         )
     return index
 

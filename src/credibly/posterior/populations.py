@@ -1,7 +1,6 @@
-"""Groups that the fit has not seen: drawn from their population, left out, or integrated out."""
+"""Groups that the fit has not seen: drawn from their population, or integrated out."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 from itertools import product
 
@@ -12,24 +11,17 @@ from scipy.special import ndtri
 from credibly.design import Groups, Rows, as_frame
 from credibly.model import Model
 from credibly.spec import Block, Spec
-from credibly.spec.linear import Linear
 
 type Arrays = Mapping[str, np.ndarray]
-type Streams = np.random.Generator | Callable[[int, int], np.random.Generator]
+type Streams = np.random.Generator | Callable[[int], np.random.Generator]
 
 
-def _bars(spec: Spec, rows: Rows) -> Iterator[tuple[Linear, int, Block, Groups]]:
-    """Each bar term, with its place in its linear predictor. Smooths are not groups."""
+def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, Block, Groups]]:
+    """Each bar term, with its slot and the rows' share of it. Smooths are not groups."""
     for linear in spec.parameters.linears:
-        for place, block in enumerate(linear.blocks):
+        for block, groups in zip(linear.blocks, rows.matrices[linear.key].groups, strict=True):
             if block.kind != "smooth":
-                yield linear, place, block, rows.matrices[linear.key].groups[place]
-
-
-def _recoded(rows: Rows, linear: Linear, place: int, groups: Groups) -> Rows:
-    old = rows.matrices[linear.key]
-    new = replace(old, groups=(*old.groups[:place], groups, *old.groups[place + 1 :]))
-    return replace(rows, matrices=rows.matrices | {linear.key: new})
+                yield linear.slot, block, groups
 
 
 def _root(block: Block, values: Arrays) -> np.ndarray:
@@ -47,7 +39,7 @@ def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.n
     # Varying slopes still need their columns, and any one group stands in for the rest.
     grouping: set[str] = set()
     slopes = set(found[0].columns)
-    for _, _, block, _ in _bars(model.spec, model.rows):
+    for _, block, _ in bars(model.spec, model.rows):
         grouping.update(block.varying.grouping)
         slopes |= block.varying.variables.difference(block.varying.grouping)
     for name in grouping - slopes:
@@ -55,47 +47,35 @@ def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.n
     return design.read(table, response=response, weights=False)
 
 
-def without_groups(spec: Spec, values: Arrays, rows: Rows) -> tuple[Arrays, Rows]:
-    for linear, place, block, groups in _bars(spec, rows):
-        zeros = np.zeros((1, 1))
-        values = {**values, **{variable.name: zeros for variable in block.effects}}
-        rows = _recoded(rows, linear, place, Groups(groups.Z, np.zeros_like(groups.codes)))
-    return values, rows
+def effects(
+    block: Block, values: Arrays, codes: np.ndarray, streams: Streams
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each effect's draws for just these rows' groups, and each row's place among those groups.
 
-
-def with_new_groups(
-    spec: Spec, values: Arrays, rows: Rows, streams: Streams
-) -> tuple[Arrays, Rows]:
-    """The effects of just these rows' groups, with a draw from the population for each new one.
-
-    A function for `streams` gives a term's group its own random numbers, so that the group has
-    the same effects in every chunk.
+    A new group gets a draw from the population. A function for `streams` gives each its own random
+    numbers, so that it has the same effects in every chunk.
     """
-    for term, (linear, place, block, groups) in enumerate(_bars(spec, rows)):
-        levels, width = block.shape
-        if groups.codes.max(initial=0) < levels:
-            continue
-        present, codes = np.unique(groups.codes, return_inverse=True)
-        known, new = present[present < levels], present[present >= levels].tolist()
-        root = _root(block, values)
-        if isinstance(streams, np.random.Generator):
-            scores = streams.standard_normal((len(root), width, len(new)))
-        else:
-            shape = (len(root), width)
-            scores = np.stack([streams(term, code).standard_normal(shape) for code in new], -1)
-        drawn = zip(block.effects, np.moveaxis(root @ scores, 1, 0), strict=True)
-        values = {**values, **{v.name: np.hstack([values[v.name][:, known], e]) for v, e in drawn}}
-        rows = _recoded(rows, linear, place, Groups(groups.Z, codes))
-    return values, rows
+    (levels, width), (present, places) = block.shape, np.unique(codes, return_inverse=True)
+    known, new = present[present < levels], present[present >= levels].tolist()
+    found = [values[variable.name][:, known] for variable in block.effects]
+    if not new:
+        return found, places
+    root = _root(block, values)
+    if isinstance(streams, np.random.Generator):
+        scores = streams.standard_normal((len(root), width, len(new)))
+    else:
+        scores = np.stack([streams(code).standard_normal(root.shape[:2]) for code in new], -1)
+    drawn = np.einsum("dij,djg->idg", root, scores, optimize=width > 1)
+    return [np.hstack(pair) for pair in zip(found, drawn, strict=True)], places
 
 
 def spreads(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     """The sd over groups of each linear predictor that has any: sqrt of the sum of z' R R' z."""
     variances: dict[str, np.ndarray] = {}
-    for linear, _, block, groups in _bars(spec, rows):
+    for slot, block, groups in bars(spec, rows):
         Z = groups.Z[:1] if (groups.Z[:1] == groups.Z).all() else groups.Z
         own = sum((Z @ column) ** 2 for column in _root(block, values).T)
-        variances[linear.slot] = variances.get(linear.slot, 0) + np.transpose(own)
+        variances[slot] = variances.get(slot, 0) + np.transpose(own)
     return {slot: np.sqrt(variance) for slot, variance in variances.items()}
 
 

@@ -16,7 +16,7 @@ from credibly.families.family import TRIALS
 from credibly.inference_data import specification, stored_draws
 from credibly.model import Model
 from credibly.posterior import populations
-from credibly.posterior.chunks import MEMBERS, SCORES, Chunk, MixedChunk
+from credibly.posterior.chunks import MEMBERS, SCORES, Chunk, MixedChunk, fixed_slopes
 from credibly.spec import Spec
 from credibly.work import Seed, blocks, in_threads, whole_seed
 
@@ -25,6 +25,10 @@ GROUPS = ("fitted", "zero", "marginal")
 CHUNK = 2**17  # numbers in a chunk: small enough for the cache, large beside Python's overhead
 MANY_GROUPS, MOST_COPIED = 500, 2**25  # when sorting rows by group pays for their copy
 _ALL = slice(0, None)
+
+# Having freed one large block, glibc keeps smaller ones for reuse. Otherwise each of a chunk's
+# temporaries gets fresh pages, which cost several times more than the arithmetic on them.
+np.empty(16 * CHUNK)
 
 
 class Predictive:
@@ -117,7 +121,6 @@ class Predictive:
     def thinned(self, draws: int) -> Self:
         """At most this many of a single model's draws, on the same rows."""
         thinned = copy(self)
-        vars(thinned).pop("scores", None)
         thinned._thin(draws)
         return thinned
 
@@ -127,6 +130,8 @@ class Predictive:
         which = slice(kept[0], kept[-1] + 1, steps[0]) if len(steps) == 1 else kept
         self.values = {name: value[which] for name, value in self.values.items()}
         self.shape = (1, len(kept))
+        for cached in ("scores", "slopes", "scalars"):
+            vars(self).pop(cached, None)
 
     def _add_members(self, kept: np.ndarray, data: object) -> None:
         owners, response = self.values["member"], self.rows.y is not None
@@ -165,6 +170,12 @@ class Predictive:
         taken.members = tuple((draws, member.take(positions)) for draws, member in self.members)
         return taken
 
+    def on(self, rows: Rows) -> Self:
+        """A single model's draws on rows that `read` gave. Only chunks see the change."""
+        moved = copy(self)
+        moved.rows = rows
+        return moved
+
     @property
     def index(self) -> pd.Index:
         """The labels of all the rows, complete or not."""
@@ -188,7 +199,7 @@ class Predictive:
 
     def map[T](self, function: Callable[[Chunk], T], label: str = "Predicting") -> list[T]:
         """Call `function` in threads on chunks with all draws and some rows, in row order."""
-        # Each chunk gathers every coefficient's draws, so many columns call for more rows in each.
+        # Each chunk reads every coefficient's draws, so many columns call for more rows in each.
         columns = sum(matrices.X.shape[1] for matrices in self.rows.matrices.values())
         numbers = CHUNK * int(np.clip(columns // 64, 1, 8))
         width = self.size * max(1, self.spec.likelihood.levels // 4)
@@ -233,6 +244,18 @@ class Predictive:
     def generator(self, *key: int) -> np.random.Generator:
         """The random numbers that belong to `key`, whichever thread asks, and whenever."""
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+    @cached_property
+    def slopes(self) -> dict[str, np.ndarray]:
+        """Each slot's `fixed_slopes`, which every chunk needs."""
+        linears = self.spec.parameters.linears
+        return {own.slot: fixed_slopes(own, self.values, self.size) for own in linears}
+
+    @cached_property
+    def scalars(self) -> dict[str, np.ndarray]:
+        """The likelihood's inputs that all rows share, each of shape (draws, 1)."""
+        inputs = self.spec.inputs(self.values, self.rows.take(slice(0)))
+        return {name: np.ascontiguousarray(inputs[name]) for name in self.spec.likelihood.scalars}
 
     @cached_property
     def scores(self) -> np.ndarray:

@@ -9,21 +9,23 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from credibly.design import Groups, Matrices, Rows
+from credibly.design import Rows
 from credibly.errors import ModelError, unknown
-from credibly.model import Model
-from credibly.posterior.chunks import Chunk
+from credibly.posterior.centres import Centre
+from credibly.posterior.chunks import Chunk, fixed_columns
+from credibly.posterior.populations import bars
 from credibly.posterior.predictive import Predictive
-from credibly.priors import REAL
 from credibly.work import blocks, check_memory, progress
 
 KINDS = ("mean", "median", "linear")
 BATCH = 2**25  # draws × rows whose partial sums are held at once
-SAMPLE = 1024  # rows that first stand for a large set
+SAMPLE, LEAST_SAMPLE = 1024, 64  # rows that first stand for a large set: fewer if each costs more
 ANCHORS = 16  # draws that meet every row, to correct and to check that sample
 NOISE = 0.2  # the sample's error in posterior sds, which widens an interval by 2%
-MOST_WORK = 2**28  # draws × rows × settings, past which fewer draws are used
-LEAST_DRAWS = 500
+LITTLE_WORK = 2**26  # draws × rows × settings × cost, up to which every row is used
+MOST_WORK = 2**29  # past which fewer draws are used
+LEAST_DRAWS = 1000
+COPIES = 4  # of the averages' draws, on their way to a table
 
 type Setting = Mapping[str, Any]  # the value that each of some columns takes in every row
 
@@ -51,6 +53,11 @@ class Averager:
     def read(self, data: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, Rows]:
         return self.source.read(data, response=False)
 
+    def check_size(self, averages: int, advice: str) -> None:
+        numbers = self.source.size * averages * len(self.categories or [1])
+        advice += " Or thin the fit: idata.isel(draw=slice(0, 100))."
+        check_memory(COPIES * numbers, f"The draws of {averages:,} averages", advice)
+
     def of_table(self, data: pd.DataFrame, shares: sparse.csr_array) -> np.ndarray:
         """The exact average of each set of some complete rows."""
         if self.source.members:
@@ -68,7 +75,6 @@ class Averager:
 
     def _over(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         shape = self.source.size, shares.shape[0], len(self.categories or [1])
-        check_memory(int(np.prod(shape)), "These averages' draws", "Split by fewer groups.")
         if self._is_linear and not self.has_new_groups(rows):
             return self._at_average_row(rows, shares)[..., None]
         total, by_row = np.zeros((shape[1], shape[0], shape[2])), sparse.csc_array(shares)
@@ -88,51 +94,34 @@ class Averager:
             own = (shares.data[entries], place, ends - ends[0])
             return sets, sparse.csc_array(own, shape=(len(sets), len(by_row))) @ by_row
 
-        source = self.source
-        model = Model.of(source.spec, source.frame, rows)
-        return Predictive.of(model, source.values, groups=source.groups, seed=source.seed).map(sums)
+        return self.source.on(rows).map(sums)
 
     def has_new_groups(self, rows: Rows) -> bool:
-        return any(
-            groups.codes.max(initial=0) >= block.shape[0]
-            for linear in self.source.spec.parameters.linears
-            for block, groups in zip(linear.blocks, rows.matrices[linear.key].groups, strict=True)
-        )
+        terms = bars(self.source.spec, rows)
+        return any(groups.codes.max(initial=0) >= block.shape[0] for _, block, groups in terms)
+
+    @cached_property
+    def _centre(self) -> Centre:
+        """One row's, to ask what kind of function it is."""
+        return Chunk(self.source, slice(0, 1), slice(0, None)).centre(self.kind)
 
     @cached_property
     def _is_linear(self) -> bool:
-        """Whether the prediction is the linear predictor itself, however large or small that is."""
-        source, likelihood = self.source, self.source.spec.likelihood
-        if self.kind == "linear" or likelihood.levels:
-            return self.kind == "linear" and not self.categories
-        if source.spec.family.range(source.spec.family.main) != REAL:
-            return False
-        if source.groups == "marginal" and self.kind == "median" and not likelihood.normal_scale:
-            return False
-        inputs = Chunk(source, slice(0, 1), slice(0, 1)).inputs
-        probe = np.sinh(np.linspace(-20, 20, 41))[None]
-        with np.errstate(all="ignore"):
-            centre = likelihood.closed_form(self.kind, inputs | {likelihood.slots[0]: probe})
-        return centre is not None and np.array_equal(centre, probe)
+        return not self.categories and (self.kind == "linear" or self._centre.is_linear)
 
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""
-        values, linear = self.source.values, self.source.spec.parameters.linears[0]
-        own, first = rows.matrices[linear.key], np.zeros(shares.shape[0], int)
-        pairs = list(zip(linear.blocks, own.groups, strict=True))
-        smooths = tuple(
-            Groups(shares @ g.Z * (block.kind == "smooth"), first) for block, g in pairs
-        )
-        total = np.zeros((self.source.size, len(first)))
-        total += linear.evaluate(values, Matrices(shares @ own.X, shares @ own.offset, smooths))
-        for block, groups in pairs:
-            if block.kind == "smooth" or self.source.groups != "fitted":
+        source, linear = self.source, self.source.spec.parameters.linears[0]
+        columns = shares @ fixed_columns(linear, rows.matrices[linear.key])
+        total = source.slopes[linear.slot].T @ columns.T
+        for slot, block, groups in bars(source.spec, rows):
+            if slot != linear.slot or source.groups != "fitted":
                 continue
             for effect, z in zip(block.effects, groups.Z.T, strict=True):
                 entries = (z, groups.codes, np.arange(len(z) + 1))
                 loads = shares @ sparse.csr_array(entries, shape=(len(z), block.shape[0]))
                 for part in blocks(len(total), block.shape[0], 2**18):
-                    total[part] += (loads @ values[effect.name][part].T).T
+                    total[part] += (loads @ source.values[effect.name][part].T).T
         return total
 
     def thinned(self, draws: int) -> Self:
@@ -151,15 +140,19 @@ class Averager:
             return self._by_member(lambda member: member.under(settings, frame, shares))
         if self._is_linear:
             return self._exactly(settings, frame, shares)
-        size, anchors, exact, correction = SAMPLE, self.thinned(ANCHORS), None, 0.0
-        while 3 * size * shares.shape[0] < len(frame):
+        cost = len(settings) * (1 if self.kind == "linear" else self._centre.cost)
+        size = max(LEAST_SAMPLE, SAMPLE * len(settings) // cost)
+        anchors, exact, correction = self.thinned(ANCHORS), None, 0.0
+        quick = self.source.size * len(frame) * cost <= LITTLE_WORK
+        while not quick and 3 * size * shares.shape[0] < len(frame):
             exact = anchors._exactly(settings, frame, shares) if exact is None else exact
             sample = _sample(frame, shares, size)
-            if _steady(gaps := exact - anchors._exactly(settings, *sample), exact):
+            gaps = exact - anchors._exactly(settings, *sample)
+            if _steady(gaps, exact, NOISE * min(1, (size / SAMPLE) ** 0.25)):
                 (frame, shares), correction = sample, gaps.mean(axis=0)
                 break
             size *= 4
-        draws = max(LEAST_DRAWS, MOST_WORK // (len(frame) * len(settings)))
+        draws = max(LEAST_DRAWS, MOST_WORK // (len(frame) * cost))
         return self.thinned(draws)._exactly(settings, frame, shares) + correction
 
     def _exactly(
@@ -205,8 +198,8 @@ def _sample(
     return frame.iloc[order[kept]], shares_of(sets, place, np.ones(len(sets)))
 
 
-def _steady(gaps: np.ndarray, draws: np.ndarray) -> bool:
+def _steady(gaps: np.ndarray, draws: np.ndarray, noise: float) -> bool:
     """Whether the gaps vary little beside the draws, and likewise their steps between settings."""
     rounding = 1e-9 * np.abs(draws).max()
     pairs = (gaps, draws), (np.diff(gaps, axis=2), np.diff(draws, axis=2))
-    return all((a.std(axis=0) <= NOISE * b.std(axis=0) + rounding).all() for a, b in pairs)
+    return all((a.std(axis=0) <= noise * b.std(axis=0) + rounding).all() for a, b in pairs)
