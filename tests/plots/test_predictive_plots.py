@@ -12,7 +12,7 @@ from scipy import stats
 
 import credibly as cr
 from credibly.checks import curves
-from credibly.plots import labels, style
+from credibly.plots import style
 from credibly.plots.ppc import suited
 
 KIDS = cr.datasets.load("kidiq")
@@ -56,6 +56,15 @@ def test_every_kind_of_outcome_is_drawn(formula, name, family, kind):
     assert len(cr.plot_prediction(idata, [0, 3]).axes) == 2
 
 
+def test_a_short_follow_up_fills_the_picture():
+    veteran = cr.datasets.load("veteran")
+    early = veteran.assign(censored=veteran.time > 20, time=veteran.time.clip(upper=20))
+    idata = cr.Model("time | cens(censored) ~ karno", early, "lognormal").fit(draws=50, seed=1)
+    (axes,) = cr.plot_ppc(idata, seed=1).axes
+    assert axes.get_xlim()[1] == pytest.approx(20, abs=1)
+    assert 1 - early.censored.mean() < axes.get_ylim()[1] < 0.6
+
+
 def test_the_red_points_are_the_table_s_misses(kids):
     first, *others = cr.plot_coverage(kids).axes
     red = np.concatenate(
@@ -90,18 +99,6 @@ def test_each_bin_of_a_share_holds_as_many_possible_values(rows):
     assert counts.sum() == 1000
     assert np.allclose(edges * rows % 1, 0.5)
     assert axes.get_xlabel().startswith("mean of y")
-
-
-@pytest.mark.parametrize(
-    ("values", "spread", "written"),
-    [
-        ([17.874, -0.194], 35.5, ["17.9", "−0.2"]),
-        ([2019.1234, -0.0001], 0.2, ["2,019.123", "0.000"]),
-        ([1.23456e-9, 3], 0, ["1.235e−09", "3"]),
-    ],
-)
-def test_captions_keep_the_digits_that_the_spread_supports(values, spread, written):
-    assert labels.to_scale(values, spread) == written
 
 
 def test_users_text_is_not_read_as_mathematics():

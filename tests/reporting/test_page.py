@@ -119,6 +119,20 @@ def test_findings_are_in_the_outcomes_own_terms(read, made, formula, family, wor
     page = read(cr.Model(formula, made, family).fit(seed=1))
     assert re.search(words, page.findings)
     assert "could not" not in page.text
+    assert "share of hid" not in page.text
+
+
+def test_a_long_scale_is_told_by_its_highest_category(read, made):
+    data = made.assign(rating=pd.qcut(made.y, 5, labels=list("abcde")))
+    findings = read(cr.Model("rating ~ x", data, "cumulative").fit(seed=1)).findings
+    assert re.search(r"chance that rating is e is about \S+ percentage points higher", findings)
+
+
+def test_the_one_effect_among_hundreds_of_predictors_is_told(read):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 211))).add_prefix("x")
+    page = read(cr.Model("x0 ~ .", data.assign(x0=data.x0 + data.x210)).fit(draws=100, seed=1))
+    assert re.search(r"by chance [^.]*\. Where x210 is .*? higher", page.findings)
+    assert re.search(r" sigma \d", page.text)
 
 
 def test_a_mixed_models_finding_is_as_unsure_as_its_population_slope(read):

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
+from credibly.plots.labels import number
 from credibly.reporting.comparisons import sentence
 from credibly.reporting.computation import faults
-from credibly.reporting.parts import number, percent
+from credibly.reporting.parts import percent
 from credibly.reporting.predictions import held, reproduced
 
 sizes = st.floats(1e-9, 1e15)

@@ -42,7 +42,7 @@ def plot_models(idata: xr.DataTree, n: int = 20) -> Any:
         linewidth=0.5,
     )
     if "name" in models:
-        name_ticks(axes, models["name"].values)
+        name_ticks(axes, models["name"].values.tolist())
     else:
         ranks = np.arange(1, count + 1) if count <= 20 else np.r_[1, 10 : count + 1 : 10]
         axes.set_xticks(ranks - 1, ranks)

@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 
 from credibly.checks import curves
+from credibly.checks.censoring import limits
 from credibly.checks.coverage import Covered, covered
 from credibly.checks.intervals import Intervals
-from credibly.checks.replicates import limits, row_weights
+from credibly.checks.weights import row_weights
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, setting
 from credibly.posterior import tables

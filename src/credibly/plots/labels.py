@@ -1,4 +1,4 @@
-"""Users' text in a figure: kept as it was typed, and wrapped to the room that it has."""
+"""A figure's text: users' names as they were typed, wrapped to the room that they have."""
 
 import math
 import textwrap
@@ -98,12 +98,18 @@ def brief(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
-def to_scale(values: Sequence[float], spread: float) -> list[str]:
-    """Numbers written to the place of the spread's third digit; later ones would be noise."""
-    if not 1e-4 < spread < 1e7:
-        return [f"{value:.4g}".replace("-", "−") for value in values]
-    places = max(2 - math.floor(math.log10(spread)), 0)
-    return [f"{value:z,.{places}f}".replace("-", "−") for value in values]
+def number(value: float, error: float = math.nan, digits: int = 3) -> str:
+    """This many significant digits, or as many more as show two digits of `error`."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else str(value).replace("inf", "∞").replace("-", "−")
+    if value == 0:
+        return "0"
+    power = math.floor(math.log10(abs(value)))
+    if 0 < error < math.inf:
+        digits = min(max(digits, power - math.floor(math.log10(error)) + 2), 15)
+    plain = -5 <= power < 12
+    text = f"{value:,.{max(digits - 1 - power, 0)}f}" if plain else f"{value:.{digits - 1}e}"
+    return text.replace("-", "−")
 
 
 def _room(axes: Any) -> tuple[float, float]:

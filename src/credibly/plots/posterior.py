@@ -10,7 +10,7 @@ import xarray as xr
 from credibly.checks import curves
 from credibly.errors import ModelError, listing
 from credibly.plots import style
-from credibly.plots.labels import label, label_figure, legend, name_ticks, to_scale
+from credibly.plots.labels import label, label_figure, legend, name_ticks, number
 from credibly.posterior import tables
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.summary import inclusion, labelled_draws
@@ -58,7 +58,7 @@ def plot_posterior(
             _density(axes, draws[name], prob)
     if len(shown) < len(draws):
         which = "first" if exact is None else "likeliest"
-        label_figure(figure, f"The {which} {len(shown)} of {len(draws)}; choose others with names=")
+        label_figure(figure, f"The {which} {len(shown)} of {len(draws)} parameters")
     return figure
 
 
@@ -152,7 +152,7 @@ def _positions(index: pd.Index, rows: object) -> np.ndarray:
 
 
 def _density(axes: Any, draws: np.ndarray, prob: float) -> None:
-    (x, height), (mean, _, lower, upper) = curves.density(draws), tables.moments(draws, prob)[0]
+    (x, height), (mean, sd, lower, upper) = curves.density(draws), tables.moments(draws, prob)[0]
     axes.plot(x, height, color=style.BLUE)
     axes.fill_between(
         x, height, where=(lower <= x) & (x <= upper), color=style.SKY, alpha=0.4, lw=0
@@ -161,7 +161,7 @@ def _density(axes: Any, draws: np.ndarray, prob: float) -> None:
         axes.vlines(mean, 0, np.interp(mean, x, height) or 1, color=style.BLUE, lw=1)
     axes.set_ylim(0, 1.3 * (height.max() or 1))
     style.without_y(axes)
-    middle, low, high = to_scale([mean, lower, upper], upper - lower)
+    middle, low, high = (number(value, sd) for value in (mean, lower, upper))
     _caption(axes, f"mean {middle}; {prob * 100:g}%: {low} to {high}")
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import smirnovi
 
 from credibly.checks import curves, intervals as row_intervals, ppc
-from credibly.checks.replicates import Replicates, limits
+from credibly.checks.censoring import EVERYWHERE, Window, limits
+from credibly.checks.replicates import Replicates
 from credibly.errors import ModelError
 from credibly.plots import style
 from credibly.plots.labels import label, name_ticks
@@ -65,9 +66,9 @@ def _lines(axes: Any, lines: Any, observed: bool) -> Any:
     return drawn
 
 
-def _frame(axes: Any, view: View, simulated: np.ndarray) -> None:
+def _frame(axes: Any, view: View, simulated: np.ndarray, within: Window = EVERYWHERE) -> None:
     """Show all the data and the bulk of the simulations, however wild a few of these are."""
-    ends = [*curves.bulk(view.group.y), *curves.bulk(simulated.ravel())]
+    ends = np.clip([*curves.bulk(view.group.y), *curves.bulk(simulated.ravel())], *within)
     pad = 0.03 * (max(ends) - min(ends)) or 0.5
     axes.set_xlim(min(ends) - pad, max(ends) + pad)
     label(axes, x=view.outcome)
@@ -99,16 +100,18 @@ def ecdf(axes: Any, view: View) -> Entries:
         lambda sets: np.array([curves.spaced(y, group.weights) for y in sets])
     )
     entries = {"simulated": _lines(axes, [(x, curves.LEVELS) for x in simulated], observed=False)}
-    censoring = group.predictive.rows.data.get("cens")
+    censoring, (low, high) = group.predictive.rows.data.get("cens"), group.window
     if censoring is not None and np.isin(censoring, [0, 1]).all():
         steps = curves.kaplan_meier(group.y, censoring == 1, group.weights)
         (line,) = axes.step(*steps, where="post", color=style.INK, lw=2, zorder=3)
-        entries = {"observed (Kaplan–Meier)": line} | entries
+        entries, high = {"observed (Kaplan–Meier)": line} | entries, min(high, group.y.max())
     else:
         lines = [(x, curves.LEVELS) for x in observed[:MOST_COMPLETIONS]]
         entries = {view.observed: _lines(axes, lines, observed=True)} | entries
-    _frame(axes, view, simulated)
-    axes.set(ylim=(0, 1.02), ylabel="share at or below")
+    _frame(axes, view, simulated, (low, high))
+    seen = np.vstack([observed, simulated])[:, :, None] <= axes.get_xlim()
+    shares = seen.mean(axis=1)  # each curve's height at the two edges
+    axes.set(ylim=(shares.min(), 1.02 * shares.max()), ylabel="share at or below")
     return entries
 
 
@@ -138,7 +141,9 @@ def bars(axes: Any, view: View) -> Entries:
         some = group.predictive.take(np.linspace(0, len(group.y) - 1, 64).astype(int))
         edges = curves.count_edges(group.y, some.stack(lambda chunk: chunk.draws().T))
         axes.locator_params(axis="x", integer=True)
-    observed, simulated = group.measure(lambda sets: curves.tally(sets, edges, group.weights))
+    observed, simulated = group.measure(
+        lambda sets: curves.tally(sets, edges, group.weights), group.window
+    )
     x, widths = curves.bar_places(edges)
     axes.bar(x, observed.mean(axis=0), widths, color=style.PALE)
     entries = _against(axes, view, x, observed, simulated)

@@ -7,8 +7,9 @@ import pandas as pd
 
 from credibly.design import MAIN
 from credibly.errors import ModelError, warn
+from credibly.plots.labels import brief, number
 from credibly.posterior.effects import contrast
-from credibly.reporting.parts import Finding, Section, as_is, number, series, with_precision
+from credibly.reporting.parts import Finding, Section, as_is, series, with_precision
 from credibly.reporting.subject import Subject
 
 MOST_PREDICTORS = 30
@@ -39,8 +40,14 @@ def comparisons(section: Section, subject: Subject) -> None:
         scope = "the whole population" if general else "only the observed levels"
         section.say(f"The differences are for {scope} of {series(groups)}.")
     if len(predictors) > MOST_PREDICTORS:
-        section.say(f"These are the first {MOST_PREDICTORS} of {len(predictors):,} predictors.")
-    whole = pd.concat(tables.values())
+        chosen = (
+            f"Of {len(predictors):,} predictors, the {MOST_PREDICTORS} with the clearest effects "
+            "are compared. Among so many, some stand out by chance and look larger than they are."
+        )
+        section.say(chosen)
+        section.findings.append(Finding("result", chosen))
+    whole, keys = pd.concat(tables.values(), ignore_index=True), ["name", "before", "after"]
+    whole.loc[whole.duplicated(keys), keys] = ""  # the further categories of one comparison
     section.tabulate(
         f"Differences in {_measure(subject)}" + ", in percentage points" * _in_points(subject),
         with_precision(whole, ["mean", "lower", "upper"], whole["sd"]),
@@ -59,16 +66,21 @@ def comparisons(section: Section, subject: Subject) -> None:
 
 
 def _predictors(subject: Subject) -> list[str]:
-    """In the formula's order, or for an average with the likeliest first."""
-    if not subject.is_average:
-        return list(subject.model.predictors)
-    inclusion = subject.idata["models"]["inclusion"].to_series()
-    terms = subject.model.spec.design.predictors[MAIN].terms
-
-    def likeliest(name: str) -> float:
-        return max((inclusion.get(t.name, 1) for t in terms if name in t.variables), default=1)
-
-    return sorted(subject.model.predictors, key=likeliest, reverse=True)
+    """In the formula's order. An average's likeliest come first, as do the clearest of too many."""
+    names, spec = subject.model.predictors, subject.model.spec
+    if subject.is_average:
+        scores, otherwise = subject.idata["models"]["inclusion"].to_series().to_dict(), 1
+    elif len(names) > MOST_PREDICTORS:
+        z = (subject.summary["mean"] / subject.summary["sd"]).abs()
+        held = (variable for variable in spec.parameters.variables if not variable.varying)
+        scores, otherwise = {own.name: z[list(own.labels)].max() for own in held}, 0
+    else:
+        return list(names)
+    best = dict.fromkeys(names, 0.0)
+    for term in spec.design.predictors[MAIN].terms:
+        for name in term.variables:
+            best[name] = max(best[name], scores.get(term.name, otherwise))
+    return sorted(names, key=best.__getitem__, reverse=True)
 
 
 def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.DataFrame, str]]:
@@ -115,7 +127,7 @@ def _labels(values: list) -> list[str]:
     if all(isinstance(value, float) for value in values):
         gap = float(np.diff(sorted(values)).min(initial=np.inf))
         return [f"{v:.0f}" if v.is_integer() and abs(v) < 1e12 else number(v, gap) for v in values]
-    return [str(value).removesuffix(" 00:00:00") for value in values]
+    return [brief(value) for value in values]
 
 
 def _has_mean(subject: Subject) -> bool:
@@ -147,6 +159,8 @@ def _measure(subject: Subject, category: str = "") -> str:
 
 
 def _told(table: pd.DataFrame, subject: Subject) -> Iterator[str]:
+    if len(table) > MOST_SPELT and subject.model.family.support == "ordered":
+        table = table[table["category"] == table["category"].iloc[-1]]  # it shows the direction
     if len(table) <= MOST_SPELT:
         for _, row in table.iterrows():
             yield sentence(
@@ -155,9 +169,10 @@ def _told(table: pd.DataFrame, subject: Subject) -> Iterator[str]:
         return
     # Naming the largest of many would overstate it, so they are only counted.
     clear, first = ((table["lower"] > 0) | (table["upper"] < 0)).sum(), table.iloc[0]
+    measure = _measure(subject, first["category"] if table["category"].nunique() == 1 else "")
     yield (
-        f"Of {len(table)} comparisons with {first['name']} at {first['before']}, the "
-        f"{subject.level} interval leaves out zero in {clear or 'none'}. "
+        f"Where {first['name']} is other than {first['before']}, {measure} is clearly different "
+        f"in {clear or 'none'} of {len(table)} comparisons ({subject.level} intervals). "
         "The table of comparisons has each."
     )
 

@@ -29,11 +29,9 @@ def model(section: Section, subject: Subject) -> None:
         section.say(
             "This is the largest model. The results average over it and the models that leave "
             "out some of its terms."
-            + (
-                " Their weights use no priors of the analyst's, so none are shown."
-                * (not own_priors)
-            )
         )
+        if not own_priors:
+            section.say("Their weights use no priors of the analyst's, so none are shown.")
         _describe(section, subject.model.spec, rows, priors=own_priors)
     else:
         _describe(section, subject.model.spec, rows)

@@ -9,7 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
-MOST_ROWS = 200  # of one table
+from credibly.plots.labels import number
+
+MOST_ROWS = 2000  # of one table
 DPI = 144
 
 
@@ -67,21 +69,6 @@ class Section:
         figure.savefig(picture, format="png", dpi=DPI, metadata={"Software": None})
         encoded = base64.b64encode(picture.getvalue()).decode()
         self.parts.append(Picture(caption, encoded, round(90 * figure.get_figwidth())))
-
-
-def number(value: float, error: float = math.nan) -> str:
-    """Three significant digits, or as many more as show two digits of `error`."""
-    if not math.isfinite(value):
-        return "–" if math.isnan(value) else str(value).replace("inf", "∞").replace("-", "−")
-    if value == 0:
-        return "0"
-    power = math.floor(math.log10(abs(value)))
-    digits = 3
-    if 0 < error < math.inf:
-        digits = min(max(digits, power - math.floor(math.log10(error)) + 2), 15)
-    plain = -5 <= power < 12
-    text = f"{value:,.{max(digits - 1 - power, 0)}f}" if plain else f"{value:.{digits - 1}e}"
-    return text.replace("-", "−")
 
 
 def with_precision(frame: pd.DataFrame, columns: Iterable[str], errors: pd.Series) -> pd.DataFrame:

@@ -1,14 +1,15 @@
 """Whether the model reproduces the data: predictive checks and coverage."""
 
+import re
 import warnings
 
 import pandas as pd
 
-from credibly.checks.coverage import coverage, covered
+from credibly.checks.coverage import Covered, covered
 from credibly.checks.ppc import ppc
 from credibly.engines.resampling import WORST_K
 from credibly.errors import ModelWarning
-from credibly.plots.coverage import plot_coverage
+from credibly.plots.coverage import draw_coverage
 from credibly.plots.ppc import plot_ppc, suited
 from credibly.reporting.parts import Finding, Section, as_is, fixed, percent, series, with_precision
 from credibly.reporting.subject import Subject
@@ -24,6 +25,10 @@ _STATISTICS = {
     "max": "highest value",
     "skew": "skew",
     "zeros": "share of zeros",
+    "hidden": "share hidden by censoring",
+    "up to q1": "share up to the lower quartile",
+    "up to q2": "share up to the median",
+    "up to q3": "share up to the upper quartile",
 }
 _BEYOND = "Chance seldom gives that gap, so they may be too {}."
 _PICTURES = {
@@ -38,7 +43,7 @@ _PICTURES = {
 def checks(section: Section, subject: Subject) -> None:
     table = ppc(subject.thinned, seed=subject.seed)
     table["name"] = [
-        _STATISTICS.get(name) or f"share of {name.removeprefix('share[')[:-1]}"
+        _STATISTICS.get(name) or re.sub(r"(?s)^share\[(.*)]$", r"share of \1", name)
         for name in table.index
     ]
     section.say(
@@ -82,13 +87,8 @@ def reproduced(table: pd.DataFrame, outcome: str) -> Finding:
 
 
 def covering(section: Section, subject: Subject) -> None:
-    with warnings.catch_warnings():  # the section counts such rows in its own words
-        warnings.filterwarnings("ignore", ".*Pareto k", ModelWarning)
-        _covering(section, subject)
-
-
-def _covering(section: Section, subject: Subject) -> None:
-    table, loo, how = _coverage(subject, sorted({0.5, 0.8, subject.prob}))
+    found, loo, how = _coverage(subject, sorted({0.5, 0.8, subject.prob}))
+    table = found.table
     section.say(
         "The model gives an interval for each row's outcome. They should hold the expected share "
         f"of the outcomes, which for counts and categories is above the intervals' label. {how}"
@@ -111,23 +111,25 @@ def _covering(section: Section, subject: Subject) -> None:
         section.draw(
             "Each outcome's place in its interval, with the misses outside the grey band; the "
             "intervals' widths; and the errors of prediction.",
-            plot_coverage(subject.thinned, subject.prob, loo=loo, seed=subject.seed),
+            draw_coverage(found, subject.prob),
         )
 
 
-def _coverage(subject: Subject, probs: list[float]) -> tuple[pd.DataFrame, bool, str]:
-    """The table, whether it leaves each row out, and that in words."""
+def _coverage(subject: Subject, probs: list[float]) -> tuple[Covered, bool, str]:
+    """The check, whether it leaves each row out, and that in words."""
     if not subject.approximation and len(subject.model.rows) <= LEFT_OUT_ROWS:
-        found = covered(subject.thinned, probs, None, True, None, subject.seed)
+        with warnings.catch_warnings():  # the section counts such rows in its own words
+            warnings.filterwarnings("ignore", ".*Pareto k", ModelWarning)
+            found = covered(subject.thinned, probs, None, True, None, subject.seed)
         if (rough := found.intervals.pareto_k > WORST_K).mean() <= MOST_ROUGH:
             how = "Each row is predicted as if it had been left out of the fit."
             how += f" That is only rough for {rough.sum():,} of them." if rough.any() else ""
-            return found.table, True, how
+            return found, True, how
     how = (
         "These rows were also used to fit the model, which flatters it. Leaving each out in turn "
         "would be unreliable or slow for this fit."
     )
-    return coverage(subject.thinned, probs, seed=subject.seed), False, how
+    return covered(subject.thinned, probs, None, False, None, subject.seed), False, how
 
 
 def held(table: pd.DataFrame, prob: float, loo: bool) -> Finding:
