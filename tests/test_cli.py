@@ -1,10 +1,13 @@
 import io
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import credibly as cr
@@ -43,12 +46,61 @@ def test_families_links_and_further_formulas(run):
     assert (code, "sigma_mom_hs" in out) == (0, True)
 
 
-def test_a_european_file_names_its_option_and_then_gives_the_same(run, tmp_path):
-    KIDS.to_csv(path := tmp_path / "kids.csv", sep=";", decimal=",", index=False)
-    code, _, err = run(FORMULA, "--data", path)
-    assert (code, "--decimal" in err) == (1, True)
-    clean = run(FORMULA, "--data", "kidiq", "--seed", 1)
-    assert run(FORMULA, "--data", path, "--decimal", ",", "--seed", 1) == clean
+VISITS = KIDS.head(60).assign(
+    income=range(1000, 7000, 100),
+    town=["Köln", "São Paulo"] * 30,
+    day=pd.Timestamp(2024, 1, 1) + pd.to_timedelta(np.arange(60) % 11, "D"),
+)
+
+
+def as_text(encoding="utf-8", above="", table=VISITS, **options):
+    def write(folder):
+        text = above + table.to_csv(index=False, **options)
+        (folder / "t.csv").write_bytes(text.encode(encoding))
+        return folder / "t.csv"
+
+    return write
+
+
+def as_workbook(folder):
+    VISITS.to_excel(folder / "t.xlsx", index=False, startrow=2, startcol=1)
+    return folder / "t.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("write", "options"),
+    [
+        (as_text("utf-8-sig", lineterminator="\r\n"), []),
+        (as_text(above="Visits\nExported today\n\n", sep="\t"), []),
+        (as_text(table=VISITS.astype(object).reindex(np.arange(0, 60, 0.5))), []),
+        (as_text(date_format="%d %b %Y"), []),
+        (as_workbook, []),
+        (as_text(sep=";", decimal=","), ["--decimal", ","]),
+        (as_text("cp1252"), ["--encoding", "cp1252"]),
+        (as_text("utf-16", sep="\t"), ["--encoding", "utf-16"]),
+        (as_text(date_format="%d.%m.%Y"), ["--dayfirst"]),
+        (as_text(date_format="%m/%d/%y"), ["--no-dayfirst"]),
+        (
+            as_text(table=VISITS.assign(income=VISITS.income.map("{:,}".format))),
+            ["--thousands", ","],
+        ),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_or_names_its_option(run, tmp_path, write, options):
+    command = ["kid_score ~ mom_iq + income + town + day", "--seed", 1, "--draws", 200, "--data"]
+    clean, path = run(*command, as_text()(tmp_path)), write(tmp_path)
+    assert clean[0] == 0
+    assert run(*command, path, *options) == clean
+    if options:
+        code, _, err = run(*command, path)
+        assert (code, options[0] in err) == (1, True)
+
+
+def test_an_interval_far_from_zero_keeps_its_digits(run, tmp_path):
+    pd.DataFrame({"y": 20_000 + KIDS.kid_score / 100}).to_csv(path := tmp_path / "t.csv")
+    out = run("y ~ 1", "--data", path, "--seed", 1)[1]
+    mean = float(re.search(r"\nIntercept +(\S+)", out)[1])
+    assert mean == pytest.approx(20_000 + KIDS.kid_score.mean() / 100, abs=0.002)
 
 
 def test_a_warning_is_one_line(run, tmp_path):

@@ -1,14 +1,14 @@
 """The `credibly` command: a fitted, checked model from a shell."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ _READING = ("sheet", "skip", "separator", "decimal", "thousands", "encoding", "n
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    atexit.register(gc.freeze)  # collecting the libraries' objects would be a fifth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy locale has no β
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -66,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, help="repeats a run; the seed that was used is printed")
     add("--save", metavar="FILE", help="write the fit as netCDF")
     add("--report", metavar="FILE", help="write a report as HTML")
-    add("--version", action="version", version=f"credibly {version('credibly')}")
+    add("--version", action="version", version=f"credibly {cr.__version__}")
     add = parser.add_argument_group("reading the file").add_argument
     add("--sheet", help="the sheet of a workbook")
     add("--skip", type=int, help="the number of lines above the header")
@@ -97,7 +98,7 @@ def _analyse(options: argparse.Namespace) -> None:
     reading["na_values"] = [*files.MISSING, *reading.get("na_values", ())]
     model = cr.Model(
         options.formula,
-        files.read_table(options.data, **reading),
+        cr.read_table(options.data, **reading),
         family(options.link) if options.link else family,
         _priors(options.prior),
     )
@@ -106,14 +107,14 @@ def _analyse(options: argparse.Namespace) -> None:
     if options.save:
         cr.save(idata, options.save)
     seed = int(idata.attrs["seed"])
-    _show(
-        f"Posterior, with 95% intervals ({idata.attrs['method']}, seed {seed})", cr.summary(idata)
-    )
-    _show("Predictive check (p near 0 or 1 is a miss)", cr.ppc(idata, seed=seed))
+    table, method = cr.summary(idata), idata.attrs["method"]
+    _show(f"Posterior, with 95% intervals ({method}, seed {seed})", table, table["sd"])
+    table = cr.ppc(idata, seed=seed)
+    _show("Predictive check (p near 0 or 1 is a miss)", table, table["upper"] - table["lower"])
     covered = cr.coverage(idata, [0.5, 0.8, 0.95], seed=seed).set_index("prob")
     _show("Coverage of the predictive intervals, in-sample", covered)
     if options.report:
-        import_module("credibly.reporting").report(idata, options.report)
+        cr.report(idata, options.report)
     for path in filter(None, [options.save, options.report]):
         print(f"\nWrote {path}")
 
@@ -145,15 +146,20 @@ def _priors(pairs: list[str]) -> dict[str, str]:
     return priors
 
 
-def _show(title: str, table: "pd.DataFrame") -> None:
-    formats = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.2f}", "p": "{:.3f}"}
-    formatters = {k: formats[k].format if k in formats else _number for k in table.columns}
-    plain = table.rename_axis(index=None, columns=table.index.name)
-    print(f"\n{title}\n{plain.to_string(formatters=formatters)}", flush=True)
+def _show(title: str, table: "pd.DataFrame", errors: "pd.Series | None" = None) -> None:
+    """Print a table, with enough digits to tell apart numbers that differ by their `errors`."""
+    from credibly.plots.labels import number
 
-
-def _number(value: float) -> str:
-    return f"{value:.0f}" if 1e4 <= abs(value) + 0.5 < 1e12 else f"{value:.4g}"
+    plain = str.maketrans({",": "", "−": "-", "–": "NaN", "∞": "inf"})
+    fixed = {"ess_bulk": "{:.0f}", "ess_tail": "{:.0f}", "r_hat": "{:.2f}", "p": "{:.3f}"}
+    shown = table.rename_axis(index=None, columns=table.index.name)
+    for name, column in table.select_dtypes(float).items():
+        pairs = zip(column, column if errors is None else errors, strict=True)
+        shown[name] = [
+            fixed[name].format(value) if name in fixed else number(value, error, 4).translate(plain)
+            for value, error in pairs
+        ]
+    print(f"\n{title}\n{shown.to_string()}", flush=True)
 
 
 def _tell(kind: str, message: object) -> None:
