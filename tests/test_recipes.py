@@ -77,8 +77,10 @@ def test_it_runs_on_its_example_without_warnings(recipe, tmp_path):
 
 @each_recipe
 def test_it_runs_unchanged_on_another_file(recipe, tmp_path):
-    clinic().to_csv(tmp_path / "my data.csv", index=False)
-    complaints = run(recipe, tmp_path, data="my data.csv", formula=FORMULAS[recipe.name[0]])
+    table = clinic().to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
+    (tmp_path / "my data.csv").write_bytes(f"Étude, 2024\r\n\r\n{table}".encode("cp1252"))
+    reading, formula = {"decimal": ",", "encoding": "cp1252"}, FORMULAS[recipe.name[0]]
+    complaints = run(recipe, tmp_path, data="my data.csv", reading=reading, formula=formula)
     assert re.findall(r"\w+Warning", complaints) == ["ModelWarning"], complaints
     assert "missing" in complaints
 
@@ -90,7 +92,7 @@ def test_only_its_parameters_know_the_example(recipe):
     (place,) = [k for k, cell in enumerate(cells) if "parameters" in cell.metadata.get("tags", ())]
     parameters = {}
     exec(cells[place].source, parameters)
-    assert {"data", "formula", "family", "priors", "seed"} <= parameters.keys()
+    assert {"data", "reading", "formula", "family", "priors", "seed"} <= parameters.keys()
     later = "\n".join(cell.source for cell in cells[place + 1 :])
     for name in [parameters["data"], *cr.datasets.load(parameters["data"])]:
         assert not re.search(rf"[\"'`]{re.escape(name)}[\"'`]", later)
