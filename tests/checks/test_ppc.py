@@ -75,6 +75,7 @@ def test_heavy_censoring_neither_hides_a_misfit_nor_invents_one(shape, right):
     table = cr.ppc(idata, seed=1)
     assert table.p.filter(like="up to").between(0.01, 0.99).all() == right
     assert table.p[["mean", "sd"]].between(0.01, 0.99).all() == right
+    assert table.lower["min"] > 0
     assert table.observed["sd"] == pytest.approx(time.clip(max=0.5).std(), rel=0.15)
     assert (table.lower["sd"] < table.observed["sd"] < table.upper["sd"]) == right
 

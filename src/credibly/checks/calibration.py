@@ -80,7 +80,9 @@ def calibrate(
     fitting = {"draws": check_count("draws", draws), "chains": check_count("chains", chains)}
     simulator = Simulator.of(model.spec, model.rows, truth)
     simulator.simulate(generator(0))  # a model that cannot simulate says so once, and at once
-    study = _Study(model.spec, simulator, tails(prob), {"method": method} | fitting | options)
+    study = _Study(
+        model.spec, simulator, tails(prob), {"method": method, "options": options} | fitting
+    )
     jobs = range(check_count("simulations", simulations))
     results = map_refits(_trial, study, jobs, seed=seed, executor=executor, label="Calibrating")
     trials = [result for result in results if not isinstance(result, Failure)]

@@ -10,7 +10,6 @@ import xarray as xr
 from scipy.special import softmax
 
 from credibly.checks.cross_validation import REFITS, loo
-from credibly.checks.r2 import r2 as r2
 from credibly.checks.scores import check_comparable, labelled, log_jacobian, total_and_error
 from credibly.errors import ModelError, warn
 from credibly.model import Model

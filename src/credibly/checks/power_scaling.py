@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.checks.refits import refitted_draws
 from credibly.checks.scores import log_likelihood
 from credibly.engines.resampling import WORST_K, pareto_k
 from credibly.errors import ModelError
@@ -109,8 +110,8 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
     for power in REFIT_POWERS:
         data = rows.data | {"weights": power * rows.weights}
         powered = Model.of(model.spec, model.frame, replace(rows, data=data))
-        others = np.array(list(quantities(powered.fit(seed=rng), of).values()))  # frees the fit
-        weights.append(np.array([_carried(*pair) for pair in zip(draws, others, strict=True)]))
+        pairs = zip(draws, refitted_draws(powered, of, rng, {})[0].values(), strict=True)
+        weights.append(np.array([_carried(*pair) for pair in pairs]))
     return _Scaled(REFIT_POWERS, weights)
 
 

@@ -208,9 +208,11 @@ def measured(
     if len(observed) == 1:
         return observed, simulated
     # Each simulated set is judged against its own filled-in data, so only their gap counts.
-    centre = observed.mean(axis=0, keepdims=True)
+    centre, both = observed.mean(axis=0, keepdims=True), np.concatenate([observed, simulated])
     with np.errstate(invalid="ignore"):
-        return centre, centre + (simulated - observed)
+        return centre, (centre + (simulated - observed)).clip(
+            np.fmin.reduce(both), np.fmax.reduce(both)
+        )
 
 
 def compared(observed: np.ndarray, simulated: np.ndarray, ends: tuple[float, float]) -> np.ndarray:

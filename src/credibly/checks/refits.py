@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from credibly.errors import ModelError, ModelWarning, warn
 from credibly.model import Model
+from credibly.posterior.quantities import Of, quantities
 from credibly.work import Seed, blocks, cores, generator, one_blas_thread, progress
 
 START = 2.5  # seconds before a new worker process is of use
@@ -29,6 +31,8 @@ _ONE_THREAD = dict.fromkeys(
 ) | {"TQDM_DISABLE": "1"}
 
 type Batch = list[tuple[int, Any, int]]  # each job's place, the job, and its seed
+type Said[R] = tuple[R, Sequence[str]]  # a result, and the warnings that came with it
+type Draws = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,28 @@ def model_to_refit(given: object, caller: str) -> Model:
     return Model.from_fit(given)
 
 
-def survivors[K, R](results: Mapping[K, R | Failure], described: str) -> dict[K, R]:
-    """Leave out each failed refit with a warning, where `described` has `{}` for its key."""
-    failures = {key: result for key, result in results.items() if isinstance(result, Failure)}
+def refitted_draws(model: Model, of: Of, seed: Seed, fitting: Mapping[str, Any]) -> Said[Draws]:
+    """Fit a model, and keep only the draws of some quantities."""
+    fit = model.fit(seed=seed, **fitting)
+    draws = quantities(fit, of)
+    fit.children = {}  # a tree's cycles would keep the group effects until Python next collects
+    return draws, fit.attrs["warnings"].splitlines()
+
+
+def survivors[K, R](results: Mapping[K, Said[R] | Failure], described: str) -> dict[K, R]:
+    """Pass on each refit's warnings, and leave out the failed. `described` has `{}` for the key."""
+    failures = [result for result in results.values() if isinstance(result, Failure)]
     if len(failures) == len(results):
-        raise ModelError(failures.popitem()[1].message)
-    for key, failure in failures.items():
-        warn(f"The fit {described.format(key)} failed and is left out. {failure.message}")
-    return {key: result for key, result in results.items() if not isinstance(result, Failure)}
+        raise ModelError(failures[-1].message)
+    kept = {}
+    for key, result in results.items():
+        if isinstance(result, Failure):
+            warn(f"The fit {described.format(key)} failed and is left out. {result.message}")
+            continue
+        kept[key], messages = result
+        for message in messages:
+            warn(f"{described.capitalize().format(key)}: {message}")
+    return kept
 
 
 def map_refits[S, J, R](

@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from credibly.checks.power_scaling import power_scaling
-from credibly.checks.refits import map_refits, model_to_refit, survivors
-from credibly.errors import ModelError, warn
+from credibly.checks.refits import Draws, Said, map_refits, model_to_refit, survivors
+from credibly.errors import ModelError
 from credibly.inference_data import draws_group
 from credibly.model import Model
 from credibly.posterior.quantities import Of, quantities
@@ -58,18 +58,19 @@ def vary_priors(
         )
     jobs = [dict(model.with_priors(own or {}).spec.given) for own in priors.values()]
     results = map_refits(_fit, (model, fitting), jobs, seed=seed, executor=executor)
-    fits = survivors(dict(zip(priors, results, strict=True)), "under {!r}")
-    for name, result in fits.items():
-        for message in result.attrs["warnings"].splitlines():
-            warn(f"Under {name!r}: {message}")
-    return fits
+    return survivors(dict(zip(priors, results, strict=True)), "under {!r}")
 
 
-def _fit(shared: tuple[Model, dict[str, Any]], given: dict[str, str], seed: int) -> xr.DataTree:
-    model, fitting = shared
-    return Model.of(replace(model.spec, given=given), model.frame, model.rows).fit(
-        seed=seed, **fitting
-    )
+def _fit(
+    shared: tuple[Model, dict[str, Any]], given: dict[str, str], seed: int
+) -> Said[xr.DataTree]:
+    fit = with_only(shared[0], given).fit(seed=seed, **shared[1])
+    return fit, fit.attrs["warnings"].splitlines()
+
+
+def with_only(model: Model, given: Mapping[str, str]) -> Model:
+    """The model with these priors, which have been reviewed, and defaults for the rest."""
+    return Model.of(replace(model.spec, given=given), model.frame, model.rows)
 
 
 def sensitivity(
@@ -121,7 +122,7 @@ def sensitivity(
     return table.assign(shift=(moved / first["sd"]).mask(moved == 0, 0.0))
 
 
-def draws_by_fit(fits: object, of: Of) -> dict[Any, dict[str, np.ndarray]]:
+def draws_by_fit(fits: object, of: Of) -> dict[Any, Draws]:
     if not (isinstance(fits, Mapping) and fits):
         raise ModelError(
             f"Expected a fit, or a dict of fits as cr.vary_priors returns, not {fits!r:.80}."
@@ -129,7 +130,7 @@ def draws_by_fit(fits: object, of: Of) -> dict[Any, dict[str, np.ndarray]]:
     return {name: quantities(fit, of) for name, fit in fits.items()}
 
 
-def tabulate(draws: Mapping[Any, Mapping[str, np.ndarray]], key: str, prob: float) -> pd.DataFrame:
+def tabulate(draws: Mapping[Any, Draws], key: str, prob: float) -> pd.DataFrame:
     """`mean sd lower upper` on rows (key, name)."""
     tables = [describe(np.column_stack([*own.values()]), list(own), prob) for own in draws.values()]
     outer = pd.Index(list(draws), name=key, tupleize_cols=False).repeat([*map(len, tables)])

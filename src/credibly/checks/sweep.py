@@ -1,20 +1,26 @@
 """One prior's scale, swept from tight to wide, and where the conclusion changes."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from credibly.checks.refits import model_to_refit
-from credibly.checks.sensitivity import draws_by_fit, tabulate, vary_priors
+from credibly.checks.refits import (
+    Draws,
+    Said,
+    map_refits,
+    model_to_refit,
+    refitted_draws,
+    survivors,
+)
+from credibly.checks.sensitivity import tabulate, with_only
 from credibly.errors import ModelError, ModelWarning, listing
 from credibly.model import Model
-from credibly.posterior.quantities import Of, quantities
+from credibly.posterior.quantities import Of
 from credibly.posterior.tables import PROB, tails
 from credibly.priors import Horseshoe, Prior, Written
 from credibly.work import Seed, generator
@@ -79,11 +85,12 @@ def sweep_prior(
     of = names if of is None else of
 
     def fitted(some: np.ndarray) -> pd.DataFrame:
-        sets = {scale: {name: at_scale(scale)} for scale in some.tolist()}
+        jobs = [model.with_priors({name: at_scale(own)}).spec.given for own in some.tolist()]
+        results = map_refits(_under, (model, of, fitting), jobs, seed=rng, executor=executor)
         with warnings.catch_warnings():  # the tight end of a sweep is meant to fight the data
             warnings.filterwarnings("ignore", "Under [^:]*: Prior and data conflict", ModelWarning)
-            fits = vary_priors(model, sets, executor=executor, seed=rng, **fitting)
-        return tabulate(draws_by_fit(fits, of), "scale", prob)
+            draws = survivors(dict(zip(some.tolist(), results, strict=True)), "under {!r}")
+        return tabulate(draws, "scale", prob)
 
     if scales is not None:
         return _with_changes(fitted(_checked(scales)))
@@ -93,6 +100,13 @@ def sweep_prior(
         table = pd.concat([table, fitted(_rounded(np.concatenate(closer)))])
     order = np.argsort(table.index.get_level_values("scale"), kind="stable")
     return _with_changes(table.iloc[order])
+
+
+def _under(
+    shared: tuple[Model, Of, dict[str, Any]], given: Mapping[str, str], seed: int
+) -> Said[Draws]:
+    model, of, fitting = shared
+    return refitted_draws(with_only(model, given), of, seed, fitting)
 
 
 def _template(prior: str) -> Callable[[float], str]:
@@ -127,8 +141,7 @@ def _checked(scales: Sequence[float]) -> np.ndarray:
 
 def _spanning(model: Model, names: list[str], rng: np.random.Generator) -> np.ndarray:
     """From well inside the data's own uncertainty to well beyond the estimate."""
-    free = Model.of(replace(model.spec, given={}), model.frame, model.rows)  # default priors
-    draws = np.array([*quantities(free.fit(seed=rng), names).values()])
+    draws = np.array([*refitted_draws(with_only(model, {}), names, rng, {})[0].values()])
     centres = np.array([getattr(model.priors[name], "median", 0.0) for name in names])
     sds, far = draws.std(axis=1), np.abs(draws.mean(axis=1) - centres)
     return _rounded(np.geomspace(sds.min() / 30, 10 * (far + sds).max(), STEPS))

@@ -8,11 +8,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.checks.refits import map_refits, model_to_refit, survivors
+from credibly.checks.refits import (
+    Draws,
+    Said,
+    map_refits,
+    model_to_refit,
+    refitted_draws,
+    survivors,
+)
 from credibly.checks.sensitivity import tabulate
-from credibly.errors import ModelError, check_count, warn
+from credibly.errors import ModelError, check_count
 from credibly.model import Model
-from credibly.posterior.quantities import Of, quantities
+from credibly.posterior.quantities import Of
 from credibly.posterior.tables import PROB, tails
 from credibly.posterior.updating import fitting_of
 from credibly.priors import Prior
@@ -62,16 +69,12 @@ def draws_by_step(
     executor: Executor | None,
     seed: Seed,
     fitting: dict[str, Any],
-) -> dict[int, dict[str, np.ndarray]]:
+) -> dict[int, Draws]:
     model = model_to_refit(idata, "updating")
     fitting = fitting if isinstance(idata, Model) else fitting_of(idata, fitting)
     steps, shared = _steps(model, after), (model, of, fitting)
     results = map_refits(_step, shared, steps, seed=seed, executor=executor, label="Updating")
-    found = survivors(dict(zip(steps, results, strict=True)), "to {} rows")
-    for count, (_, messages) in found.items():
-        for message in messages:
-            warn(f"After {count} rows: {message}")
-    return {count: draws for count, (draws, _) in found.items()}
+    return survivors(dict(zip(steps, results, strict=True)), "after {} rows")
 
 
 def _steps(model: Model, after: int | Sequence[int] | None) -> list[int]:
@@ -94,10 +97,7 @@ def _steps(model: Model, after: int | Sequence[int] | None) -> list[int]:
     return steps
 
 
-def _step(
-    shared: tuple[Model, Of, dict[str, Any]], count: int, seed: int
-) -> tuple[dict[str, np.ndarray], list[str]]:
+def _step(shared: tuple[Model, Of, dict[str, Any]], count: int, seed: int) -> Said[Draws]:
     model, of, fitting = shared
     part = Model.of(model.spec, model.frame.iloc[:count], model.rows.take(slice(count)))
-    fit = part.fit(seed=seed, **fitting)
-    return quantities(fit, of), fit.attrs["warnings"].splitlines()
+    return refitted_draws(part, of, seed, fitting)
