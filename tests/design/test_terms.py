@@ -78,6 +78,19 @@ def test_contrasts_of_ordered_levels_are_r_s(data):
         assert_allclose(np.linalg.lstsq(X, data.y)[0], [(a + b + c) / 3, *expected])
 
 
+def test_steps_between_numbers_as_text_go_by_value():
+    data = {"y": [1, 2, 3], "dose": ["10", "2", "9"]}
+    X = build("y ~ C(dose, 'poly')", data)[1].X
+    assert_allclose(X[:, 1] * 2**0.5, [1, -1, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("term", ["C(x)", "C(1 * x)"])
+def test_rounding_error_makes_no_level(term):
+    predictor, matrices = build(f"y ~ 0 + {term}", {"y": 0, "x": [0.1 + 0.2, 0.3, 0.5]})
+    assert predictor.terms[0].levels == ("0.3", "0.5")
+    assert_array_equal(matrices.X, [[1, 0], [1, 0], [0, 1]])
+
+
 def test_each_branch_of_ifelse_meets_only_its_rows(data):
     X = build("y ~ 0 + ifelse(x > 0 && f != 'a', log(x), z - mean(z))", data)[1].X
     chosen = (data.x > 0) & (data.f != "a")
@@ -187,6 +200,8 @@ def test_dot_skips_columns_with_other_roles(data):
         ("y ~ 2*x", r"inside I\(\)"),
         ("y ~ x +", "expected a name.* at its end"),
         ("y ~ x + - * z", r"expected a name.* at '\*z'"),
+        ("y ~ 0 + Intercept + x", "center=False"),
+        ("y ~ (1 | p | g)", "through an id"),
         ("y ~ x | g", "parentheses"),
         ("y ~ (x|g) + (z|g)", r"\(1 \| g\) is in the formula twice"),
         ("y ~ (1|f:h) + (1|h:f)", "twice"),

@@ -62,10 +62,11 @@ def test_arithmetic_and_logic(text, expected):
         ("(" * 5000, "nested"),
         ("x+" * 30_000, "characters"),
         (None, "is text"),
+        ("z:x", "no parameter 'z:x'"),
         ("T > 0", "no parameter 'T'"),
         ("sd(1|h)", r"Did you mean 'sd\(1\|g\)'"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_faults_are_named(text, message):
     with pytest.raises(cr.ModelError, match=message):

@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import numpy as np
 import preliz as pz
+import pymc as pm
 import pytest
 from hypothesis import given, strategies as st
 from scipy import integrate, stats
@@ -64,6 +65,16 @@ def test_a_truncated_prior_is_normalised_and_draws_inside(text):
     assert prior.sample.min() >= 0
 
 
+def test_pymc_truncates_a_prior_that_has_no_cdf():
+    prior = parse("SkewNormal(mu=0, sigma=1, alpha=2)").within(POSITIVE, "sigma")
+    exact = stats.skewnorm(2)
+    with pm.Model() as model:
+        sigma = prior.to_pymc("sigma", shape=2)
+    found = model.compile_logp(jacobian=False, mode="FAST_COMPILE")({"sigma_interval__": [0, 0]})
+    assert found == pytest.approx(2 * (exact.logpdf(1) - exact.logsf(0)), abs=1e-6)
+    assert pm.draw(sigma, 50, random_seed=1, mode="FAST_COMPILE").min() > 0
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -86,6 +97,10 @@ def test_a_truncated_prior_is_normalised_and_draws_inside(text):
 def test_a_bad_prior_says_what_is_wrong(text, message):
     with pytest.raises(ModelError, match=message):
         parse(text)
+
+
+def test_a_logit_normal_prior_lies_between_zero_and_one():
+    assert parse("LogitNormal(mu=0, sigma=1)").support == (0, 1)
 
 
 def test_a_prior_outside_its_parameters_range_is_refused():

@@ -97,7 +97,10 @@ class _Expander:
             self._count(len(effects) * len(groups))
             if effects and groups:
                 return [Bar(effects, group, bar.op == "|") for group in groups]
-        raise ModelError(f"Cannot read ({bar.source:.200}). A bar term is written (1 + x | group).")
+        raise ModelError(
+            f"Cannot read ({bar.source:.200}). A bar term is written (1 + x | group)."
+            + " Separate terms cannot be correlated through an id." * (len(bar.args) == 3)
+        )
 
     def _sum(self, tree: Expression, *, intercept: bool) -> Terms:
         """Only a sum that has an intercept may hold the 0 or 1 that removes or restores it."""

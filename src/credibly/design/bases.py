@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import poly
 
 type State = dict[str, Any]  # JSON-safe
 
 
 def learn_polynomial(x: np.ndarray, degree: int) -> State:
     """The recurrence of R's orthogonal polynomials, on standardised x so that none overflows."""
+    from formulaic.transforms import poly
+
     state: State = {}
     centre, spread = float(x.mean()), float(x.std())
     poly((x - centre) / spread, degree, _state=state)
@@ -18,6 +19,8 @@ def learn_polynomial(x: np.ndarray, degree: int) -> State:
 
 
 def polynomial(x: np.ndarray, degree: int, state: State) -> np.ndarray:
+    from formulaic.transforms import poly
+
     recurrence = {key: dict(enumerate(map(float, state[key]))) for key in ("alpha", "norms2")}
     return np.asarray(poly(_standard(x, state), degree, _state=recurrence))
 

@@ -5,25 +5,25 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from formulaic.transforms import contrasts
 
 from credibly.design import limits
 from credibly.design.expressions import Expression
 from credibly.design.factors import Factor, label
 from credibly.design.functions import CONTRASTS
 from credibly.design.scope import Scope
+from credibly.design.text import as_number
 from credibly.errors import ModelError, listing, unknown
 
-# What a coefficient means, and formulaic's matrix of R's contrast. Treatment needs no matrix.
-_CONTRASTS: dict[str, tuple[str, contrasts.Contrasts | None]] = {
+# What a coefficient means, and formulaic's class for R's contrast. Treatment needs no matrix.
+_CONTRASTS = {
     "treatment": ("differences from the reference {!r}", None),
-    "sum": ("differences from their mean; {!r} is implied", contrasts.SumContrasts()),
+    "sum": ("differences from their mean; {!r} is implied", "SumContrasts"),
     "helmert": (
         "the k-th level's difference from the mean of those before it, divided by k",
-        contrasts.HelmertContrasts(),
+        "HelmertContrasts",
     ),
-    "successive": ("each level's difference from the one before", contrasts.DiffContrasts()),
-    "poly": ("orthonormal polynomials of each degree, on even steps", contrasts.PolyContrasts()),
+    "successive": ("each level's difference from the one before", "DiffContrasts"),
+    "poly": ("orthonormal polynomials of each degree, on even steps", "PolyContrasts"),
 }
 _MOST_DEGREES = 20  # beyond which the polynomials are lost to rounding
 
@@ -103,11 +103,13 @@ class Coding:
 
     @cached_property
     def _matrix(self) -> np.ndarray | None:
-        if (contrast := _CONTRASTS[self.contrast][1]) is None:
+        if (name := _CONTRASTS[self.contrast][1]) is None:
             return None
+        from formulaic.transforms import contrasts
+
         order = [*self.kept, self.omitted] if self.contrast == "sum" else [0, *self.kept]
         matrix = np.zeros((len(order), len(order)))
-        matrix[np.ix_(order, self.kept)] = contrast.get_coding_matrix(order)
+        matrix[np.ix_(order, self.kept)] = getattr(contrasts, name)().get_coding_matrix(order)
         return matrix
 
 
@@ -148,4 +150,8 @@ def _contrast(node: Expression, levels: int) -> str:
 def _levels(node: Expression, declared: list | None, scope: Scope) -> list[str]:
     if declared is not None:
         return [label(level) for level in declared]
-    return scope.factor(node).present()
+    levels = scope.factor(node).present()
+    stepped = CONTRASTS.get(node.option("contrast", "", str)) in ("helmert", "successive", "poly")
+    if stepped and levels == sorted(levels) and None not in map(as_number, levels):
+        return sorted(levels, key=float)  # as text, 10 would come between 1 and 2
+    return levels

@@ -1,5 +1,6 @@
 """What is learnt about each data column, so that new data are read in the same way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -18,7 +19,7 @@ def is_text(values: pd.Series) -> bool:
     return values.dtype.kind not in "bifmM"
 
 
-def factorise(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def factorise(values: pd.Series) -> tuple[np.ndarray, Sequence[Any]]:
     """Codes (-1 for missing or blank) and JSON-safe levels, in declared or else sorted order."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes, found = values.array.codes, values.dtype.categories
@@ -36,12 +37,6 @@ def factorise(values: pd.Series) -> tuple[np.ndarray, list[Any]]:
         return codes, levels
     at = positions(distinct)
     return np.array([*(at.get(label(v), -1) for v in levels), -1])[codes], list(distinct.values())
-
-
-def used_levels(codes: np.ndarray, levels: list[Any]) -> tuple[np.ndarray, list[Any]]:
-    """Leave out the levels that no row has. Gaps stay -1."""
-    renumbered, used = compact(np.append(codes, -1).astype(np.int64) + 1, len(levels) + 1)
-    return renumbered[:-1] - 1, [levels[at - 1] for at in used[1:].tolist()]
 
 
 def _simple(value: Any) -> Any:
@@ -133,7 +128,7 @@ class Labels:
         codes, levels = factorise(values)
         name = str(values.name)
         declared = set(levels) if isinstance(values.dtype, pd.CategoricalDtype) else set()
-        codes, levels = used_levels(codes, levels)
+        codes, levels = compact(codes, levels)
         table = list(map(self._positions.get, labels_of(levels)))
         new: list[Any] = []
         for at in [at for at, found in enumerate(table) if found is None]:

@@ -19,14 +19,15 @@ class Factor:
     def of(cls, values: np.ndarray) -> "Factor":
         """Numbers or booleans as labels, in their sorted order."""
         codes, found = pd.factorize(values, sort=True, use_na_sentinel=False)
-        return cls(codes, labels_of(found.tolist()))
+        labels = labels_of(found.tolist())
+        distinct = positions(dict.fromkeys(labels))
+        if len(distinct) < len(labels):
+            codes = np.array([distinct[name] for name in labels])[codes]
+        return cls(codes, list(distinct))
 
     def compact(self) -> "Factor":
-        """Without the unused labels. The cost follows the rows, however many labels there are."""
-        codes, used = compact(self.codes, len(self.labels))
-        if len(used) == len(self.labels):
-            return self
-        return Factor(codes, [self.labels[at] for at in used.tolist()])
+        """Without the unused labels."""
+        return Factor(*compact(self.codes, self.labels))
 
     def present(self) -> list[str]:
         """The labels that occur; with no rows, those that were declared."""
@@ -41,13 +42,17 @@ class Factor:
         return np.array(table, dtype=np.int64)[present.codes], unseen
 
 
-def compact(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Renumber codes below `size` without gaps, keeping their order; also give the old codes."""
-    if size > len(codes):
-        used, renumbered = np.unique(codes, return_inverse=True)
-        return renumbered, used
-    present = np.bincount(codes, minlength=size) > 0
-    return codes if present.all() else (present.cumsum() - 1)[codes], np.flatnonzero(present)
+def compact[T](codes: np.ndarray, levels: Sequence[T]) -> tuple[np.ndarray, Sequence[T]]:
+    """Leave out the levels that no row has; -1 stays a gap. The cost follows the rows."""
+    if len(levels) > len(codes):
+        used = np.unique(codes[codes >= 0])
+        return np.where(codes < 0, -1, used.searchsorted(codes)), [levels[at] for at in used]
+    present = np.zeros(len(levels) + 1, dtype=bool)
+    present[codes] = True
+    if present[:-1].all():
+        return codes, levels
+    renumbered = np.append(present[:-1].cumsum() - 1, -1)
+    return renumbered[codes], [levels[at] for at in np.flatnonzero(present[:-1]).tolist()]
 
 
 def label(value: object) -> str:
@@ -57,7 +62,7 @@ def label(value: object) -> str:
     if value.is_integer():
         return str(int(value))
     single = np.float32(value)  # 30.8 stored in single precision is 30.799999237060547
-    return str(single if float(single) == value else value)
+    return str(single) if float(single) == value else f"{value:.15g}"  # 0.1 + 0.2 is 0.3, as in R
 
 
 def labels_of(values: Iterable[object]) -> list[str]:

@@ -104,6 +104,8 @@ def resolve(node: Expression, columns: Collection[str]) -> Expression:
             return column(node.value)
         case "name" if node.value in CONSTANTS:
             return replace(node, op="literal", value=CONSTANTS[node.value])
+        case "name" if node.value == "Intercept":
+            raise ModelError("For brms's `0 + Intercept`, leave both out and pass center=False.")
         case "name" | "ticked":
             raise unknown("column", node.value, columns)
         case "." | ":":

@@ -1,14 +1,14 @@
 """The one place where data come in: types are settled and incomplete rows are found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from credibly.design import text
-from credibly.design.columns import Labels, Numbers, factorise, is_text, used_levels
-from credibly.design.factors import labels_of
+from credibly.design.columns import Labels, Numbers, factorise, is_text
+from credibly.design.factors import compact, labels_of
 from credibly.design.formulas import Formulas
 from credibly.design.frames import plain
 from credibly.design.records import Outcome
@@ -148,7 +148,11 @@ def empty_rows(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _learn_labels(
-    values: pd.Series, codes: np.ndarray, levels: list[Any], formulas: Formulas, outcome: Outcome
+    values: pd.Series,
+    codes: np.ndarray,
+    levels: Sequence[Any],
+    formulas: Formulas,
+    outcome: Outcome,
 ) -> tuple[Labels, np.ndarray]:
     name = str(values.name)
     declared = isinstance(values.dtype, pd.CategoricalDtype)
@@ -156,7 +160,7 @@ def _learn_labels(
     # An outcome's scale includes the declared values that nobody happened to give.
     whole_scale = coded_outcome and declared and (outcome == "ordered" or len(levels) == 2)
     if len(codes) and not whole_scale:
-        codes, levels = used_levels(codes, levels)
+        codes, levels = compact(codes, levels)
     if values.dtype.kind == "f" and (values.abs() > 2**53).any():
         raise ModelError(
             f"The column {name!r} holds ids as floats too large to keep their last digits. "
@@ -168,13 +172,17 @@ def _learn_labels(
 
 
 def _check_not_measurements(
-    values: pd.Series, codes: np.ndarray, levels: list[Any], formulas: Formulas, outcome: Outcome
+    values: pd.Series,
+    codes: np.ndarray,
+    levels: Sequence[Any],
+    formulas: Formulas,
+    outcome: Outcome,
 ) -> None:
     unordered = outcome in ("binary", "categorical") and formulas.left.y.value == values.name
     if _are_words(values, levels) and values.name not in formulas.labels and not unordered:
-        codes, levels = used_levels(codes, levels)
+        codes, levels = compact(codes, levels)
         text.check_not_measurements(values, codes, labels_of(levels))
 
 
-def _are_words(values: pd.Series, levels: list[Any]) -> bool:
+def _are_words(values: pd.Series, levels: Sequence[Any]) -> bool:
     return values.dtype.kind not in "biufmM" and any(isinstance(level, str) for level in levels)

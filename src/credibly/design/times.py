@@ -115,7 +115,7 @@ def parse_dates(values: pd.Series) -> pd.Series:
     codes, levels = factorise(values)
     if not all(text.ISO_DATE.fullmatch(label(level)) for level in levels):
         return values
-    dates = pd.to_datetime(levels, format="ISO8601", errors="coerce")
+    dates = pd.to_datetime(list(levels), format="ISO8601", errors="coerce")
     if dates.hasnans:
         return values
     return pd.Series(dates.array.take(codes, allow_fill=True), values.index, name=values.name)

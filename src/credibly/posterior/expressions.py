@@ -133,5 +133,5 @@ def _pattern(label: str) -> re.Pattern[str]:
     """Matches a label with any gaps around its punctuation, but not the start of a longer name."""
     pieces = re.findall(r"\w+|[^\s`'\"]", label)
     loose = f"{_GAP}*+".join(map(re.escape, pieces)) or "(?!)"
-    ending = r"(?![\w.(\[])" if re.search(r"\w$", label) else r"(?![(\[])"
+    ending = r"(?![\w.:(\[])" if re.search(r"\w$", label) else r"(?![:(\[])"
     return re.compile(f"(?:{re.escape(label)}|`?{loose}){ending}")

@@ -32,7 +32,7 @@ _STAN = {
     "weibull": ("Weibull", ("alpha", "beta")),
     "beta": ("Beta", ("alpha", "beta")),
     "chi_square": ("ChiSquared", ("nu",)),
-    "chi_squared": ("ChiSquared", ("nu",)),
+    "chi_squared": ("ChiSquared", ("nu",)),  # PyMC's spelling
     "half_normal": ("HalfNormal", ("sigma",)),
     "half_cauchy": ("HalfCauchy", ("beta",)),
     "flat": ("Flat", ()),

@@ -1,5 +1,6 @@
 """What a prior means: its density, its draws and its PyMC variable, all from PyMC."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any, Self
@@ -71,11 +72,12 @@ class Prior(Written):
         kind, given = getattr(continuous, self.distribution), self.arguments
         if self.distribution == "Wald":
             return given.get("alpha", 0.0), np.inf
-        if issubclass(kind, continuous.PositiveContinuous):
+        # PyMC builds ChiSquared and LogitNormal from others, so their classes do not tell.
+        if issubclass(kind, continuous.PositiveContinuous) or self.distribution == "ChiSquared":
             return POSITIVE
         if issubclass(kind, continuous.CircularContinuous):
             return -np.pi, np.pi
-        unit = issubclass(kind, continuous.UnitContinuous)
+        unit = issubclass(kind, continuous.UnitContinuous) or self.distribution == "LogitNormal"
         lower, upper = UNIT if unit or self.distribution in ("Uniform", "Triangular") else REAL
         return given.get("lower", given.get("m", lower)), given.get("upper", upper)
 
@@ -115,10 +117,10 @@ class Prior(Written):
         """The log of the mass that the untruncated distribution has on the support."""
         if not (self.truncated and self.proper):
             return 0.0
-        try:
+        if self._has_cdf:
             lower, upper = np.exp(self.whole("logcdf", np.array(self.support)))
             mass = (1 if np.isinf(self.support[1]) else upper) - np.nan_to_num(lower)
-        except NotImplementedError:
+        else:
             span = self.whole("draw", np.zeros(4000), np.random.default_rng(0))
             ends = np.clip([span.min() - np.ptp(span), span.max() + np.ptp(span)], *self.support)
             points = np.linspace(ends[0], ends[1], 100_001)
@@ -161,13 +163,29 @@ class Prior(Written):
         kind = getattr(pm, self.distribution)
         if not self.truncated:
             return kind(name, **self.arguments, **options)
-        if self.proper:
-            limits = [bound if np.isfinite(bound) else None for bound in self.support]
+        limits = [bound if np.isfinite(bound) else None for bound in self.support]
+        if self.proper and self._has_cdf:
             return pm.Truncated(name, kind.dist(**self.arguments), *limits, **options)
-        if self.support == POSITIVE:
+        if not self.proper and self.support == POSITIVE:
             return pm.HalfFlat(name, **options)
-        interval = pm.distributions.transforms.Interval(lower, upper if upper < np.inf else None)
-        return pm.Flat(name, transform=interval, initval=min(lower + 1, (lower + upper) / 2))
+        options["transform"] = pm.distributions.transforms.Interval(*limits)
+        if not self.proper:
+            return pm.Flat(name, initval=min(lower + 1, (lower + upper) / 2), **options)
+        return pm.CustomDist(
+            name,
+            logp=lambda x: pm.logp(kind.dist(**self.arguments), x) - self.log_mass,
+            random=lambda rng, size: self.draw(math.prod(size or ()), rng).reshape(size or ()),
+            support_point=lambda x, size: x.zeros_like() + self.median,
+            **options,
+        )
+
+    @cached_property
+    def _has_cdf(self) -> bool:
+        try:
+            self.whole("logcdf", np.zeros(1))
+        except NotImplementedError:
+            return False
+        return True
 
 
 _NORMAL = ("Normal", ("mu", "sigma"))
