@@ -117,6 +117,15 @@ def test_refitting_agrees_with_reweighting(fits, monkeypatch):
     assert (refitted["likelihood"] - reweighted["likelihood"]).abs().max() < 0.05
 
 
+def test_refits_without_group_effects_give_each_row_its_own_sensitivity(monkeypatch):
+    fit = cr.Model("Reaction ~ Days + (Days | Subject)", cr.datasets.load("sleepstudy")).fit(seed=1)
+    reweighted = cr.sensitivity(fit)["likelihood"]
+    monkeypatch.setattr(power_scaling, "NOISY", 0)
+    for of in (None, list(reweighted.index)):
+        refitted = cr.sensitivity(fit, of, seed=1)["likelihood"]
+        assert (refitted - reweighted).abs().max() < 0.15 * reweighted.max()
+
+
 def test_verdicts_for_a_prior_that_decides_and_for_flat_ones():
     rows = {"y": [0.1, -0.3, 0.4], "s": 1.0}
     for prior, verdict in (("normal(0, 0.01)", "the prior decides"), ("flat", "the data decide")):

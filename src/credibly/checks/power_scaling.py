@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly import engines
 from credibly.checks.refits import refitted_draws
 from credibly.checks.scores import log_likelihood
 from credibly.engines.resampling import WORST_K, pareto_k
-from credibly.errors import ModelError
+from credibly.errors import ModelError, warn
 from credibly.model import Model
 from credibly.posterior import psis
 from credibly.posterior.predictive import Predictive
@@ -110,9 +111,21 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
     for power in REFIT_POWERS:
         data = rows.data | {"weights": power * rows.weights}
         powered = Model.of(model.spec, model.frame, replace(rows, data=data))
-        pairs = zip(draws, refitted_draws(powered, of, rng, {})[0].values(), strict=True)
+        pairs = zip(draws, _draws(powered, of, rng), strict=True)
         weights.append(np.array([_carried(*pair) for pair in pairs]))
     return _Scaled(REFIT_POWERS, weights)
+
+
+def _draws(model: Model, of: Of, rng: np.random.Generator) -> list[np.ndarray]:
+    """A refit's draws of each quantity. The summary's rows need no group effects."""
+    if of is not None:
+        return list(refitted_draws(model, of, rng, {})[0].values())
+    result = engines.sample(model.spec, model.rows, seed=rng, effects=False)
+    for message in result.warnings:
+        warn(message)
+    parameters = model.spec.parameters
+    values = parameters.report(result.point)
+    return list(np.column_stack([values[v.name] for v in parameters.variables if not v.varying]).T)
 
 
 def _carried(draws: np.ndarray, others: np.ndarray) -> np.ndarray:
