@@ -65,6 +65,14 @@ def test_a_short_follow_up_fills_the_picture():
     assert 1 - early.censored.mean() < axes.get_ylim()[1] < 0.6
 
 
+def test_a_linear_prediction_needs_no_trials_as_in_its_table():
+    data = {"y": [1, 5, 8], "n": [9] * 3, "x": [0, 1, 2]}
+    idata = cr.Model("y | trials(n) ~ x", data, "binomial").fit(draws=100, seed=1)
+    mean = cr.predict(idata, {"x": [2]}, kind="linear")["mean"].item()
+    (axes,) = cr.plot_prediction(idata, {"x": [2]}, kind="linear").axes
+    assert axes.collections[-1].get_segments()[0][0, 0] == pytest.approx(mean)
+
+
 def test_the_red_points_are_the_table_s_misses(kids):
     first, *others = cr.plot_coverage(kids).axes
     red = np.concatenate(

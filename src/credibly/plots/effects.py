@@ -10,7 +10,7 @@ from credibly.inference_data import specification
 from credibly.plots import style
 from credibly.plots.labels import LINE, brief, label, label_figure, legend, name_ticks, setting
 from credibly.posterior.effects import effects
-from credibly.posterior.scenarios import Names
+from credibly.posterior.grouping import Names
 from credibly.posterior.tables import PROB
 from credibly.spec.spec import Spec
 

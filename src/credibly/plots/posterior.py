@@ -9,10 +9,11 @@ import xarray as xr
 
 from credibly.checks import curves
 from credibly.errors import ModelError, listing
+from credibly.inference_data import specification
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, legend, name_ticks, number
 from credibly.posterior import tables
-from credibly.posterior.predictive import Predictive
+from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.summary import inclusion, labelled_draws
 from credibly.work import Seed, blocks
 
@@ -108,6 +109,7 @@ def plot_prediction(
     tables.tails(prob)
     if data is None and (isinstance(rows, dict) or hasattr(rows, "columns")):
         rows, data = None, rows
+    data = data if data is None else with_stand_ins(specification(idata), data, kind)
     predictive = Predictive(idata, data, groups=groups, seed=seed)
     positions = _positions(predictive.index[predictive.complete], rows)
     figure, panels = style.panels(len(positions))
