@@ -8,8 +8,7 @@ import pytensor.tensor as pt
 
 from credibly.design import Rows
 from credibly.families.likelihood import Likelihood
-from credibly.kernels import Tensor, sized
-from credibly.kernels.rewrites import is_drawn
+from credibly.kernels import Tensor, is_drawn, sized
 from credibly.priors import Prior
 from credibly.spec import ROW, Block, Linear, Shrinkage, Spec, Variable, escape
 

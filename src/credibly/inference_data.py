@@ -130,8 +130,9 @@ def stored_draws(idata: xr.DataTree) -> tuple[dict[str, np.ndarray], tuple[int, 
             raise ModelError(f"The draws of {variable.name} have been removed from this fit.")
         if variable.dims and stored[variable.dims[0]].size != len(variable.levels or ()):
             raise ModelError(f"Some levels of {variable.name} have been removed from this fit.")
-        array = stored[variable.stored].transpose("chain", "draw", ..., missing_dims="ignore")
-        values[variable.name] = array.values.reshape(
-            -1, *array.shape[array.ndim - len(variable.dims) :]
-        )
+        array = stored[variable.stored]
+        if array.dims[:2] != ("chain", "draw"):
+            array = array.transpose("chain", "draw", ..., missing_dims="ignore")
+        levels = array.shape[array.ndim - len(variable.dims) :]
+        values[variable.name] = array.values.reshape(-1, *levels)
     return values, shape

@@ -171,7 +171,7 @@ class Model:
             `tune` and `target_accept` for NUTS; `grid={"Intercept": points}` for the grid.
         """
         seed, parameters = whole_seed(seed), self.spec.parameters
-        result = engines.sample(self.spec, self.rows, method, draws, chains, seed, **options)
+        result = engines.sample(self.spec, self.rows, method, draws, chains, seed, options)
         for message in result.warnings:
             warn(message)
         values = parameters.report(result.point)

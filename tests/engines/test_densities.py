@@ -7,10 +7,12 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special
 
 import credibly as cr
-from credibly.engines import gradient, importance, quadratic, starts
+from credibly.engines import gradient, importance, quadratic, reduction, starts
 from credibly.engines.marginal import Marginal
+from credibly.engines.normal_rows import condensed
 from credibly.engines.problem import Problem
 from credibly.engines.transport import Transport
+from credibly.engines.triangles import triangle
 from credibly.spec import Block, Point
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning", "ignore::RuntimeWarning")
@@ -132,10 +134,42 @@ def test_the_importance_quadratic_and_grid_densities(case):
         assert quadratic.log_density(problem, values)[0] == pytest.approx(plain, abs=1e-8)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("t | weights(w) ~ x * f + offset(z)", "lognormal", {}),
+        ("y | se(w) ~ 0 + f + x", "normal", {}),
+        ("y ~ x + z", "normal", {"slopes": "horseshoe()"}),
+    ],
+    ids=lambda case: case[0],
+)
+def test_a_few_rows_stand_for_all_of_a_normal_model(case):
+    model = cr.Model(case[0], table(300), *case[1:])
+    whole = Problem.of(model.spec, model.rows)
+    point = model.spec.parameters.draw(5, np.random.default_rng(1))
+    inputs = model.spec.row_inputs(model.spec.parameters.report(point), model.rows)
+    expected = model.spec.likelihood.logp(inputs) @ model.rows.weights
+    assert len(condensed(whole).rows) < 6
+    np.testing.assert_allclose(condensed(whole).log_likelihood(point), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("gap", [1, 1e-7])
+def test_a_tall_triangle_keeps_what_tells_near_copies_apart(gap):
+    x, noise = np.random.default_rng(1).normal(size=(2, 100_000))
+    columns = np.column_stack([x, x + gap * noise])
+    expected = np.linalg.qr(columns, mode="r")
+    np.testing.assert_allclose(np.abs(triangle(columns)), np.abs(expected), rtol=1e-7)
+
+
+@pytest.mark.parametrize("levels_first", [True, False])
 @pytest.mark.parametrize("case", NORMAL, ids=lambda case: case[0])
-def test_the_collapsed_density_is_the_integral_and_its_draws_the_conditional(case):
+def test_the_collapsed_density_is_the_integral_and_its_draws_the_conditional(
+    case, levels_first, monkeypatch
+):
+    monkeypatch.setattr(reduction, "_table_lines", lambda *_: -1e9 if levels_first else 1e9)
     definition, rng = Definition(*case), np.random.default_rng(4)
     marginal = Marginal(definition.problem, starts.least_squares(definition.problem))
+    assert (marginal.factor is not None) == (levels_first and case in NORMAL[2:])
     shapes = [block.shape for block, _, _ in definition.parameters.blocks]
     ends = np.cumsum([len(marginal.normal), *map(np.prod, shapes)])
     x = rng.normal(0, 0.5, len(marginal.space))

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from arviz_stats.base import array_stats
 from scipy import special, stats
@@ -138,6 +140,31 @@ def test_rare_events(events):
 
     axes = {"Intercept": np.linspace(-32, -3, 130), "x": np.linspace(-12, 14, 130)}
     agree(model, ["importance", "nuts", "grid"], axes, log_density)
+
+
+def test_heavy_tails_give_a_mode_at_each_cluster():
+    y = np.repeat([-5.0, 5.0], 6) + np.tile(np.linspace(-0.4, 0.4, 6), 2) * np.repeat([1, 0.9], 6)
+    family = cr.Family("lorentz", lambda mu, s: pm.Cauchy.dist(mu, s), priors={"s": "gamma(2, 1)"})
+    model = cr.Model("y ~ 1", {"y": y}, family, {"Intercept": "normal(0, 9)", "s": "gamma(9, 40)"})
+
+    def log_density(mu, s):
+        rows = sum(stats.cauchy.logpdf(value, mu, s) for value in y)
+        return rows + stats.norm.logpdf(mu, 0, 9) + stats.gamma.logpdf(s, 9, scale=1 / 40)
+
+    axes = {"Intercept": np.linspace(-9, 9, 1801), "s": np.linspace(0.01, 2, 400)}
+    agree(model, ["auto", "nuts"], axes, log_density)
+    with pytest.warns(cr.ModelWarning, match="2 separate modes"):
+        model.fit(seed=1)
+
+
+def test_a_mixture_has_both_of_its_labellings():
+    def dist(mu, a, b):
+        return pm.Mixture.dist(pt.ones(2) / 2, [pm.Normal.dist(mu, a), pm.Normal.dist(mu, b)])
+
+    family = cr.Family("two widths", dist, priors=dict.fromkeys("ab", "lognormal(0, 1.5)"))
+    y = np.random.default_rng(1).normal(size=200) * np.resize([0.2, 5], 200)
+    posterior = cr.Model("y ~ 1", {"y": y}, family).fit(seed=1).posterior
+    assert (posterior["a"] < posterior["b"]).mean() == pytest.approx(0.5, abs=4 * 0.5 / 1000**0.5)
 
 
 def test_more_columns_than_rows():

@@ -32,7 +32,7 @@ def test_every_engine_that_suits_a_case_matches_it(shared, case):
     model = cr.Model(case["formula"], data, case["family"], case["priors"], case["center"])
     problem, rounded = Problem.of(model.spec, model.rows), "rounded" in case["source"]
     methods = ["auto", "nuts"]
-    methods += [] if ENGINES["importance"].reluctance(problem) else ["importance"]
+    methods += [] if ENGINES["importance"].objection(problem, True) else ["importance"]
     methods += [] if ENGINES["grid"].objection(problem) else ["grid"]
     for method in methods:
         # The tolerances are for 4,000 effective draws.

@@ -1,5 +1,6 @@
 """Choose an engine: the first that suits the model and passes its own check."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from credibly.design import Rows
 from credibly.engines import collapsed, grid, importance, nuts, quadratic
 from credibly.engines.contract import CheckFailed, Engine, Request, Result
+from credibly.engines.normal_rows import condensed
 from credibly.engines.problem import Problem
 from credibly.errors import ModelError, check_count, listing, unknown
 from credibly.spec import Spec
@@ -29,14 +31,18 @@ def sample(
     draws: int = 1000,
     chains: int = 4,
     seed: Seed = None,
-    **options: Any,
+    options: Mapping[str, Any] | None = None,
+    effects: bool = True,
 ) -> Result:
-    """Posterior draws. The attributes `method` and `reason` say which engine ran, and why."""
+    """Posterior draws. The attributes `method` and `reason` say which engine ran, and why.
+
+    Without `effects`, an engine may leave out group effects that it has integrated over.
+    """
     if not isinstance(method, str) or method not in ("auto", *ENGINES):
         raise unknown("method", method, ["auto", *ENGINES])
-    request = Request(
-        check_count("draws", draws), check_count("chains", chains), generator(seed), options
-    )
+    options = dict(options or {})
+    counts = check_count("draws", draws), check_count("chains", chains)
+    request = Request(*counts, generator(seed), options, effects=effects)
     problem = Problem.of(spec, rows)
     numbers = request.size * (len(spec.parameters.top) + problem.effects)
     check_memory(numbers, "The posterior", "Ask for fewer draws or chains.")
@@ -47,6 +53,7 @@ def sample(
         return _labelled(result, "prior", "With no rows, the posterior is the prior.")
     # Far proposals overflow, and count as impossible.
     with np.errstate(all="ignore"), one_blas_thread():
+        problem = condensed(problem)
         return automatic(problem, request) if method == "auto" else _named(method, problem, request)
 
 
@@ -64,7 +71,7 @@ def _check_options(method: str, options: dict[str, Any]) -> None:
 def automatic(problem: Problem, request: Request) -> Result:
     passed_over: list[str] = []
     for name, engine in ENGINES.items():
-        why_not = engine.objection(problem) or engine.reluctance(problem)
+        why_not = engine.objection(problem, automatic=True)
         if why_not is None:
             try:
                 result = engine.sample(problem, request)

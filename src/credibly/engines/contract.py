@@ -18,6 +18,7 @@ class Request:
     rng: np.random.Generator
     options: Mapping[str, Any] = field(default_factory=dict)
     evidence: bool = False  # whether the result must have `log_evidence`, even at a cost
+    effects: bool = True  # if not, a block's effects may come back with no levels
 
     @property
     def size(self) -> int:
@@ -44,11 +45,8 @@ class Engine(Protocol):
     def OPTIONS(self) -> tuple[str, ...]:
         """The keywords of `Model.fit` that it reads."""
 
-    def objection(self, problem: Problem) -> str | None:
-        """Why it cannot serve this model, or None if it can."""
-
-    def reluctance(self, problem: Problem) -> str | None:
-        """Why `"auto"` should pass it over although it can serve, or None."""
+    def objection(self, problem: Problem, automatic: bool = False) -> str | None:
+        """Why it cannot serve this model or, if `automatic`, should be passed over; or None."""
 
     def sample(self, problem: Problem, request: Request) -> Result:
         """Draws from the posterior. Raises `CheckFailed` if they cannot be trusted."""

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from credibly.engines.elimination import DENSE
-from credibly.engines.problem import Problem, indicator, invert_triangle, triangle
+from credibly.engines.problem import Problem, indicator
+from credibly.engines.triangles import invert_triangle, triangle
 
 STEP = 0.02  # of finite differences, in units of one row's own uncertainty
 

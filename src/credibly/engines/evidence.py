@@ -6,6 +6,7 @@ from credibly.design import Rows
 from credibly.engines import choice
 from credibly.engines.bridge import Evidence
 from credibly.engines.contract import Request
+from credibly.engines.normal_rows import condensed
 from credibly.engines.problem import Problem
 from credibly.spec import Spec
 from credibly.work import Seed, generator, one_blas_thread
@@ -17,7 +18,7 @@ def evidence(spec: Spec, rows: Rows, seed: Seed = None, size: int = 4000) -> Evi
     The density is of the formula's left side as written. A flat prior counts as a density of one,
     which only cancels between models that share it.
     """
-    request = Request(size // 4, 4, generator(seed), evidence=True)
+    request = Request(size // 4, 4, generator(seed), evidence=True, effects=False)
     with np.errstate(all="ignore"), one_blas_thread():
-        attrs = choice.automatic(Problem.of(spec, rows), request).attrs
+        attrs = choice.automatic(condensed(Problem.of(spec, rows)), request).attrs
     return Evidence(float(attrs["log_evidence"]), float(attrs["log_evidence_error"]))

@@ -1,16 +1,29 @@
-"""What the data's own estimate says that the user should know: conflict, and separation."""
+"""What the search for modes says that the user should know: conflict, rival modes, separation."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from credibly.engines.peaks import Weighed
 from credibly.engines.problem import Problem
 from credibly.engines.starts import SUSPECT, Pooled, pool
 from credibly.errors import ModelError, listing
 
 CONFLICT = 0.0003  # the tail probability of the estimate under a prior, below which they conflict
+RIVAL = 0.05  # a mode's mass beside the heaviest's, from which it shifts the summary
 
 
-def findings(problem: Problem, pooled: Pooled, modes: int) -> tuple[str, ...]:
-    return tuple(filter(None, [_conflict(problem, pooled, modes), _separation(problem, pooled)]))
+def findings(problem: Problem, pooled: Pooled, modes: Sequence[Weighed]) -> tuple[str, ...]:
+    """`modes` come heaviest first."""
+    shape = " ".join(filter(None, [_conflict(problem, pooled, len(modes)), _rivals(modes)]))
+    return tuple(filter(None, [shape, _separation(problem, pooled)]))
+
+
+def _rivals(modes: Sequence[Weighed]) -> str | None:
+    count = sum(mode.log_mass > modes[0].log_mass + np.log(RIVAL) for mode in modes)
+    if count < 2:
+        return None
+    return f"The posterior has {count} separate modes: look at its plot, and not only at its mean."
 
 
 def _conflict(problem: Problem, pooled: Pooled, modes: int) -> str | None:
@@ -24,20 +37,15 @@ def _conflict(problem: Problem, pooled: Pooled, modes: int) -> str | None:
     clashes = [
         f"{name} near {value:.4g}, against the prior {prior}"
         for name, value, prior, tail in zip(names, pooled.values, pooled.priors, tails, strict=True)
-        if tail < CONFLICT
+        if tail < (CONFLICT if modes < 2 else SUSPECT)
     ]
-    if clashes:
-        more = f"; and {len(clashes) - 3} more" if len(clashes) > 3 else ""
-        return (
-            f"Prior and data conflict. The data alone put {'; '.join(clashes[:3])}{more}. "
-            "Check each prior's units and scale."
-        )
-    if modes > 1 and tails.min(initial=1) < SUSPECT:
-        return (
-            f"Prior and data conflict for {names[tails.argmin()]}: the posterior has {modes} "
-            "separate modes, so look at its plot and not only at its mean."
-        )
-    return None
+    if not clashes:
+        return None
+    more = f"; and {len(clashes) - 3} more" if len(clashes) > 3 else ""
+    return (
+        f"Prior and data conflict. The data alone put {'; '.join(clashes[:3])}{more}. "
+        "Check each prior's units and scale."
+    )
 
 
 def _separation(problem: Problem, pooled: Pooled) -> str | None:

@@ -22,15 +22,11 @@ MOST_POINTS = 5_000_000
 EDGE = 1e-5  # the share of the mass at which an automatic axis may end
 
 
-def objection(problem: Problem) -> str | None:
+def objection(problem: Problem, automatic: bool = False) -> str | None:
     parameters = problem.spec.parameters
     if parameters.blocks or parameters.thresholds or len(problem.space) > max(POINTS):
         return f"a grid serves at most {max(POINTS)} parameters, with no groups or thresholds"
-    return None
-
-
-def reluctance(problem: Problem) -> str | None:
-    return "it is approximate"
+    return "it is approximate" if automatic else None
 
 
 class _Grid:
@@ -113,7 +109,7 @@ def sample(problem: Problem, request: Request) -> Result:
         pooled = starts.pool(problem)
         modes = starts.modes(problem, pooled)
         density, mass = grid.cover(modes)
-        warnings = findings(problem, pooled, len(modes))
+        warnings = findings(problem, pooled, modes)
     else:
         density, mass = grid.weigh()
     picks = request.rng.choice(mass.size, request.size, p=mass.ravel())

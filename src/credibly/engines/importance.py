@@ -21,26 +21,22 @@ MOST_WITH_GROUPS = 40  # beyond this, small errors in each group's proposal add 
 LEAST_WITH_GROUPS = 0.15  # effective draws per proposal, below which NUTS is quicker
 
 
-def objection(problem: Problem) -> str | None:
-    if len(problem.spec.parameters.top) + problem.effects > MOST:
-        return f"there are more than {MOST:,} parameters"
-    return None
-
-
-def reluctance(problem: Problem) -> str | None:
+def objection(problem: Problem, automatic: bool = False) -> str | None:
     parameters = problem.spec.parameters
-    if any(linear.shrinkage for linear in parameters.linears):
+    size = len(parameters.top) + problem.effects
+    if size > MOST:
+        return f"there are more than {MOST:,} parameters"
+    if automatic and any(linear.shrinkage for linear in parameters.linears):
         return "the horseshoe's tails are too heavy for it"
-    if parameters.blocks and len(parameters.top) + problem.effects > MOST_WITH_GROUPS:
+    if automatic and parameters.blocks and size > MOST_WITH_GROUPS:
         return "there are too many group effects for it"
     return None
 
 
 def log_density(problem: Problem, x: np.ndarray) -> np.ndarray:
     """The log of prior times likelihood for a model without blocks, at coordinates x."""
-    return problem.log_likelihood(Point(problem.space.constrain(x), ())) + problem.space.log_prior(
-        x
-    )
+    space = problem.space
+    return problem.log_likelihood(Point(space.constrain(x), ())) + space.log_prior(x)
 
 
 def sample(problem: Problem, request: Request) -> Result:
@@ -55,7 +51,7 @@ def sample(problem: Problem, request: Request) -> Result:
         density = partial(log_density, problem)
         drawn = resample(density, peaks, problem.space, request)
         point = Point(problem.space.constrain(drawn.points[drawn.picks]), ())
-    warnings = findings(problem, pooled, len(modes))
+    warnings = findings(problem, pooled, modes)
     return Result(point, {"lp": drawn.log_density}, drawn.attrs, warnings)
 
 

@@ -12,9 +12,10 @@ from scipy import linalg
 from credibly.engines.curvature import Curvature
 from credibly.engines.elimination import Factor
 from credibly.engines.peaks import Peak
-from credibly.engines.problem import Problem, defined, invert_triangle
+from credibly.engines.problem import Problem, defined
 from credibly.engines.scales import Scales
 from credibly.engines.space import Space
+from credibly.engines.triangles import invert_triangle
 from credibly.errors import ModelError
 from credibly.spec import Point
 
@@ -43,8 +44,11 @@ class Mode:
     def peak(self) -> Peak:
         return Peak(self.centre, self.root, self.log_mass)
 
-    def holds(self, point: np.ndarray) -> bool:
-        return self.peak.holds(point)
+
+def note(mode: Mode, found: list[Mode]) -> None:
+    """Add a mode to those found, unless it is one of them."""
+    if not any(known.peak.holds(mode.centre) for known in found):
+        found.append(mode)
 
 
 def climb(

@@ -2,8 +2,8 @@
 
 Given the scales, they are jointly normal with precision C'C / sigma² + P, where C holds every
 column and P is the prior precision. The largest grouping factor's part of that matrix is block
-diagonal, so it is eliminated level by level, which leaves a small dense Schur complement. See
-Bates and others (2015), section 3, and Lai, Domke and Sheldon (2024).
+diagonal and the coefficients' part is diagonal. Eliminating either leaves a small dense Schur
+complement. See Bates and others (2015), section 3, and Lai, Domke and Sheldon (2024).
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from credibly.engines import stacked
 from credibly.engines.problem import Problem, defined
-from credibly.engines.reduction import Frame, Largest, reduce, split
+from credibly.engines.reduction import Frame, Largest, Order, reduce
 from credibly.engines.space import Space
 from credibly.engines.starts import LeastSquares
 from credibly.spec import Block, Point
@@ -21,14 +21,22 @@ from credibly.work import blocks, in_threads
 BATCH = 2**18  # numbers in the algebra of the points that are solved together
 
 
+class _Remainder(NamedTuple):
+    """What the first elimination leaves."""
+
+    bordered: np.ndarray  # [[precision, pull], [pull', squared residual]]
+    log_normaliser: np.ndarray
+    first: np.ndarray  # what drawing the eliminated part needs
+
+
 class _Solved(NamedTuple):
     log_density: np.ndarray
     top: np.ndarray
     sigma: np.ndarray
     tail: np.ndarray  # multiplies the last columns of C, to give the residual
-    root: np.ndarray  # of the dense precision: a matrix, or only its diagonal
+    root: np.ndarray  # of the dense precision
     half: np.ndarray  # root^-1 @ (precision @ mean)
-    level_roots: np.ndarray  # inverse roots of sigma² times each pattern's precision
+    first: np.ndarray
 
 
 class Marginal:
@@ -40,17 +48,21 @@ class Marginal:
         self.normal, self.odd, top = frame.normal, frame.odd, self.parameters.top
         self.kept = [*self.odd, *range(len(frame.origin), len(top))]
         self.space = Space([top[index] for index in self.kept])
-        self.largest, self.smaller = split(problem)
-        self.gram, self.factor = reduce(problem, fit, frame)
-        self.constant, self.count = fit.constant + frame.constant, problem.weights.sum()
+        self.order = Order.of(problem)
+        self.gram, self.factor = reduce(problem, fit, frame, self.order)
+        self.constant, self.count = fit.rows.constant + frame.constant, problem.weights.sum()
         self.odd_root = frame.basis[self.odd, len(self.normal) :]
         self._to_tail = -np.linalg.inv(self.odd_root).T
         self._packed = self.gram[np.tril_indices(len(self.gram))]
-        self._prior = frame.prior.T @ frame.prior
-        self._dense = len(self.gram) - len(self.odd) - 1  # the columns that are integrated out
-        self._normal = slice(self._dense - len(self.normal), self._dense)
-        self._numbers = self.gram.size // 2 if self.parameters.blocks else len(self.gram)
-        self._numbers += 3 * self.factor.patterns.size if self.factor else 0
+        end = len(self.gram) - len(self.odd) - 1
+        self._normal, self._tail = slice(end - len(self.normal), end), slice(end, None)
+        self._prior = np.pad(frame.prior.T @ frame.prior, (self._normal.start, 0))
+        if self.factor:
+            self._numbers = self.gram.size // 2 + 3 * self.factor.patterns.size
+            # Each batch reads the whole table once.
+            self._batch = int(np.clip(self.factor.table.size, BATCH, 16 * BATCH))
+        else:
+            self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
 
     def _precision(self, index: int, top: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One level's prior precision in a block, and the log normaliser of all its levels."""
@@ -63,68 +75,79 @@ class Marginal:
         inverse = stacked.inverse(scales[..., None] * block.correlation_root(top[:, span]))
         return inverse.mT @ inverse, block.shape[0] * stacked.log_determinant(inverse)
 
-    def _eliminate(
+    def _level_roots(
         self, factor: Largest, top: np.ndarray, sigma: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """C'C / sigma² less what the largest factor takes, its log normaliser, and its roots."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse root of sigma² times each pattern's precision, and their log normaliser."""
         (levels, width, _), start = factor.cross.shape, 0
-        log_density = levels * width * np.log(sigma)
+        log_normaliser = levels * width * np.log(sigma)
         # The matrix axes vary slowest in memory, so each step of the small algebra is contiguous.
         joint = np.empty((width, width, len(top), len(factor.counts))).transpose(2, 3, 0, 1)
         joint[:] = factor.patterns
-        for index in self.largest:
+        for index in self.order.largest:
             precision, normaliser = self._precision(index, top)
             own = slice(start, start := start + precision.shape[1])
             joint[..., own, own] += (precision * sigma[:, None, None] ** 2)[:, None]
-            log_density += normaliser
+            log_normaliser += normaliser
         roots = stacked.inverse(stacked.cholesky(joint))
-        log_density += stacked.log_determinant(roots) @ factor.counts
+        return roots, log_normaliser + stacked.log_determinant(roots) @ factor.counts
+
+    def _without_levels(
+        self, factor: Largest, top: np.ndarray, sigma: np.ndarray, tail: np.ndarray
+    ) -> _Remainder:
+        (roots, log_normaliser), m = self._level_roots(factor, top, sigma), self._tail.start
         inverses = [
-            sum(roots[..., k, a] * roots[..., k, b] for k in range(b, width))
+            sum(roots[..., k, a] * roots[..., k, b] for k in range(b, roots.shape[-1]))
             for a, b in factor.pairs
         ]
         packed = self._packed - np.hstack(inverses) @ factor.table
         packed /= sigma[:, None] ** 2
-        return packed.take(factor.unpack, axis=1), log_density, roots
+        whole = packed.take(factor.unpack, axis=1)
+        whole += self._prior
+        pull = np.einsum("nij,nj->ni", whole[..., m:], tail)
+        whole[:, m, :m], whole[:, m, m] = pull[:, :m], np.vecdot(pull[:, m:], tail)
+        return _Remainder(whole[:, : m + 1, : m + 1], log_normaliser, roots)
+
+    def _without_coefficients(self, sigma: np.ndarray, tail: np.ndarray) -> _Remainder:
+        own, m, variance = self._normal, self._normal.start, sigma[:, None] ** 2
+        pull = tail @ self.gram[self._tail] / variance + tail @ self._prior[self._tail]
+        root = np.sqrt(np.diag(self.gram)[own] / variance + np.diag(self._prior)[own])
+        ties = np.empty((len(sigma), m + 1, len(self.normal)))
+        np.multiply(self.gram[:m, own], 1 / (root * variance)[:, None], out=ties[:, :m])
+        ties[:, m] = pull[:, own] / root
+        bordered = -(ties @ ties.mT)
+        bordered[:, :m, :m] += self.gram[:m, :m] / variance[..., None]
+        bordered[:, m, :m] += pull[:, :m]
+        bordered[:, m, m] += np.vecdot(pull[:, self._tail], tail)
+        return _Remainder(bordered, -np.log(root).sum(axis=1), np.stack([root, ties[:, m]], 1))
 
     def _solve(self, x: np.ndarray) -> _Solved:
-        top, m = np.zeros((len(x), len(self.parameters.top))), self._dense
+        top = np.zeros((len(x), len(self.parameters.top)))
         top[:, self.kept] = self.space.constrain(x)
         scalars = top[:, self.parameters.scalar_span]
         sigma = scalars[:, 0] if scalars.size else np.ones(len(x))
         tail = np.ones((len(x), len(self.odd) + 1))
         tail[:, :-1] = (top[:, self.odd] - self.frame.origin[self.odd]) @ self._to_tail
-        log_density, level_roots = self.constant - self.count * np.log(sigma), np.zeros(0)
-        if self.parameters.blocks:
-            if self.factor:
-                precision, normaliser, level_roots = self._eliminate(self.factor, top, sigma)
-                log_density += normaliser
-            else:
-                precision = np.multiply.outer(sigma**-2, self.gram)
-            log_density += self._add_priors(precision, top)
-            pull = np.einsum("nij,nj->ni", precision[..., m:], tail)
-            # Bordered by the pull, the factor's last row is the forward solve.
-            precision[:, m, :m], precision[:, m, m] = pull[:, :m], 1e300
-            bordered = stacked.cholesky(precision[:, : m + 1, : m + 1])
-            root, half = bordered[:, :m, :m], bordered[:, m, :m]
-            log_density -= stacked.log_determinant(root)
-        else:
-            variance = sigma[:, None] ** 2
-            pull = tail @ self.gram[m:] / variance + tail @ self._prior[m:]
-            root = np.sqrt(np.diag(self.gram)[:m] / variance + np.diag(self._prior)[:m])
-            half = pull[:, :m] / root
-            log_density -= np.log(root).sum(axis=1)
-        squares = np.einsum("ni,ni->n", pull[:, m:], tail) - np.einsum("ni,ni->n", half, half)
-        # That difference is noise where sigma is absurdly small. Its bound keeps such points low.
-        rounding = 4e-15 * np.square(tail) @ np.diag(self.gram)[m:] / sigma**2
-        log_density -= (np.maximum(squares, 0) + rounding) / 2
-        return _Solved(log_density, top, sigma, tail, root, half, level_roots)
+        bordered, log_density, first = (
+            self._without_levels(self.factor, top, sigma, tail)
+            if self.factor
+            else self._without_coefficients(sigma, tail)
+        )
+        log_density += self._add_priors(bordered, top) + self.constant - self.count * np.log(sigma)
+        # The factor's last row is the forward solve. A huge corner keeps rounding from failing it.
+        squares, bordered[:, -1, -1] = bordered[:, -1, -1].copy(), 1e300
+        lower = stacked.cholesky(bordered)
+        root, half = lower[:, :-1, :-1], lower[:, -1, :-1]
+        # The residual is noise where sigma is absurdly small. Its bound keeps such points low.
+        rounding = 4e-15 * np.square(tail) @ np.diag(self.gram)[self._tail] / sigma**2
+        residual = np.maximum(squares - np.vecdot(half, half), 0) + rounding
+        log_density -= stacked.log_determinant(root) + residual / 2
+        return _Solved(log_density, top, sigma, tail, root, half, first)
 
     def _add_priors(self, precision: np.ndarray, top: np.ndarray) -> np.ndarray:
-        """Add the dense part's prior precision, and return its blocks' log normaliser."""
-        precision[:, self._normal.start :, self._normal.start :] += self._prior
+        """Add the smaller blocks' prior precision, and return their log normaliser."""
         log_density, start = np.zeros(len(top)), 0
-        for index in self.smaller:
+        for index in self.order.smaller:
             own, normaliser = self._precision(index, top)
             levels, width = self.parameters.blocks[index].block.shape
             places = np.arange(start, start := start + levels * width).reshape(levels, width)
@@ -139,34 +162,46 @@ class Marginal:
             with np.errstate(all="ignore"):
                 return self._solve(x[part]).log_density
 
-        parts = in_threads(some, blocks(len(x), self._numbers, BATCH), "Weighing draws")
+        parts = in_threads(some, blocks(len(x), self._numbers, self._batch), "Weighing draws")
         return defined(np.concatenate(parts) + (self.space.log_prior(x) if len(self.space) else 0))
 
     def profile(self, values: np.ndarray) -> np.ndarray:
         """The log likelihood at these scales, with flat-prior coefficients at their best.
 
-        Their integral is that maximum times the volume of their normal distribution, which the last
-        pivots give, so the volume is taken out again.
+        Their integral is that maximum times the volume of their normal distribution, with the
+        effects integrated out, so that volume is taken out again.
         """
-        solved = self._solve(self.space.unconstrain(values))
-        pivots = solved.root if solved.root.ndim == 2 else np.diagonal(solved.root, 0, 1, 2)
+        solved, own = self._solve(self.space.unconstrain(values)), self._normal
+        if self.factor:
+            log_pivots = stacked.log_determinant(solved.root[:, own, own])
+        else:
+            effects = np.multiply.outer(solved.sigma**-2, self.gram[: own.start, : own.start])
+            self._add_priors(effects, solved.top)
+            log_pivots = np.log(solved.first[:, 0]).sum(axis=1)
+            log_pivots += stacked.log_determinant(solved.root)
+            log_pivots -= stacked.log_determinant(stacked.cholesky(effects))
         volume = np.linalg.slogdet(self.frame.basis)[1] + len(self.normal) * np.log(2 * np.pi) / 2
-        return defined(solved.log_density - volume + np.log(pivots[:, self._normal]).sum(axis=1))
+        return defined(solved.log_density - volume + log_pivots)
 
-    def complete(self, x: np.ndarray, index: np.ndarray, rng: np.random.Generator) -> Point:
-        """For each of `x[index]`, the integrated parameters from their conditional normal."""
+    def complete(
+        self, x: np.ndarray, index: np.ndarray, rng: np.random.Generator, largest: bool = True
+    ) -> Point:
+        """For each of `x[index]`, the integrated parameters from their conditional normal.
+
+        Without `largest`, that factor's effects have no levels.
+        """
+        shapes = [block.shape for block, _, _ in self.parameters.blocks]
+        for skipped in () if largest else self.order.largest:
+            shapes[skipped] = (0, shapes[skipped][1])
         # Each effect's draws are contiguous, so the posterior can hold them without a copy.
-        effects = [
-            np.empty((block.shape[1], len(index), block.shape[0])).transpose(1, 2, 0)
-            for block, _, _ in self.parameters.blocks
-        ]
+        effects = [np.empty((w, len(index), n)).transpose(1, 2, 0) for n, w in shapes]
         top = np.empty((len(index), len(self.parameters.top)))
-        parts = blocks(len(index), self._numbers + self.problem.effects, BATCH)
+        parts = blocks(len(index), self._numbers + sum(n * w for n, w in shapes), self._batch)
 
         def some(job: tuple[slice, np.random.Generator]) -> None:
             part, own = job
             distinct, copies = np.unique(index[part], return_inverse=True)
-            solved = _Solved(*(v[copies] if len(v) else v for v in self._solve(x[distinct])))
+            solved = _Solved(*(v[copies] for v in self._solve(x[distinct])))
             self._fill(solved, top[part], [e[part] for e in effects], own)
 
         in_threads(some, list(zip(parts, rng.spawn(len(parts)), strict=True)), "Drawing effects")
@@ -176,24 +211,33 @@ class Marginal:
         self, solved: _Solved, top: np.ndarray, effects: list[np.ndarray], rng: np.random.Generator
     ) -> None:
         noisy, start = solved.half + rng.standard_normal(solved.half.shape), 0
-        dense = stacked.solve_transposed(solved.root, noisy) if effects else noisy / solved.root
-        moved = np.hstack([dense[:, self._normal], -solved.tail[:, :-1]])
-        top[:] = solved.top
-        top[:, self.normal] = (
-            self.frame.origin[self.normal] + moved @ self.frame.basis[self.normal].T
-        )
-        for own in (effects[index] for index in self.smaller):
+        dense = stacked.solve_transposed(solved.root, noisy)
+        for own in (effects[index] for index in self.order.smaller):
             own[:] = dense[:, start : (start := start + own[0].size)].reshape(own.shape)
-        if self.factor is None:
-            return
-        # With R the inverse root, a level's effects are R'(R @ Z'residual + sigma * noise).
-        cross, pattern = self.factor.cross, self.factor.pattern
-        columns = [column for index in self.largest for column in np.moveaxis(effects[index], 2, 0)]
-        roots = {
-            (b, a): solved.level_roots[..., b, a].take(pattern, axis=1)
-            for a, b in self.factor.pairs
-        }
-        pulls = np.hstack([-dense, solved.tail]) @ cross.transpose(1, 2, 0)
+        if self.factor:
+            coefficients = dense[:, self._normal]
+            if effects[self.order.largest[0]].size:
+                self._fill_levels(self.factor, solved, dense, effects, rng)
+        else:
+            root, half = solved.first.swapaxes(0, 1)
+            taken = dense @ self.gram[:start, self._normal] / solved.sigma[:, None] ** 2
+            coefficients = (half - taken / root + rng.standard_normal(root.shape)) / root
+        moved = np.hstack([coefficients, -solved.tail[:, :-1]]) @ self.frame.basis[self.normal].T
+        top[:] = solved.top
+        top[:, self.normal] = self.frame.origin[self.normal] + moved
+
+    def _fill_levels(
+        self,
+        factor: Largest,
+        solved: _Solved,
+        dense: np.ndarray,
+        effects: list[np.ndarray],
+        rng: np.random.Generator,
+    ) -> None:
+        """With R the inverse root, a level's effects are R'(R @ Z'residual + sigma * noise)."""
+        columns = [column for k in self.order.largest for column in np.moveaxis(effects[k], 2, 0)]
+        roots = {(b, a): solved.first[..., b, a].take(factor.pattern, 1) for a, b in factor.pairs}
+        pulls = np.hstack([-dense, solved.tail]) @ factor.cross.transpose(1, 2, 0)
         for column in columns:
             rng.standard_normal(out=column)
             column *= solved.sigma[:, None]

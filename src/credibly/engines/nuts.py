@@ -21,16 +21,12 @@ if TYPE_CHECKING:
 
 OPTIONS = ("tune", "target_accept")
 TUNE = 200  # enough, since the coordinates are already whitened
-MANY = 1000  # group effects
+FEW, MANY = 40, 1000  # group effects. A few leave their sds with long tails
 WEIGHING = 8000  # draws from which a mass is estimated
 FEWEST = 50  # draws near a mode, to weigh it by
 
 
-def objection(problem: Problem) -> None:
-    return None
-
-
-def reluctance(problem: Problem) -> None:
+def objection(problem: Problem, automatic: bool = False) -> str | None:
     return None
 
 
@@ -40,7 +36,7 @@ def sample(problem: Problem, request: Request) -> Result:
 
     settings, pooled = chains.Settings(*_options(problem, request)), starts.pool(problem)
     modes = starts.modes(problem, pooled)
-    warnings = findings(problem, pooled, len(modes))
+    warnings = findings(problem, pooled, modes)
     transports = [Transport(problem, mode) for mode in modes]
     weighing = request.evidence or len(modes) > 1
     asked = replace(request, draws=max(request.draws, weighing * WEIGHING // request.chains))
@@ -53,9 +49,10 @@ def sample(problem: Problem, request: Request) -> Result:
 
 
 def _options(problem: Problem, request: Request) -> tuple[int, float]:
-    shrunk = any(linear.shrinkage for linear in problem.spec.parameters.linears)
     # In very many dimensions the best rate falls towards 0.65 (Beskos and others 2013).
-    usual = 0.97 if shrunk else 0.7 if problem.effects > MANY else 0.8
+    usual = 0.7 if problem.effects > MANY else 0.95 if 0 < problem.effects <= FEW else 0.8
+    if any(linear.shrinkage for linear in problem.spec.parameters.linears):
+        usual = 0.97
     accept = request.options.get("target_accept", usual)
     if not isinstance(accept, float) or not 0 < accept < 1:
         raise ModelError(f"target_accept must lie between 0 and 1, not {accept!r}.")

@@ -116,7 +116,7 @@ class Weighed(Protocol):
     def log_mass(self) -> float: ...
 
 
-def weighty[P: Weighed](peaks: list[P]) -> list[P]:
+def weighty[P: Weighed](peaks: list[P], within: float = NEGLIGIBLE) -> list[P]:
     """The peaks that matter, heaviest first."""
     ranked = sorted(peaks, key=lambda peak: -peak.log_mass)
-    return [peak for peak in ranked if peak.log_mass > ranked[0].log_mass - NEGLIGIBLE]
+    return [peak for peak in ranked if peak.log_mass > ranked[0].log_mass - within]

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import sparse
 
 from credibly.design import Groups, Rows
 from credibly.engines.space import Space
+from credibly.engines.triangles import invert_triangle, triangle  # noqa: F401
 from credibly.families.tuned import summed
 from credibly.spec import Block, Linear, Point, Spec
 from credibly.work import blocks, in_threads
@@ -29,7 +30,7 @@ class Columns:
 
     @cached_property
     def X(self) -> np.ndarray:
-        return self.raw @ self.turn
+        return self.raw @ sparse.csc_array(self.turn)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Problem:
     spec: Spec
     rows: Rows
     weights: np.ndarray
+    constant: float = 0.0  # adds to the rows' log likelihood
 
     @classmethod
     def of(cls, spec: Spec, rows: Rows) -> "Problem":
@@ -131,7 +133,7 @@ class Problem:
             some = Point(point.top[draws], tuple(effects[draws] for effects in point.effects))
             with np.errstate(all="ignore"):
                 parts = (function(self.inputs(some, part)) for part, function in tiles)
-                return sum(parts, np.zeros(len(some.top)))
+                return sum(parts, np.full(len(some.top), self.constant))
 
         parts = blocks(len(point.top), min(len(self.rows), TILE))
         return defined(np.concatenate(in_threads(total, parts, "Weighing draws")))
@@ -147,24 +149,6 @@ def indicator(groups: Groups, levels: int) -> sparse.csr_array:
     columns = groups.codes[:, None] * width + np.arange(width)
     entries = (groups.Z.ravel(), columns.ravel(), np.arange(rows + 1) * width)
     return sparse.csr_array(entries, shape=(rows, levels * width))
-
-
-def triangle(*stacked: np.ndarray) -> np.ndarray:
-    """The square R of the QR decomposition of matrices set one above another."""
-    root = np.zeros((stacked[0].shape[1],) * 2)
-    for matrix in stacked:
-        for part in bands(*matrix.shape):
-            root = np.linalg.qr(np.vstack([root, matrix[part]]), mode="r")
-    return root
-
-
-def bands(rows: int, width: int) -> list[slice]:
-    """Rows to decompose together: few enough for the cache, and many beside the triangle."""
-    return blocks(rows, width, max(2**15, 8 * width**2))
-
-
-def invert_triangle(matrix: np.ndarray, lower: bool = False) -> np.ndarray:
-    return linalg.solve_triangular(matrix, np.eye(len(matrix)), lower=lower, check_finite=False)
 
 
 def equal_rows(rows: Rows) -> np.ndarray | None:

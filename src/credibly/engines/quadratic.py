@@ -13,14 +13,12 @@ OPTIONS = ()
 MOST = 60  # parameters
 
 
-def objection(problem: Problem) -> str | None:
+def objection(problem: Problem, automatic: bool = False) -> str | None:
     if problem.spec.parameters.blocks:
         return "with varying effects the joint mode is at an sd of zero"
-    return f"there are more than {MOST} parameters" if len(problem.space) > MOST else None
-
-
-def reluctance(problem: Problem) -> str | None:
-    return "it is approximate"
+    if len(problem.space) > MOST:
+        return f"there are more than {MOST} parameters"
+    return "it is approximate" if automatic else None
 
 
 def log_density(problem: Problem, values: np.ndarray) -> np.ndarray:
@@ -41,7 +39,7 @@ def sample(problem: Problem, request: Request) -> Result:
     values = mode + noise @ root.T
     density = log_density(problem, values)
     k = pareto_k(density + np.square(noise).sum(axis=1) / 2) if request.size >= 100 else np.nan
-    warnings = findings(problem, pooled, len(modes))
+    warnings = findings(problem, pooled, modes)
     if k > WORST_K or len(modes) > 1:
         warnings += (
             f"The quadratic approximation is poor here (Pareto k {k:.2f}, {len(modes)} modes "

@@ -1,5 +1,6 @@
 """Reduce a normal model's rows to cross-products, in one pass and without cancellation."""
 
+from collections import Counter
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from credibly.design import Groups
-from credibly.engines.problem import Problem, indicator, invert_triangle, triangle
+from credibly.engines.problem import Problem, indicator
 from credibly.engines.starts import LeastSquares
+from credibly.engines.triangles import invert_triangle, triangle
 from credibly.spec import Block
 
 
@@ -39,9 +41,8 @@ class Frame(NamedTuple):
         loose = ridge[odd]  # keeps the basis finite where an odd coefficient has no data
         order = unit[:, normal + odd]
         basis = order @ invert_triangle(triangle(seen @ order, held @ order, loose @ order))
-        basis[:, :first] = (
-            basis[:, :first] @ np.linalg.eigh((turned := seen @ basis[:, :first]).T @ turned)[1]
-        )
+        turned = seen @ basis[:, :first]
+        basis[:, :first] = basis[:, :first] @ np.linalg.eigh(turned.T @ turned)[1]
         origin = fit.coefficients
         for _ in range(2):  # the second pass mends the rounding of a large first step
             pull = (fit.root[:, -1] / fit.sigma - seen @ origin) @ (seen @ basis)
@@ -84,20 +85,52 @@ class Largest(NamedTuple):
         )
 
 
-def split(problem: Problem) -> tuple[list[int], list[int]]:
-    """The blocks of the largest grouping factor, and the other blocks."""
-    placed = [block for block, _, _ in problem.spec.parameters.blocks if isinstance(block, Block)]
-    sizes: dict[str, int] = {}
-    for block in placed:
-        if block.kind != "smooth":
-            group = block.varying.group
-            sizes[group] = sizes.get(group, 0) + block.shape[0] * block.shape[1]
-    largest = max(sizes, key=sizes.__getitem__, default=None)
-    own = [index for index, block in enumerate(placed) if block.varying.group == largest]
-    return own, [index for index in range(len(placed)) if index not in own]
+class Order(NamedTuple):
+    """What is eliminated first: the largest grouping factor, or else the normal coefficients.
+
+    Either has a block diagonal precision. What is left is factored as a dense matrix.
+    """
+
+    largest: list[int]  # the blocks of that factor, if it goes first
+    smaller: list[int]
+    cost: float  # roughly, in nanoseconds for one point
+    numbers: int  # in the table of cross-products
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Order":
+        """The cheaper way."""
+        placed = [own for own, _, _ in problem.spec.parameters.blocks if isinstance(own, Block)]
+        columns, effects, sizes = problem.columns[0].raw.shape[1], problem.effects, Counter[str]()
+        by_coefficients = cls([], [*range(len(placed))], _cost(columns, effects), effects**2)
+        for block in placed:
+            if block.kind != "smooth":
+                sizes[block.varying.group] += block.shape[0] * block.shape[1]
+        if not sizes:
+            return by_coefficients
+        group, size = sizes.most_common(1)[0]
+        largest = [index for index, block in enumerate(placed) if block.varying.group == group]
+        smaller = [index for index in range(len(placed)) if index not in largest]
+        lines, dense = _table_lines(problem, largest), columns + 1 + effects - size
+        by_levels = cls(largest, smaller, _cost(lines, dense), lines * dense**2)
+        return min(by_levels, by_coefficients, key=lambda order: order.cost)
 
 
-def reduce(problem: Problem, fit: LeastSquares, frame: Frame) -> tuple[np.ndarray, Largest | None]:
+def _cost(lines: int, dense: int) -> float:
+    return lines * (20 + dense**2 / 15) + dense**2 + dense**3 / 40
+
+
+def _table_lines(problem: Problem, largest: list[int]) -> int:
+    """About how many pairs of effects and patterns `Largest` would have."""
+    parts = [problem.groups[index] for index in largest]
+    squares = sum(np.square(part.Z).sum(axis=1) for part in parts)
+    weights = problem.weights / problem.rows.data.get("se", 1.0) ** 2
+    width = sum(part.Z.shape[1] for part in parts)
+    return len(np.unique(np.bincount(parts[0].codes, weights * squares))) * width * (width + 1) // 2
+
+
+def reduce(
+    problem: Problem, fit: LeastSquares, frame: Frame, order: Order
+) -> tuple[np.ndarray, Largest | None]:
     """C'C, and the largest factor's cross-products.
 
     C's columns are the smaller blocks' effects, the frame's coordinates, and the residual.
@@ -105,16 +138,16 @@ def reduce(problem: Problem, fit: LeastSquares, frame: Frame) -> tuple[np.ndarra
     turn = np.block([[frame.basis, -frame.origin[:, None]], [np.zeros(len(frame.basis)), 1]])
     if not problem.spec.parameters.blocks:
         return (turned := fit.root @ turn).T @ turned, None
-    dense = np.column_stack([problem.columns[0].X, fit.y]) @ turn * fit.scale[:, None]
-    largest, smaller = split(problem)
+    # Every product comes from these same numbers, so their rounding cancels along with them.
+    dense = np.column_stack([problem.columns[0].X, fit.rows.y]) @ turn * fit.rows.scale[:, None]
     gram, others = dense.T @ dense, None
-    if smaller:
-        others = sparse.hstack([_scaled(problem, [index], fit)[1] for index in smaller], "csr")
+    if order.smaller:
+        others = sparse.hstack([_scaled(problem, [k], fit)[1] for k in order.smaller], "csr")
         side = others.T @ dense
         gram = np.block([[(others.T @ others).toarray(), side], [side.T, gram]])
-    if not largest:
+    if not order.largest:
         return gram, None
-    groups, Z = _scaled(problem, largest, fit)
+    groups, Z = _scaled(problem, order.largest, fit)
     cross = Z.T @ dense if others is None else np.hstack([(Z.T @ others).toarray(), Z.T @ dense])
     return gram, Largest.of(groups, cross.reshape(-1, groups.Z.shape[1], len(gram)))
 
@@ -124,5 +157,5 @@ def _scaled(
 ) -> tuple[Groups, sparse.csr_array]:
     """Blocks of one grouping factor side by side, with rows scaled to equal variance."""
     parts = [problem.groups[index] for index in members]
-    groups = Groups(np.hstack([part.Z for part in parts]) * fit.scale[:, None], parts[0].codes)
+    groups = Groups(np.hstack([part.Z for part in parts]) * fit.rows.scale[:, None], parts[0].codes)
     return groups, indicator(groups, problem.spec.parameters.blocks[members[0]].block.shape[0])

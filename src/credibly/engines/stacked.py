@@ -5,6 +5,7 @@ stack for one failure. Here loops run over a matrix's rows, and each step covers
 """
 
 import numpy as np
+from scipy import linalg
 
 TINY = 4
 
@@ -35,6 +36,9 @@ def cholesky(matrices: np.ndarray) -> np.ndarray:
 
 def solve_transposed(root: np.ndarray, right: np.ndarray) -> np.ndarray:
     """x with `root.T @ x = right`, for lower triangular roots."""
+    if len(root) < root.shape[-1] / 2:  # few and large, so one at a time
+        solved = linalg.solve_triangular(root.mT, right[..., None], check_finite=False)
+        return solved[..., 0]
     x = right.copy()
     for row in reversed(range(root.shape[-1])):
         x[..., row] /= root[..., row, row]

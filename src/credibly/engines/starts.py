@@ -1,15 +1,18 @@
 """What the data alone say, and where to start looking for the posterior's modes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
-from credibly.engines import laplace
+from credibly.engines import laplace, scouting
+from credibly.engines.normal_rows import NormalRows
 from credibly.engines.peaks import weighty
-from credibly.engines.problem import Problem, bands, invert_triangle, triangle
+from credibly.engines.problem import Problem
 from credibly.engines.space import Space
+from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
 from credibly.priors import Prior, univariate
 
@@ -19,13 +22,11 @@ SUSPECT = 0.02  # a prior that gives the estimate less than this tail probabilit
 class LeastSquares(NamedTuple):
     """A normal model's rows without its groups."""
 
-    y: np.ndarray  # on the normal scale, less the offset
-    scale: np.ndarray  # multiplies each row, to give it the variance sigma²
+    rows: NormalRows
     root: np.ndarray  # R of the QR decomposition of the scaled [X, y]
     coefficients: np.ndarray
     sigma: float
     noise: float  # a typical row's residual sd
-    constant: float  # the part of the log likelihood that no parameter changes
 
 
 class Pooled(NamedTuple):
@@ -67,22 +68,15 @@ def _tail(prior: Prior, value: float, error: float) -> float:
 
 
 def least_squares(problem: Problem) -> LeastSquares:
-    own, rows, link = problem.columns[0], problem.rows, problem.spec.likelihood.normal_scale
-    assert link is not None
-    y, se, weights = link.forward(np.asarray(rows.y)), rows.data.get("se", 1.0), problem.weights
-    jacobian = -weights @ y if link.name == "log" else 0.0
-    constant = jacobian - np.sum(weights * np.log(np.sqrt(2 * np.pi) * se))
-    y, scale, width = y - own.offset, np.sqrt(weights) / se, own.turn.shape[1]
-    root, spread = np.zeros((width + 1, width + 1)), problem.spec.parameters.linears[0].spread
-    for part in bands(len(y), width + 1):
-        band = np.column_stack([own.raw[part] @ own.turn, y[part]]) * scale[part, None]
-        root = np.linalg.qr(np.vstack([root, band]), mode="r")
+    own, normal = problem.columns[0], NormalRows.of(problem)
+    root, width = normal.triangle(own.raw, own.turn), own.turn.shape[1]
+    spread, known = problem.spec.parameters.linears[0].spread, "se" in problem.rows.data
     penalty = np.column_stack([own.ridge, own.ridge @ _first_guess(problem)[:width]])
-    solved = triangle(root, 1e-4 * (1.0 if "se" in rows.data else spread) * penalty)
+    solved = triangle(root, 1e-4 * (1.0 if known else spread) * penalty)
     coefficients = linalg.solve_triangular(solved[:-1, :-1], solved[:-1, -1], check_finite=False)
-    left = weights.sum() - width
-    if "se" in rows.data:
-        return LeastSquares(y, scale, root, coefficients, 1.0, spread, constant)
+    left = problem.weights.sum() - width
+    if known:
+        return LeastSquares(normal, root, coefficients, 1.0, spread)
     exact = abs(root[-1, -1]) <= 1e-14 * np.linalg.norm(root[:, -1])
     if exact and left > 1 and problem.space.lower[-1] == 0:
         raise ModelError(
@@ -90,7 +84,7 @@ def least_squares(problem: Problem) -> LeastSquares:
             "posterior above zero. Remove any predictor that was computed from the outcome."
         )
     sigma = max(abs(root[-1, -1]) / np.sqrt(left), 1e-14 * spread) if left > 1 else spread
-    return LeastSquares(y, scale, root, coefficients, sigma, sigma, constant)
+    return LeastSquares(normal, root, coefficients, sigma, sigma)
 
 
 def _first_guess(problem: Problem) -> np.ndarray:
@@ -140,19 +134,18 @@ def pool(problem: Problem, fit: LeastSquares | None = None, priors: bool = False
 
 
 def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
-    """The joint modes that are reached from the data's side and the priors', heaviest first."""
+    """The joint modes reached from the data's side, the priors' and afar, heaviest first."""
     space, found = problem.space, list[laplace.Mode]()
     guess = np.where(pooled.unbounded.any(), _first_guess(problem), pooled.values)
     errors = np.where(pooled.unbounded, pooled.errors / 100, pooled.errors)
     for values in pooled._replace(values=guess).sides(range(len(space))):
         start, held = space.unconstrain(values, errors), values != guess
-        try:
-            mode = laplace.climb(problem, space, start, held=held)
-        except laplace.Infeasible:
-            continue
-        if not any(known.holds(mode.centre) for known in found):
-            found.append(mode)
+        with suppress(laplace.Infeasible):
+            laplace.note(laplace.climb(problem, space, start, held=held), found)
     if not found:  # the user's priors rule out the data's own estimate
         medians = [p.median if p.proper else v for p, v in zip(space.priors, guess, strict=True)]
         found.append(laplace.climb(problem, space, space.unconstrain(np.array(medians), errors)))
+    for start in scouting.other_starts(problem, found[0]):
+        with suppress(laplace.Infeasible):
+            laplace.note(laplace.climb(problem, space, start), found)
     return weighty(found)

@@ -13,8 +13,9 @@ from scipy import sparse
 
 from credibly.engines import compiled
 from credibly.engines.laplace import Mode
-from credibly.engines.problem import Problem, defined, invert_triangle
+from credibly.engines.problem import Problem, defined
 from credibly.engines.space import Space
+from credibly.engines.triangles import invert_triangle
 from credibly.spec import Point, Shrinkage
 
 WEAK_TIE = 0.003  # a partial correlation between effects that is not worth its arithmetic

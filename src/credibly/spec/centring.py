@@ -1,5 +1,6 @@
 """Centre and scale a design matrix, so that default priors ignore origins and units."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ def centre(predictor: Predictor, X: np.ndarray, bound_outliers: bool) -> Centrin
         return Centring(matrix, scales, constant)
     terms = sorted((t for t in predictor.terms if t.factors), key=_simplest_first)
     residuals: dict[Term, np.ndarray] = {}
-    for index, term in enumerate(terms):
+    uses = Counter(name for term in terms for name in term.variables)
+    for term in terms:
         span = columns[term.name]
         residual = np.array(X[:, span], order="F")
         margins = [simpler for simpler in residuals if simpler.variables <= term.variables]
@@ -43,7 +45,7 @@ def centre(predictor: Predictor, X: np.ndarray, bound_outliers: bool) -> Centrin
             matrix[np.r_[*(columns[simpler.name] for simpler in margins)], span] += slopes
             residual -= basis @ slopes
         scales[span] = [column_scale(c, bool(margins), bound_outliers) for c in residual.T]
-        if any(term.variables <= later.variables for later in terms[index + 1 :]):
+        if all(uses[name] > 1 for name in term.variables):  # it may lie within a later term
             residuals[term] = residual
     return Centring(matrix, scales, constant)
 

@@ -57,6 +57,7 @@ class Defaults:
     @classmethod
     def learn(cls, design: Design, rows: Rows, family: Family) -> Self:
         scale = _outcome_scale(family, rows)
+        scale = scale._replace(y=_not_exceeded(rows, scale.y))
         priors = {name: family.default_prior(name, scale) for name in family.parameters}
         ranges = {name: family.range(name, prior) for name, prior in priors.items()}
         predictors = {}
@@ -105,6 +106,14 @@ def _outcome_scale(family: Family, rows: Rows) -> Scale:
     variance = values.var(ddof=1) if len(values) > 1 else 0.0
     spread = np.sqrt(max(variance, np.median(rows.data.get("se", 0.0)) ** 2))
     return Scale(float(values.mean()), float(spread or abs(values.mean()) or 1), y)
+
+
+def _not_exceeded(rows: Rows, y: np.ndarray) -> np.ndarray:
+    """Values that the true outcomes are at most. A row censored on the right has none."""
+    code = rows.data.get("cens")
+    if code is None or (code == 1).all():
+        return y
+    return np.where(code == 2, rows.data.get("cens_upper", y), y)[code != 1]
 
 
 def _for_predictor(

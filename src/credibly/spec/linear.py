@@ -68,10 +68,12 @@ class Linear:
         That is the identity plus a nilpotent matrix, so its Neumann series ends, and leaves
         exact zeros where a general inverse would leave rounding errors.
         """
-        inverse = power = np.eye(len(self.centring))
-        step = inverse - self.centring
-        while (power := power @ step).any():
-            inverse = inverse + power
+        inverse = np.eye(len(self.centring))
+        margins = np.flatnonzero(self.centred)
+        power = step = (inverse - self.centring)[margins]
+        while power.any():
+            inverse[margins] += power
+            power = power[:, margins] @ step
         return inverse
 
     def coefficients(self, values: Mapping[str, Tensor]) -> Tensor:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from urllib.parse import quote
 
 ROW = "row"
@@ -41,11 +42,11 @@ class Variable:
     dimension: str = ""  # if it is shared, as a grouping factor's is
     varying: bool = False  # a group effect, which summaries leave out unless asked
 
-    @property
+    @cached_property
     def stored(self) -> str:
         return escape(self.name)
 
-    @property
+    @cached_property
     def dims(self) -> tuple[str, ...]:
         return () if self.levels is None else (self.dimension or dimension_of(self.name),)
 

@@ -1,7 +1,7 @@
 """What can be seen to be wrong with a model before it is fitted."""
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from credibly.design import Rows
 from credibly.errors import ModelError, listing, warn
@@ -66,9 +66,10 @@ def _correlations(X: np.ndarray, columns: list[int], linear: Linear) -> np.ndarr
     if linear.has_intercept:
         centred[0] = -X.mean(axis=0)[1:] @ centred[1:]
     gram, raw = np.zeros((len(columns),) * 2), np.einsum("ij,ij->j", X, X)[columns]
-    for part in blocks(len(X), X.shape[1], max(2**15, X.shape[1] ** 2)):
-        block = X[part] @ centred
-        gram += block.T @ block
+    turn = sparse.csr_array(centred.T)
+    for part in blocks(len(X), X.shape[1], max(2**16, 8 * X.shape[1] ** 2)):
+        block = turn @ X[part].T
+        gram += block @ block.T
     # A column that centring reduced to rounding error has nothing of its own.
     sizes = np.where(np.diag(gram) > raw * 1e-27, np.sqrt(np.diag(gram)), np.inf)
     return gram / np.outer(sizes, sizes)

@@ -40,10 +40,11 @@ class Spec:
         design, frame, rows = Design.learn(
             formula,
             data,
-            outcome=SUPPORTS[family.support].outcome,
+            outcome=registry.outcome_of(family),
             parameters=family.parameters,
             columns=family.columns,
         )
+        family = registry.for_response(family, design.response)
         _check_left_side(design, family)
         plain = likelihood_of(family, levels=_levels(design, family))
         plain.check(pd.Series(rows.y, frame.index, name=design.response.name), rows.data)
@@ -166,7 +167,7 @@ def _check_left_side(design: Design, family: Family) -> None:
     if TRIALS in family.arguments and TRIALS not in {*added, *family.columns}:
         raise ModelError(
             f"The {family.name} family needs each row's number of trials. Write "
-            f"'{name} | trials(n) ~ ...', or use family='bernoulli' for a binary outcome."
+            f"'{name} | trials(n) ~ ...'."
         )
     if TRIALS in added and TRIALS not in family.arguments:
         raise ModelError(f"The {family.name} family takes no trials(). Use family='binomial'.")
