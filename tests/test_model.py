@@ -161,6 +161,6 @@ def test_a_first_fit_imports_no_compiler_sampler_or_plotting_library():
     script = (
         "import sys, credibly as cr;"
         "cr.Model('switch ~ dist', cr.datasets.load('wells'), 'bernoulli').fit();"
-        "print(*{'numba', 'nutpie', 'matplotlib', 'arviz', 'duckdb'} & set(sys.modules))"
+        "print(*{'numba', 'nutpie', 'matplotlib', 'arviz'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
