@@ -38,6 +38,12 @@ def grouped(rows, groups):
     return pd.DataFrame({"y": y, "x": x, "g": g}).round(5)
 
 
+def mixed(rows, columns, groups):
+    rng = np.random.default_rng(2)
+    frame, g = regression(rows, columns), rng.integers(groups, size=rows)
+    return frame.assign(y=frame.y + rng.normal(0, 0.7, groups)[g], g=g)
+
+
 def outcomes(rows=60):
     """A small design with one response column for each kind of support."""
     rng = np.random.default_rng(1)

@@ -53,17 +53,10 @@ class Contestant:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
-    def megabytes(self, key):
-        """Read the main process's memory from Linux. Processes that it forks are not counted."""
-        with suppress(OSError, IndexError):
-            status = Path(f"/proc/{self.process.pid}/status").read_text()
-            return int(status.split(f"{key}:")[1].split()[0]) / 1000
-        return 0.0
-
     def wait_for(self, marker, limit):
         end = time.monotonic() + limit
         while self.process.poll() is None and time.monotonic() < end:
-            self.peak = max(self.peak, self.megabytes("VmHWM"))
+            self.peak = max(self.peak, megabytes(self.process.pid, "VmHWM"))
             if (self.folder / marker).exists():
                 break
             time.sleep(0.01)
@@ -72,7 +65,7 @@ class Contestant:
     def measure(self, limit):
         if self.process.poll() is not None or not (self.folder / "ready").exists():
             return self.failure()
-        before = self.megabytes("VmRSS")
+        before = megabytes(self.process.pid, "VmRSS")
         os.write(self.process.stdin.fileno(), b"go\n")
         finished = self.wait_for("done", limit)
         result = {"peak_mb": self.peak, "growth_mb": self.peak - before, "steps": self.steps()}
@@ -101,6 +94,15 @@ class Contestant:
     def failure(self):
         self.stop()
         return {"error": (self.folder / "log").read_text()[-1500:] or "its warm-up did not end"}
+
+
+def megabytes(process, key):
+    """Read a process's memory from Linux. Processes that it forks are not counted."""
+    with suppress(OSError, IndexError):
+        return (
+            int(Path(f"/proc/{process}/status").read_text().split(f"{key}:")[1].split()[0]) / 1000
+        )
+    return 0.0
 
 
 def command(name):

@@ -1,22 +1,23 @@
-"""Time every public function on tables of several shapes, and print a Markdown table.
+"""Time every public function, plot and command beside Bambi's, and print a Markdown table."""
 
-python -m benchmarks.scaling [SHAPE ...]
-"""
-
+import argparse
+import importlib
+import json
+import resource
 import signal
+import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from pathlib import Path
 
-import numpy as np
-
-import credibly as cr
 from benchmarks import data
+from benchmarks.race import megabytes
 from benchmarks.tables import figure, machine, markdown
 
 LIMIT = 60  # seconds for one step
+MEMORY = 20 * 10**9  # bytes for a contestant's process
 # rows, columns, groups
 SHAPES = {
     "500x5": (500, 5, 10),
@@ -24,81 +25,73 @@ SHAPES = {
     "100kx5": (100_000, 5, 5_000),
     "1Mx5": (1_000_000, 5, 50_000),
 }
-
-
-def table(rows, columns, groups):
-    rng = np.random.default_rng(2)
-    frame, g = data.regression(rows, columns), rng.integers(groups, size=rows)
-    return frame.assign(y=frame.y + rng.normal(0, 0.7, groups)[g], g=g)
-
-
-def steps(frame, folder):
-    """Each step's name and function. Plots are drawn."""
-    formula, priors = "y ~ . + (1 | g)", {"narrow": {"x1": "normal(0, 1)"}, "default": {}}
-    yield "Model", lambda: cr.Model(formula, frame)
-    model, fits = cr.Model(formula, frame), []
-    yield "fit", lambda: fits.append(model.fit(seed=1))
-    fit = fits[0]
-    yield "prior_predictive, 100 draws", lambda: model.prior_predictive(100, seed=1)
-    yield "to_pymc", model.to_pymc
-    yield "summary", lambda: cr.summary(fit)
-    yield "predict, one row", lambda: cr.predict(fit, frame[:1])
-    for name in ("predict", "ppc", "coverage", "loo", "r2", "sensitivity"):
-        yield name, lambda name=name: getattr(cr, name)(fit)
-    for name in ("posterior_predictive", "log_likelihood"):
-        yield f"{name}, 500 rows", lambda name=name: getattr(cr, name)(fit, frame[:500])
-    yield "effects", lambda: cr.effects(fit, "x1")
-    yield "contrast", lambda: cr.contrast(fit, "x1", at=[0, 1])
-    yield "poststratify, 500 cells", lambda: cr.poststratify(fit, frame[:500])
-    yield "hypothesis", lambda: cr.hypothesis(fit, "x1 > x2")
-    yield "update", lambda: cr.update(fit, frame[:10], seed=1)
-    yield "vary_priors, 2 sets", lambda: cr.vary_priors(model, priors, seed=1)
-    yield "bayes_factor", lambda: cr.bayes_factor(model, "x2", ["normal(0, 1)"], seed=1)
-    yield "kfold, 2 folds", lambda: cr.kfold(fit, k=2)
-    yield "calibrate, 4 simulations", lambda: cr.calibrate(model, 4, seed=1)
-    yield "average, no groups", lambda: cr.average(cr.Model("y ~ . - g", frame), seed=1)
-    for name in ("plot_posterior", "plot_prediction", "plot_ppc", "plot_coverage"):
-        yield name, lambda name=name: getattr(cr, name)(fit).canvas.draw()
-    yield "plot_effects", lambda: cr.plot_effects(fit, "x1").canvas.draw()
-    yield "save", lambda: cr.save(fit, folder / "fit.nc")
-    yield "load", lambda: cr.load(folder / "fit.nc")
-    yield "report", lambda: cr.report(fit, folder / "report.html", seed=1)
-
-
-def megabytes(key):
-    return int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0]) / 1000
+RESULTS = Path(__file__).parents[1] / "build" / "scaling.json"
 
 
 def measured(function):
-    """Seconds, and the memory that it needed beyond what the process held."""
+    """Seconds and the megabytes needed beyond what the process held, or why there are none."""
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = megabytes("VmRSS"), time.perf_counter()
+    before, start = megabytes("self", "VmRSS"), time.perf_counter()
     signal.alarm(LIMIT)
     try:
         function()
     except KeyboardInterrupt:
-        return f">{LIMIT}"
-    except cr.ModelError:
-        return "refused"
+        pass
+    except MemoryError:
+        return "memory"
     finally:
         signal.alarm(0)
-    return f"{figure(time.perf_counter() - start)} ({megabytes('VmHWM') - before:,.0f} MB)"
+    seconds = time.perf_counter() - start
+    return f">{LIMIT}" if seconds > LIMIT else [seconds, megabytes("self", "VmHWM") - before]
+
+
+def contest(name, shape):
+    """Run in a process of its own, and print a line as each step ends."""
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    warnings.simplefilter("ignore")
+    steps = importlib.import_module(f"benchmarks.contestants.with_{name}").every_step
+    with tempfile.TemporaryDirectory() as folder:
+        for _, function in steps(data.mixed(200, 5, 5), Path(folder)):  # off the clock
+            function()
+        for step, function in steps(data.mixed(*SHAPES[shape]), Path(folder)):
+            print("step", json.dumps([step, measured(function)]), flush=True)
+
+
+def run(name, shape):
+    code = f"from benchmarks.scaling import contest; contest({name!r}, {shape!r})"
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as child:
+        for line in child.stdout:
+            if line.startswith("step "):
+                print(name, shape, line[5:], end="", file=sys.stderr)
+                yield json.loads(line[5:])
+
+
+def cell(own, peer):
+    def seconds(result):
+        return result if isinstance(result, str) else figure(result[0])
+
+    memory = f" ({own[1]:,.0f} MB)" if isinstance(own, list) and own[1] >= 100 else ""
+    return seconds(own) + memory + (f" / {seconds(peer)}" if peer else "")
 
 
 def main():
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    warnings.simplefilter("ignore", cr.ModelWarning)
-    names, lines = sys.argv[1:] or list(SHAPES), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for _, function in steps(table(200, 5, 5), Path(folder)):  # imports, off the clock
-            function()
-        for name in names:
-            for step, function in steps(table(*SHAPES[name]), Path(folder)):
-                lines.setdefault(step, []).append(measured(function))
-                print(name, step, lines[step][-1], file=sys.stderr)
-    print(
-        machine(), markdown(["Step (s)", *names], [[k, *v] for k, v in lines.items()]), sep="\n\n"
-    )
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
+    parser.add_argument("shapes", nargs="*", help=f"some of {', '.join(SHAPES)} (default: all)")
+    parser.add_argument("--only", nargs="*", default=["credibly", "bambi"], help="none just prints")
+    args, results = parser.parse_args(), json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    RESULTS.parent.mkdir(exist_ok=True)
+    for shape in args.shapes or SHAPES:
+        for name in args.only:
+            results.setdefault(shape, {})[name] = dict(run(name, shape))
+            RESULTS.write_text(json.dumps(results))
+    shapes = {shape: results[shape] for shape in SHAPES if "credibly" in results.get(shape, {})}
+    lines = [
+        [step]
+        + [cell(r["credibly"].get(step, ""), r.get("bambi", {}).get(step)) for r in shapes.values()]
+        for step in next(iter(shapes.values()))["credibly"]
+    ]
+    print(machine(), markdown(["Step (s)", *shapes], lines), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -74,3 +74,60 @@ def refits(job, frame):
     with job.step("5 fits"):
         for seed in range(1 if job.warming else 5):
             sample(job, model_of(job, frame), seed)
+
+
+def every_step(frame, folder):
+    """The steps of `scaling` that Bambi and ArviZ have."""
+    formula, made = f"y ~ {' + '.join(frame.filter(like='x'))} + (1 | g)", {}
+    bmb.config["SPARSE_DOT"] = frame.g.nunique() > 100
+    settings = {"inference_method": "nutpie", "cores": os.cpu_count(), "progressbar": False}
+    yield "Model", lambda: made.update(model=bmb.Model(formula, frame))
+    model = made["model"]
+    yield "to_pymc", model.build
+    yield "prior_predictive, 100 draws", lambda: model.prior_predictive(100, random_seed=1)
+    yield "fit", lambda: model.fit(chains=4, compute_convergence_checks=False, **settings)
+    idata = _stand_in(model.fit(2, 2, chains=1, nuts={"maxdepth": 1}, **settings))
+    population = [name for name in idata.posterior if "|" not in name or "sigma" in name]
+
+    def predicted(data=None):
+        return model.predict(idata, kind="response", data=data, inplace=False)
+
+    def interval():
+        return np.quantile(predicted().posterior_predictive["y"], [0.025, 0.975], axis=(0, 1))
+
+    def scored(data=None):
+        return model.compute_log_likelihood(idata, data, inplace=False)
+
+    def power_scaled():
+        both = model.compute_log_prior(scored(), inplace=False)
+        return az.psense_summary(both, var_names=population)
+
+    def drawn(plot):
+        plot.viz["figure"].item().canvas.draw()
+
+    yield "summary", lambda: az.summary(idata, var_names=population)
+    yield "predict, one row", lambda: predicted(frame[:1])
+    yield "predict", interval
+    yield "ppc", lambda: predicted().posterior_predictive["y"].std(axis=2)
+    yield "coverage", lambda: frame.y.between(*interval()).mean()
+    yield "loo", lambda: az.loo(scored())
+    yield "r2", lambda: model.r2_score(idata)
+    yield "sensitivity", power_scaled
+    yield "posterior_predictive, 500 rows", lambda: predicted(frame[:500])
+    yield "log_likelihood, 500 rows", lambda: scored(frame[:500])
+    yield "effects", lambda: bmb.interpret.predictions(model, idata, "x1")
+    yield "contrast", lambda: bmb.interpret.comparisons(model, idata, {"x1": [0, 1]}, None, "all")
+    yield "plot_posterior", lambda: drawn(az.plot_dist(idata, var_names=population[:12]))
+    yield "plot_ppc", lambda: drawn(az.plot_ppc_dist(predicted()))
+    yield "save", lambda: idata.to_netcdf(folder / "fit.nc")
+    yield "load", lambda: az.from_netcdf(folder / "fit.nc").load().close()
+
+
+def _stand_in(idata):
+    """A short run's first draw, jittered to 4 chains of 1,000, for steps that need only a size."""
+    rng, groups = np.random.default_rng(1), {"observed_data": idata.observed_data}
+    for name in ("posterior", "sample_stats"):
+        first = idata[name].dataset.isel(chain=0, draw=0, drop=True)
+        wide = first.expand_dims(chain=range(4), draw=range(1000))
+        groups[name] = wide.map(lambda draws: draws * rng.uniform(0.99, 1.01, draws.shape))
+    return type(idata).from_dict(groups)

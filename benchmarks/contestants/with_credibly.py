@@ -1,5 +1,10 @@
 """Credibly's tasks, at its default settings. A returned function gives notes, off the clock."""
 
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
 import credibly as cr
 
 
@@ -74,3 +79,78 @@ def calibrate(job, frame):
     note += f", {failed} declined or failed" * bool(failed)
     # The quadratic engine is labelled approximate: its row shows by how much.
     return lambda: {"note": note, "right": right or job.options["method"] == "quadratic"}
+
+
+def every_step(frame, folder):
+    """The name and function of each step that `scaling` times."""
+    formula, made = "y ~ . + (1 | g)", {}
+
+    def kept(name, function):
+        return lambda: made.update({name: function()})
+
+    yield "Model", kept("model", lambda: cr.Model(formula, frame))
+    model = made["model"]
+    yield "to_pymc", model.to_pymc
+    yield "prior_predictive, 100 draws", lambda: model.prior_predictive(100, seed=1)
+    yield "fit", kept("fit", lambda: model.fit(seed=1))
+    fit = made["fit"]
+    yield from _steps_on_a_fit(fit, frame)
+    yield from _steps_that_refit(model, fit, frame)
+    yield (
+        "average, no groups",
+        kept("all", lambda: cr.average(cr.Model("y ~ . - g", frame), seed=1)),
+    )
+    for name in ("top_models", "best_model", "plot_models", "plot_inclusion") * ("all" in made):
+        yield name, lambda name=name: _drawn(getattr(cr, name)(made["all"]))
+    yield "save", lambda: cr.save(fit, folder / "fit.nc")
+    yield "load", lambda: cr.load(folder / "fit.nc")
+    yield "report", lambda: cr.report(fit, folder / "report.html", seed=1)
+    frame.to_csv(folder / "rows.csv", index=False)
+    yield "read_table", lambda: cr.read_table(folder / "rows.csv")
+    shell = [Path(sys.executable).with_name("credibly"), formula, "--data", folder / "rows.csv"]
+    for name, more in [("command", []), ("command, --report", ["--report", folder / "r.html"])]:
+        yield name, partial(subprocess.run, [*shell, *more], check=True, capture_output=True)
+
+
+def _drawn(result):
+    return result.canvas.draw() if hasattr(result, "canvas") else result
+
+
+def _steps_on_a_fit(fit, frame):
+    steps = {
+        "summary": (),
+        "predict, one row": (frame[:1],),
+        **dict.fromkeys(["predict", "ppc", "coverage", "loo", "r2", "sensitivity"], ()),
+        "posterior_predictive, 500 rows": (frame[:500],),
+        "log_likelihood, 500 rows": (frame[:500],),
+        "effects": ("x1",),
+        "contrast": ("x1", [0, 1]),
+        "poststratify, 500 cells": (frame[:500],),
+        "hypothesis": ("x1 > x2",),
+        **dict.fromkeys(["plot_posterior", "plot_prediction", "plot_ppc", "plot_coverage"], ()),
+        "plot_effects": ("x1",),
+        "plot_sensitivity": (),
+    }
+    for name, arguments in steps.items():
+        function = partial(getattr(cr, name.split(",")[0]), fit, *arguments)
+        yield name, lambda function=function: _drawn(function())
+
+
+def _steps_that_refit(model, fit, frame):
+    """A plot stands for its table function too, since it calls that."""
+    priors, halves = (
+        {"narrow": {"x1": "normal(0, 1)"}, "default": {}},
+        [len(frame) // 2, len(frame)],
+    )
+    steps = {
+        "update": lambda: cr.update(fit, frame[:10], seed=1),
+        "vary_priors, 2 sets": lambda: cr.vary_priors(model, priors, seed=1),
+        "sweep_prior, 2 scales": lambda: cr.sweep_prior(model, "x1", [1, 2], seed=1),
+        "kfold, 2 folds": lambda: cr.kfold(fit, k=2),
+        "compare and its plot, 2 fits": lambda: cr.plot_compare({"a": fit, "b": fit}),
+        "bayes_factor and its plot": lambda: cr.plot_bayes_factor(model, "x2", ["normal(0, 1)"]),
+        "updating and its plot, 2 steps": lambda: cr.plot_updating(fit, "x1", halves, seed=1),
+        "calibrate and its plot, 4 runs": lambda: cr.plot_calibration(cr.calibrate(model, 4)),
+    }
+    for name, function in steps.items():
+        yield name, lambda function=function: _drawn(function())
