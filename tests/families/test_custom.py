@@ -326,3 +326,23 @@ def test_whole_numbers_are_discrete_whatever_their_type():
     with pytest.raises(cr.ModelError, match="takes whole numbers"):
         cr.Model("y ~ 1", {"y": [1, 2.5, 3]}, family)
     assert not any(likelihood_of(family).discrete for family in FAMILIES.values())
+
+
+def test_a_pymc_distributions_own_function_serves():
+    family = cr.Family("bare", pm.Normal.dist, priors={"sigma": "exponential(1)"})
+    values = {"mu": np.c_[1.0], "sigma": np.c_[2.0], "y": np.c_[0.0]}
+    close(likelihood_of(family).logp(values), stats.norm.logpdf(0, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"priors": {"lb": "exponential(1)"}}, "'lb'.*another name"),  # it would truncate
+        ({"columns": ["lb"]}, "'lb'.*another name"),
+        ({"priors": "exponential(1)"}, "is a dict"),
+        ({"constants": {"lb": 1}, "bounds": {"mu": 0}}, "are pairs"),
+    ],
+)
+def test_faulty_definitions_are_refused(options, message):
+    with pytest.raises(cr.ModelError, match=message):
+        cr.Family("faulty", lambda mu, lb: pm.Gumbel.dist(mu, lb), **options)

@@ -223,3 +223,7 @@ def test_counts_without_a_cdf_are_drawn_and_summed_in_little_memory():
 def test_probabilities_of_categories(known):
     found = known.likelihood().probabilities(known.values(ETA))
     close(np.vstack(found).T, known.scipy(ETA).p)
+    if known.name == "cumulative":
+        kept = known.scipy(ETA).p * [0, 1, 1, 1]
+        found = known.likelihood("lb").probabilities(known.values(ETA, lb=1))
+        close(np.vstack(found).T, kept / kept.sum(axis=1, keepdims=True))

@@ -234,3 +234,15 @@ def test_a_skew_normal_over_six_groups_has_no_divergences():
     )
     assert not idata.sample_stats.get("diverging", np.zeros(1)).any()
     assert cr.summary(idata).upper["alpha"] < 0  # the scores trail off downwards
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_a_binomial_without_trials_is_a_bernoulli(link):
+    binomial = cr.families.binomial(link)
+    for y in ([0, 1, 1], [False, True, True], ["no", "yes", "yes"]):
+        model = cr.Model("y ~ 1", {"y": y}, binomial)
+        assert model.family is cr.families.bernoulli(link)
+        assert list(model.rows.y) == [0, 1, 1]
+    for counts in ([3, 7], [0, 1, 2]):  # two counts are not two levels
+        with pytest.raises(cr.ModelError, match=r"trials\(n\)"):
+            cr.Model("y ~ 1", {"y": counts}, binomial)

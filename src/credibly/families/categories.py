@@ -1,6 +1,7 @@
 """Families for ordered and unordered categories, which are coded 0, 1, ..."""
 
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import pymc as pm
@@ -81,12 +82,25 @@ def _categorical(mu: Tensor) -> Tensor:
     return custom(lambda mu: pm.Categorical.dist(logit_p=mu), mu, logp=logp, signature="(k)->()")
 
 
+def _steps(mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
+    below = [link.inverse(cut - mu) for cut in _entries(thresholds)]
+    return [upper - lower for lower, upper in pairwise([0, *below, 1])]
+
+
+def _softmax(mu: Tensor) -> list[Tensor]:
+    top = reduce(pt.maximum, _entries(mu))
+    odds = [pt.exp(entry - top) for entry in _entries(mu)]
+    total = pt.add(*odds)
+    return [own / total for own in odds]
+
+
 cumulative = built_in(
     "cumulative",
     _cumulative,
     link="logit",
     mean=lambda mu, thresholds, link: sum(1 - link.inverse(t - mu) for t in _entries(thresholds)),
+    probabilities=_steps,
     support="ordered",
 )
 
-categorical = built_in("categorical", _categorical, support="categorical")
+categorical = built_in("categorical", _categorical, probabilities=_softmax, support="categorical")

@@ -35,10 +35,7 @@ class Density:
         y = self.values["y"]
         density = self._between(*self._censored_to(code)) if code else self._derived(pm.logp, y)
         if code is None and "cens" in self.values:
-            for kind in (LEFT, RIGHT, INTERVAL)[: 2 + ("cens_upper" in self.values)]:
-                rows, ends = pt.eq(self.values["cens"], kind), self._censored_to(kind)
-                own = (end if end is None else pt.switch(rows, end, np.inf) for end in ends)
-                density = pt.switch(rows, self._between(*own), density)
+            density = pt.switch(pt.eq(self.values["cens"], 0), density, self._censored())
         if self._truncated:
             inside = (y >= self.values.get("lb", -np.inf)) & (y <= self.values.get("ub", np.inf))
             density = pt.switch(inside, density - self._between(*self._ends), -np.inf)
@@ -71,6 +68,20 @@ class Density:
         if code == LEFT:
             return lower, y
         return self._before(y), self.values["cens_upper"] if code == INTERVAL else upper
+
+    def _censored(self) -> Tensor:
+        """Rows censored in any way. Their limits are chosen first, so that they share the CDFs."""
+        codes = (LEFT, RIGHT, INTERVAL) if "cens_upper" in self.values else (LEFT, RIGHT)
+        lower = upper = pt.constant(np.float64(np.inf))
+        for code in codes:
+            rows, (start, end) = pt.eq(self.values["cens"], code), self._censored_to(code)
+            lower = pt.switch(rows, -np.inf if start is None else start, lower)
+            upper = pt.switch(rows, np.inf if end is None else end, upper)
+        if self._truncated or INTERVAL in codes:
+            return self._between(lower, upper)
+        left = pt.eq(self.values["cens"], LEFT)
+        limit = pt.switch(left, upper, lower)
+        return pt.switch(left, self._tail(pm.logcdf, limit), self._tail(pm.logccdf, limit))
 
     def _between(self, lower: Tensor | None, upper: Tensor | None) -> Tensor:
         """log P(lower < Y <= upper), from whichever tail leaves less to cancel."""

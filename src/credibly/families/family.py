@@ -23,6 +23,7 @@ from credibly.priors import REAL, UNIT, Bounds, Prior, univariate
 TRIALS = "trials"
 THRESHOLDS = "thresholds"
 LINK = "link"
+_RESERVED = {"y", "lb", "ub", "cens", "cens_upper"}  # among a likelihood's values
 _LIBRARIES = {"credibly", "pymc", "pytensor", "numpy", "scipy", "functools", "contextlib", "math"}
 
 
@@ -53,6 +54,8 @@ class Family:
         The default prior of each other parameter: text, or a function from a `Scale` to text.
     mean, median
         Functions of the same arguments as `dist`. Without them, these come from simulation.
+    probabilities
+        For categories, such a function that lists each one's probability. It only saves time.
     support
         The outcomes allowed: `"real"`, `"positive"`, `"nonnegative"`, `"unit"`, `"integer"`,
         `"count"`, `"binary"`, `"ordered"` or `"categorical"`.
@@ -82,6 +85,7 @@ class Family:
     mean: Callable[..., Any] | None = None
     _: KW_ONLY
     median: Callable[..., Any] | None = None
+    probabilities: Callable[..., Any] | None = None
     support: str = "real"
     bounds: Mapping[str, Bounds] = field(default_factory=dict)
     columns: Sequence[str] = ()
@@ -91,13 +95,17 @@ class Family:
 
     def __post_init__(self) -> None:
         for name in ("priors", "bounds", "constants"):
-            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name) or {})))
+            if not isinstance(given := getattr(self, name) or {}, Mapping):
+                raise ModelError(f"A family's {name} is a dict by argument's name, not {given!r}.")
+            object.__setattr__(self, name, MappingProxyType(dict(given)))
         columns = (self.columns,) if isinstance(self.columns, str) else tuple(self.columns)
         object.__setattr__(self, "columns", columns)
         self._check()
         DEFINED[self.token] = self
 
     def _check(self) -> None:
+        if not isinstance(self.name, str):
+            raise ModelError("A family's first argument is its name: cr.Family('name', dist).")
         if self.link not in LINKS:
             raise unknown("link", self.link, LINKS)
         if self.support not in SUPPORTS:
@@ -106,6 +114,14 @@ class Family:
             raise ModelError(
                 f"The dist of family {self.name!r} must be a function of the main parameter, "
                 "such as lambda mu: pm.Poisson.dist(mu)."
+            )
+        if any(np.shape(ends) != (2,) for ends in self.bounds.values()):
+            raise ModelError(f"Bounds are pairs such as (0, None), not {dict(self.bounds)}.")
+        taken = _RESERVED & {self.main, *self.priors, *self.columns}
+        if taken := taken | {"weights"} & {*self.columns}:
+            raise ModelError(
+                f"Family {self.name!r} takes {listing(sorted(taken))}, which stands for a part of "
+                "the formula's left side. Give the argument another name."
             )
         declared = [*self.priors, *self.columns, *self.constants]
         for name in [*declared, *(name for name in self.bounds if name != self.main)]:
@@ -123,7 +139,9 @@ class Family:
         """The arguments of `dist`, less those that keep a default value of their own."""
         declared = {*self.priors, *self.columns, *self.constants, TRIALS}
         found = inspect.signature(self.dist).parameters.values()
-        return tuple(p.name for p in found if p.default is p.empty or p.name in declared)
+        named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        needed = [p for p in named[1:] if p.default is p.empty or p.name in declared]
+        return tuple(p.name for p in named[:1] + needed)
 
     @property
     def built_in(self) -> bool:
@@ -144,7 +162,7 @@ class Family:
         return tuple(name for name in self.arguments if name in self.priors)
 
     def call(self, function: str, values: Mapping[str, Any]) -> Any:
-        """Call `dist`, `mean` or `median` on tensors, and report a mistake at the user's line."""
+        """Call `dist`, `mean` or the like on tensors, and report a mistake at the user's line."""
         # PyTensor would work with a plain 4.0 in single precision.
         fixed = {k: np.float64(v) if isinstance(v, float) else v for k, v in self.constants.items()}
         others = {name: {**values, **fixed}[name] for name in self.arguments[1:]}
@@ -207,7 +225,7 @@ class Family:
     def _check_fixed(self, name: str, value: object) -> None:
         if name not in (known := [*self.parameters, *self.constants]):
             raise unknown(f"parameter of the {self.name} family called", name, known)
-        example = Scale(0.0, 1.0, np.array([np.finfo(float).max ** 0.25]))
+        example = Scale(0.0, 1.0, np.array([1e77]))  # so that no outcome bounds the parameter
         prior = self.default_prior(name, example) if name in self.priors else None
         lower, upper = self.range(name, prior)
         if not (isinstance(value, Real) and lower < float(value) < upper):

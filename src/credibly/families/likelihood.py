@@ -50,10 +50,6 @@ class Likelihood(Distribution):
                 return [density, *slopes(density, inputs)]
             return [density, *pt.grad(density.sum(), inputs, disconnected_inputs="ignore")]
 
-        def probabilities(values: dict[str, Tensor]) -> list[Tensor]:
-            each = (values | {"y": pt.constant([[k]], dtype="float64")} for k in range(self.levels))
-            return [pt.exp(self._density(own).logp(0)) for own in each]
-
         def centre(what: str) -> Kernel:
             return Kernel(lambda values: [pt.as_tensor(self._call(what, values)).astype("float64")])
 
@@ -65,7 +61,7 @@ class Likelihood(Distribution):
             **{("logp", code): Kernel(partial(logp, code)) for code in codes},
             **{("gradient", code): Kernel(partial(gradient, code)) for code in codes},
             ("logcdf", 0): Kernel(lambda values: [self._density(values).logcdf()]),
-            "probabilities": Kernel(probabilities),
+            "probabilities": Kernel(partial(self._call, "probabilities")),
             "parameters": Kernel(parameters),
             "draw": Kernel(self._draw),
             "mean": centre("mean"),
@@ -120,7 +116,10 @@ class Likelihood(Distribution):
 
     def probabilities(self, values: Values) -> list[np.ndarray]:
         """The probability of each category."""
-        return self._kernels["probabilities"](values)
+        if self.family.probabilities and not self.truncated:
+            return self._kernels["probabilities"](values)
+        each = ({**values, "y": np.full((1, 1), level)} for level in range(self.levels))
+        return [np.exp(self._kernels["logp", 0](own)[0]) for own in each]
 
     def parameters(self, values: Values) -> dict[str, np.ndarray]:
         """The slots with their inverse links applied."""

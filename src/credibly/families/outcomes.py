@@ -46,20 +46,21 @@ def _check_elementwise(likelihood: "Likelihood", y: np.ndarray, data: Values) ->
     rows = np.linspace(0, len(y) - 1, 7).astype(int)
     values = likelihood.row_values(y[rows], {k: data[k][rows] for k in likelihood.data})
     values |= _probes(likelihood, y[rows], y.std() or 1.0, _PROBES, np.random.default_rng(0))
+    corner = np.s_[: _PROBES // 2, :4]
     try:
-        whole = likelihood.logp(values)
-        part = likelihood.logp({name: value[:29, :5] for name, value in values.items()})
+        whole = likelihood.logp(values)[corner]
+        part = likelihood.logp({name: value[corner] for name, value in values.items()})
     except ModelError:
         raise
-    except (ValueError, IndexError):  # its arrays' shapes do not match
+    except (ValueError, IndexError, AssertionError):  # its arrays' shapes do not match
         pass
     else:
-        if np.allclose(whole[:29, :5], part, equal_nan=True):
+        if np.allclose(whole, part, equal_nan=True):
             return
     raise ModelError(
         f"Family {likelihood.family.name!r} does not work element by element: one row's density "
-        "depends on other rows. Take no sum or mean over its arguments, and stack any components "
-        "along the last axis, with pm.math.stack([a, b], axis=-1)."
+        "depends on other rows. Take no sum or mean over its arguments, pass data in columns=, "
+        "and stack any components with pm.math.stack([a, b], axis=-1)."
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions import SymbolicRandomVariable
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.builders import OpFromGraph
@@ -19,7 +18,6 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All
-from pytensor.tensor.random.op import RandomVariable
 
 type Tensor = Any
 
@@ -29,10 +27,6 @@ _PYTENSORS = Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt", "c
 def scalar_op(v: Tensor) -> Any:
     """The elementwise operation that makes `v`, or None."""
     return v.owner.op.scalar_op if v.owner and isinstance(v.owner.op, Elemwise) else None
-
-
-def is_drawn(v: Tensor) -> bool:
-    return bool(v.owner) and isinstance(v.owner.op, RandomVariable | SymbolicRandomVariable)
 
 
 def inline(graph: FunctionGraph, but: type | tuple[type, ...] = ()) -> None:

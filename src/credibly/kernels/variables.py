@@ -5,6 +5,7 @@ from functools import cache
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort, walk
@@ -12,7 +13,11 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 
-from credibly.kernels.rewrites import Tensor, is_drawn, scalar_op
+from credibly.kernels.rewrites import Tensor, scalar_op
+
+
+def is_drawn(v: Tensor) -> bool:
+    return bool(v.owner) and isinstance(v.owner.op, RandomVariable | SymbolicRandomVariable)
 
 
 def is_random(output: Tensor) -> bool:
