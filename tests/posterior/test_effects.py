@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy.special import expit
 
@@ -154,6 +155,7 @@ def test_a_sample_of_many_rows_gives_the_whole_table_s_answer(formula, monkeypat
     data["t"] = np.exp((data.x + np.sin(data.g) + rng.normal(size=20_000)) / 4)
     family = "bernoulli" if "won" in formula else "lognormal"
     fit = cr.Model(formula, data, family).fit(draws=200, seed=1)
+    monkeypatch.setattr(row_averages, "LITTLE_WORK", 0)
     sampled = cr.contrast(fit, "x", [0, 1], groups="fitted").iloc[0]
     monkeypatch.setattr(row_averages, "SAMPLE", len(data))
     exact = cr.contrast(fit, "x", [0, 1], groups="fitted").iloc[0]
@@ -172,6 +174,8 @@ def test_poststratify_weights_cells(logistic):
     with pytest.warns(cr.ModelWarning, match="miss a predictor"):
         table = cr.poststratify(logistic, cells.assign(x=[np.nan, 3, 4]), "n", by="state")
     assert table["mean"].isna().tolist() == [False, True]
+    with pytest.raises(cr.ModelError, match="3 values, but there are 2 rows"):
+        cr.poststratify(logistic, cells[:2].set_axis([0, 2]), [1, 2, 3])
     with pytest.raises(cr.ModelError, match="row 2"):
         cr.poststratify(logistic, cells, [1, 1, -1])
     with pytest.raises(cr.ModelError, match="'lo', 'hi'"):
@@ -224,6 +228,46 @@ def test_effects_of_an_average(data, over):
     expected = cr.predict(fit, data.assign(x=3), kind="mean")["mean"].mean()
     assert cr.effects(fit, "x", 3)["mean"].item() == pytest.approx(expected)
     assert cr.poststratify(fit, data.assign(x=3))["mean"].item() == pytest.approx(expected)
+
+
+def test_a_factor_that_also_crosses_a_grouping_is_a_general_claim(data):
+    fit = cr.Model("y ~ f + (1 | g) + (1 | g:f)", data).fit(seed=1)
+    same(cr.contrast(fit, "f"), draws(fit, "f"))
+
+
+def test_a_mean_that_is_linear_in_the_first_row_only_is_averaged_over_all(data):
+    scaled = cr.Family(
+        "scaled",
+        lambda mu, sigma, days: pm.Normal.dist(mu * days, sigma),
+        priors={"sigma": "exponential(1)"},
+        mean=lambda mu, sigma, days: mu * days,
+        columns=["days"],
+    )
+    fit = cr.Model("y ~ x", data.assign(days=1 + data.index % 3), scaled).fit(seed=1)
+    same(cr.effects(fit, "x", 4), 2 * (draws(fit, "Intercept") + 4 * draws(fit, "x")))
+
+
+def test_rows_that_share_out_their_nodes_give_the_population_s_probabilities(data):
+    frame = data.assign(kind=pd.qcut(data.y, 4, list("abcd")))
+    prior = {"slopes": "normal(0, 1)", "sd": "normal(0, 1)"}
+    fit = cr.Model("kind ~ x + z + (1 | g)", frame, "categorical", prior).prior_predictive(100, 1)
+    rows = cr.predict(fit, frame.assign(x=2), groups="marginal")["mean"].to_numpy().reshape(-1, 4)
+    # 2,048 pairs of nodes, each with an sd below 0.2
+    assert np.allclose(cr.effects(fit, "x", 2)["mean"], rows.mean(axis=0), atol=0.2 / 2048**0.5)
+
+
+def test_what_cannot_fit_in_memory_or_time_is_refused_at_once(logistic):
+    many = np.linspace(1, 9, 20_000)
+    for call in (
+        lambda: cr.effects(logistic, "x", many, by=["f", "won"]),
+        lambda: cr.contrast(logistic, "x", many[:1000], pairs="all"),
+        lambda: cr.poststratify(logistic, {"x": 1, "z": 0, "f": "lo", "k": range(10**5)}, by="k"),
+    ):
+        with pytest.raises(cr.ModelError, match=r"\d GiB of memory.*fewer"):
+            call()
+    wide = pd.DataFrame(np.random.default_rng(1).normal(size=(30_000, 3)), columns=[*"xyz"])
+    with pytest.raises(cr.ModelError, match="each of 30,000 rows"):
+        cr.effects(cr.Model("y ~ x + z", wide).fit(draws=10, seed=1), "x", many)
 
 
 def test_a_number_that_also_groups_takes_fitted_values(data):

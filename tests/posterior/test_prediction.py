@@ -4,9 +4,8 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
-from scipy import integrate, optimize, special, stats
+from scipy import optimize, special, stats
 
 import credibly as cr
 from credibly import work
@@ -91,40 +90,37 @@ def test_groups_are_left_out_or_integrated_out_without_being_named(sleep):
     assert np.allclose(on_rows(marginal, "median"), on_rows(zero, "median"))
 
 
-@pytest.mark.parametrize(("link", "inverse"), [("logit", special.expit), ("probit", special.ndtr)])
-def test_a_marginal_probability_is_its_integral(link, inverse):
-    frame = pd.DataFrame({"y": [0, 3, 1, 2], "n": 7, "g": list("aabb")})
-    model = cr.Model("y | trials(n) ~ (1 | g)", frame, cr.families.binomial(link=link))
-    sds = np.array([0.01, 0.7, 3, 9])
-    values = {"Intercept": np.full(4, -1.5), "sd(1|g)": sds, "r(1|g)": np.ones((4, 2))}
-    exact = [
-        integrate.quad(lambda z, s=s: 7 * inverse(s * z - 1.5) * stats.norm.pdf(z), -9, 9)[0]
-        for s in sds
-    ]
-    assert np.allclose(on_rows(Predictive.of(model, values, groups="marginal"), "mean"), exact)
-
-
-def test_centres_with_no_closed_form_carry_no_simulation_noise():
-    """A draw's own simulations would blur its mean by more than the posterior's sd."""
-    frame = pd.DataFrame({"y": [4.0, 6.0]})
+@pytest.mark.parametrize("draws_at_once", [False, True])
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        (["y ~ s(x, k=5) + offset(x) + (x | few) + (1 | many)", "sigma ~ (1 | few)"], "normal"),
+        ("grade ~ x + (1 | few)", "cumulative"),
+        ("grade ~ x + (1 | many)", "categorical"),
+        ("y ~ 0 + (1 | few)", "normal"),
+    ],
+)
+def test_chunks_have_the_specification_s_linear_predictors(formula, family, draws_at_once):
     rng = np.random.default_rng(1)
-    mu, sigma = rng.normal(5, 0.1, 2000), rng.normal(2, 0.05, 2000)
-    model = cr.Model("y | trunc(lb=3) ~ 1", frame)
-    exact = stats.truncnorm((3 - mu) / sigma, np.inf, mu, sigma)
-    predictive = Predictive.of(model, {"Intercept": mu, "sigma": sigma}, seed=1)
-    for kind, right in (("mean", exact.mean()), ("median", exact.median())):
-        error = on_rows(predictive, kind)[0] - right
-        assert abs(error.mean()) < 4 * 1.25 * exact.std().mean() / 2**8  # the pool's own error
-        assert error.std() < 0.05 * right.std()
+    frame = pd.DataFrame(rng.normal(size=(150, 2)), columns=["x", "y"])
+    frame = frame.assign(few=frame.index % 4, many=frame.index % 50)
+    model = cr.Model(formula, frame.assign(grade=pd.qcut(frame.y, 3, list("abc"))), family)
+    prior = model.prior_predictive(20, seed=1)
+    predictive = Predictive(prior)
+    (found,) = (predictive.map if draws_at_once else predictive.map_draws)(lambda c: c.inputs)
+    expected = model.spec.inputs(draws(prior), model.rows)
+    assert set(found) == set(expected)
+    for name, value in expected.items():
+        np.testing.assert_allclose(found[name], value, atol=1e-10)
 
 
-def test_a_count_s_centres_are_summed_exactly():
-    plain = cr.Family("plain_counts", lambda mu: pm.Poisson.dist(mu), link="log", support="count")
-    rate = np.linspace(2, 9, 500)
-    model = cr.Model("y ~ 1", {"y": [1, 5]}, plain)
-    predictive = Predictive.of(model, {"Intercept": np.log(rate)}, seed=1)
-    assert np.allclose(on_rows(predictive, "mean"), rate)
-    assert np.allclose(on_rows(predictive, "median"), stats.poisson.median(rate))
+def test_a_marginal_normal_interval_is_that_of_the_wider_mixture():
+    fit = cr.Model("Reaction ~ Days + (1 | Subject)", SLEEP).fit(seed=1)
+    v = draws(fit)
+    each = stats.norm(v["Intercept"] + 4 * v["Days"], np.hypot(v["sigma"], v["sd(1|Subject)"]))
+    found = cr.predict(fit, {"Days": 4}, groups="marginal", seed=1).iloc[0]
+    assert found["mean"] == pytest.approx(each.mean().mean())
+    assert each.cdf(found["upper"]).mean() == pytest.approx(0.975, abs=4 * 0.156 / 4000**0.5)
 
 
 def test_categories_get_probabilities():

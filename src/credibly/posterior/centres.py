@@ -25,6 +25,7 @@ class Centre:
     inputs: Arrays
     spreads: Arrays
     rng: np.random.Generator
+    turns: np.ndarray | None = None  # for rows that will be averaged: see `sobol_nodes`
 
     def values(self) -> np.ndarray:
         """(draws, rows), or (draws, rows, levels) for the probabilities of categories."""
@@ -68,7 +69,7 @@ class Centre:
     def cost(self) -> int:
         """Roughly how many times slower `values` is than a closed form."""
         if self.likelihood.levels:
-            return sum(1 for _ in self._nodes()) * self.likelihood.levels // 2
+            return sum(1 for _ in self._nodes()) * self.likelihood.levels
         if self.likelihood.normal_scale:
             return 1
         if self._is_closed:
@@ -92,6 +93,8 @@ class Centre:
 
     def _nodes(self) -> Iterator[tuple[float, Arrays]]:
         """An inverse link bends within one unit of its predictor, so the sds set the step."""
+        if len(self.spreads) > 2:
+            return populations.sobol_nodes(self.inputs, self.spreads, self.turns)
         sds = {slot: min(spread.max(), 12) for slot, spread in self.spreads.items()}
         # Under a log link the mass lies at z = sd.
         far = 0 if self.likelihood.levels else min(max(sds.values(), default=0), 5)
@@ -101,9 +104,9 @@ class Centre:
         main = self.inputs[self.likelihood.slots[0]]
         total = np.zeros((self.likelihood.levels, *main.shape[::-1]))
         for weight, own in self._nodes():
-            turned = {name: value.T for name, value in own.items()}
-            for k, level in enumerate(total):
-                level += weight * np.exp(self.likelihood.logp(turned | {"y": np.full((1, 1), k)}))
+            found = self.likelihood.probabilities({name: value.T for name, value in own.items()})
+            for level, chances in zip(total, found, strict=True):
+                level += weight * chances
         return total.T
 
     def _over_groups(self) -> np.ndarray:
@@ -122,7 +125,7 @@ class Centre:
         found = (
             self._exactly(arrays).reshape(draws, rows) if few else np.full((draws, rows), np.nan)
         )
-        for row in np.flatnonzero(np.isnan(found).any(axis=0)):
+        for row in np.flatnonzero(np.isnan(found).any(axis=0)).tolist():
             own = {k: v[:, [row if v.shape[1] > 1 else 0]] for k, v in arrays.items()}
             found[:, row] = self._one_row(own)
         return found

@@ -31,16 +31,8 @@ def grouping(predictive: Predictive, by: Any, data: object = None) -> Grouping:
     table = predictive.frame if data is None else as_frame(data)
     several = isinstance(by, list | tuple) and 0 < len(by) < len(table)
     keys = list(by) if several and all(isinstance(k, str | pd.Series) for k in by) else [by]
-    for key in keys:
-        if (
-            data is None
-            and isinstance(key, str)
-            and key.strip("`") not in table
-            and key not in table
-        ):
-            advice = f"A fit holds only the columns that it uses: pass by=frame[{key!r}]."
-            raise ModelError(f"{unknown('column', key, table.columns)} {advice}")
-    columns = [per_row(key, table, "by").reset_index(drop=True) for key in keys]
+    own = (key if data is not None else _of_fitted_rows(key, table) for key in keys)
+    columns = [per_row(key, table, "by").reset_index(drop=True) for key in own]
     columns = [_binned(column[predictive.complete]) for column in columns]
     grouped = columns[0].groupby(columns, sort=True, observed=True, dropna=False)
     return Grouping(grouped.ngroup().to_numpy(), grouped.size().index)
@@ -85,12 +77,15 @@ def per_row(given: Any, table: pd.DataFrame, keyword: str) -> pd.Series:
         return table[names_in(table, given)[0]]
     if isinstance(given, pd.Series):
         values = given if given.index.equals(index) else _aligned(given, index, keyword)
-    elif np.ndim(given) == 1:
-        values = pd.Series(given.to_pandas() if hasattr(given, "to_pandas") else given)
-        if len(values) != len(index):
-            values = values.iloc[_positions(index, len(values), keyword)]
+    elif _is_vector(given):
+        values = _as_series(given)
     else:
         raise ModelError(f"{keyword} is a column's name, a Series or an array, not {given!r:.60}.")
+    if len(values) != len(index):
+        raise ModelError(
+            f"{keyword}= has {len(values)} values, but there are {len(index)} rows. If rows were "
+            "dropped for missing values, pass a pandas Series on the data's own index."
+        )
     return values.set_axis(index).rename(keyword if values.name is None else values.name)
 
 
@@ -106,15 +101,27 @@ def _aligned(values: pd.Series, index: pd.Index, keyword: str) -> pd.Series:
     )
 
 
-def _positions(index: pd.Index, length: int, keyword: str) -> pd.Index:
-    """The labels of the rows that were kept, if these can only be their positions."""
+def _as_series(vector: Any) -> pd.Series:
+    return pd.Series(vector.to_pandas() if hasattr(vector, "to_pandas") else vector)
+
+
+def _is_vector(given: Any) -> bool:
+    listed = isinstance(given, list | tuple)
+    return not any(map(is_list_like, given)) if listed else np.ndim(given) == 1
+
+
+def _of_fitted_rows(key: Any, frame: pd.DataFrame) -> Any:
+    """A fit has left out the columns that it does not use, and the rows that miss a value."""
+    if isinstance(key, str) and not {key, key.strip("`")} & set(frame):
+        advice = f"A fit holds only the columns that it uses: pass by=frame[{key!r}]."
+        raise ModelError(f"{unknown('column', key, frame.columns)} {advice}")
+    index = frame.index
+    if isinstance(key, pd.Series) or not _is_vector(key) or not 0 < len(index) < len(key):
+        return key
     numbered = index.dtype.kind in "iu" and index.is_monotonic_increasing and index.is_unique
-    if not (numbered and len(index) and index[0] == 0 and index[-1] == length - 1):
-        raise ModelError(
-            f"{keyword}= has {length} values, but there are {len(index)} rows. If rows were "
-            "dropped, pass a pandas Series on the data's own index."
-        )
-    return index
+    # Labels that run from the first position to the last can only be positions.
+    whole = numbered and (index[0], index[-1]) == (0, len(key) - 1)
+    return _as_series(key).reset_index(drop=True) if whole else key
 
 
 def _binned(values: pd.Series) -> pd.Series:

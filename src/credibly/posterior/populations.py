@@ -1,8 +1,9 @@
 """Groups that the fit has not seen: drawn from their population, or integrated out."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from credibly.spec import Block, Spec
 
 type Arrays = Mapping[str, np.ndarray]
 type Streams = np.random.Generator | Callable[[int], np.random.Generator]
+
+SHARED_NODES = 2048
 
 
 def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, Block, Groups]]:
@@ -81,8 +84,7 @@ def spreads(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
 
 def scattered(inputs: Arrays, spreads: Arrays, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """The inputs of rows that each belong to new groups of their own."""
-    moved = {k: inputs[k] + sd * rng.standard_normal(inputs[k].shape) for k, sd in spreads.items()}
-    return {**inputs, **moved}
+    return _moved(inputs, spreads, (rng.standard_normal(inputs[slot].shape) for slot in spreads))
 
 
 def nodes(
@@ -91,26 +93,44 @@ def nodes(
     """Weights and inputs for an expectation over the groups, out to `reach` sds.
 
     The integrand bends within 1 / `sharpness` sds. The trapezoid rule converges geometrically on
-    such integrands (Trefethen and Weideman 2014). Past two slots its grid would be too large.
+    such integrands (Trefethen and Weideman 2014).
     """
-    if len(spreads) > 2:
-        scores = _sobol(len(spreads), 64 if max(sharpness.values()) < 1.5 else 512)
-        weights = np.ones(len(scores))
-    else:
-        steps = [1.1 / np.hypot(1, sharpness[slot]) for slot in spreads]
-        axes = (step * np.arange(-(n := np.ceil(reach / step)), n + 1) for step in steps)
-        scores = np.array([z for z in product(*axes) if np.hypot.reduce([0, *z]) < reach + 1.1])
-        weights = np.exp(-(scores**2).sum(axis=1) / 2)
+    steps = [1.1 / np.hypot(1, sharpness[slot]) for slot in spreads]
+    axes = (step * np.arange(-(n := np.ceil(reach / step)), n + 1) for step in steps)
+    scores = np.array([z for z in product(*axes) if np.hypot.reduce([0, *z]) < reach + 1.1])
+    weights = np.exp(-(scores**2).sum(axis=1) / 2)
     for weight, node in zip(weights / weights.sum(), scores, strict=True):
-        moved = {k: inputs[k] + z * spreads[k] for k, z in zip(spreads, node, strict=True)}
-        yield weight, {**inputs, **moved}
+        yield weight, _moved(inputs, spreads, node)
+
+
+def sobol_nodes(
+    inputs: Arrays, spreads: Arrays, turns: np.ndarray | None = None
+) -> Iterator[tuple[float, Arrays]]:
+    """Opposite pairs of quasi-random nodes, for more slots than a grid can cover.
+
+    Rows that are to be averaged can share the nodes out. `turns` is then (pairs, rows), and
+    numbers the nodes that each row takes.
+    """
+    if turns is None:
+        narrow = max(sd.mean() for sd in spreads.values()) < 1
+        pairs: Any = _sobol(len(spreads), 128 if narrow else 512)
+    else:
+        pairs = _sobol(len(spreads), SHARED_NODES)[turns % SHARED_NODES].swapaxes(1, 2)
+    for node, sign in product(pairs, (1, -1)):
+        yield 0.5 / len(pairs), _moved(inputs, spreads, sign * node)
+
+
+def _moved(inputs: Arrays, spreads: Arrays, scores: Iterable) -> dict[str, np.ndarray]:
+    return {
+        **inputs,
+        **{k: inputs[k] + z * spreads[k] for k, z in zip(spreads, scores, strict=True)},
+    }
 
 
 @cache
-def _sobol(width: int, pairs: int) -> np.ndarray:
-    """Opposite pairs of normal scores, whitened so that their first three moments are exact."""
+def _sobol(width: int, count: int) -> np.ndarray:
+    """Normal scores, whitened so that their second moments are exact."""
     from scipy.stats import qmc
 
-    half = ndtri(qmc.Sobol(width, rng=0).random(pairs << (width // 32).bit_length()))
-    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
-    return np.vstack([half, -half])
+    scores = ndtri(qmc.Sobol(width, rng=0).random(count << (2 * width // count).bit_length()))
+    return scores @ np.linalg.inv(np.linalg.cholesky(scores.T @ scores / len(scores))).T

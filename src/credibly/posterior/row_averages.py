@@ -13,7 +13,7 @@ from credibly.design import Rows
 from credibly.errors import ModelError, unknown
 from credibly.posterior.centres import Centre
 from credibly.posterior.chunks import Chunk, fixed_columns
-from credibly.posterior.populations import bars
+from credibly.posterior.populations import SHARED_NODES, bars
 from credibly.posterior.predictive import Predictive
 from credibly.work import blocks, check_memory, progress
 
@@ -78,23 +78,32 @@ class Averager:
         if self._is_linear and not self.has_new_groups(rows):
             return self._at_average_row(rows, shares)[..., None]
         total, by_row = np.zeros((shape[1], shape[0], shape[2])), sparse.csc_array(shares)
+        pairs = _pairs_of_nodes(shares)
         for batch in blocks(len(rows), shape[0] * shape[2], BATCH):
-            for sets, sums in self._partial_sums(rows.take(batch), by_row[:, batch]):
+            for sets, sums in self._partial_sums(rows.take(batch), by_row[:, batch], pairs):
                 total[sets] += sums.reshape(len(sets), shape[0], shape[2])
         return total.swapaxes(0, 1)
 
-    def _partial_sums(self, rows: Rows, shares: sparse.csc_array) -> list[tuple[Any, np.ndarray]]:
+    def _partial_sums(
+        self, rows: Rows, shares: sparse.csc_array, pairs: int
+    ) -> list[tuple[Any, np.ndarray]]:
         def sums(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
             ends = shares.indptr[chunk.part.start : chunk.part.stop + 1]
             entries = slice(ends[0], ends[-1])
             sets, place = np.unique(shares.indices[entries], return_inverse=True)
-            by_row = chunk.draws(self.kind).swapaxes(0, 1).reshape(len(ends) - 1, -1)
+            by_row = self._values(chunk, pairs).swapaxes(0, 1).reshape(len(ends) - 1, -1)
             if len(sets) == 1 and len(place) == len(by_row):
                 return sets, shares.data[entries] @ by_row
             own = (shares.data[entries], place, ends - ends[0])
             return sets, sparse.csc_array(own, shape=(len(sets), len(by_row))) @ by_row
 
         return self.source.on(rows).map(sums)
+
+    def _values(self, chunk: Chunk, pairs: int) -> np.ndarray:
+        if self.kind == "linear":
+            return chunk.draws("linear")
+        turns = pairs * np.arange(chunk.part.start, chunk.part.stop) + np.arange(pairs)[:, None]
+        return replace(chunk.centre(self.kind), turns=turns if pairs < 128 else None).values()
 
     def has_new_groups(self, rows: Rows) -> bool:
         terms = bars(self.source.spec, rows)
@@ -140,7 +149,8 @@ class Averager:
             return self._by_member(lambda member: member.under(settings, frame, shares))
         if self._is_linear:
             return self._exactly(settings, frame, shares)
-        cost = len(settings) * (1 if self.kind == "linear" else self._centre.cost)
+        centre = replace(self._centre, turns=np.zeros((_pairs_of_nodes(shares), 1), int))
+        cost = len(settings) * (1 if self.kind == "linear" else centre.cost)
         size = max(LEAST_SAMPLE, SAMPLE * len(settings) // cost)
         anchors, exact, correction = self.thinned(ANCHORS), None, 0.0
         quick = self.source.size * len(frame) * cost <= LITTLE_WORK
@@ -176,6 +186,12 @@ class Averager:
                     "groups='marginal' for the population of groups."
                 )
             yield rows
+
+
+def _pairs_of_nodes(shares: sparse.csr_array) -> int:
+    """How many each row needs, so that a set's rows take all the shared ones between them."""
+    effective_rows = 1 / shares.power(2).sum(axis=1).max()
+    return int(np.clip(SHARED_NODES / effective_rows, 2, 128))
 
 
 def _sample(

@@ -22,6 +22,7 @@ from credibly.work import Seed
 
 LEAST_GROUPS = 10  # that pin down their population's mean under a log link
 MOST_SETTINGS = 20_000
+MOST_ROWS = 2**29  # the distinct fitted rows, counted once for each setting
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Scenarios:
         """The average prediction: (draws, strata, values, categories or 1)."""
         settings = [dict(zip(self.held, v, strict=True)) for v in product(*self.held.values())]
         weights, (rows, kept) = self.averager.source.rows.weights, distinct(self.others)
+        if len(settings) * len(kept) > MOST_ROWS:
+            raise ModelError(
+                f"That is {len(settings):,} settings for each of {len(kept):,} rows, and the limit "
+                f"is {MOST_ROWS:,} in all. Narrow at=, or use cr.poststratify(idata, rows, by=...)."
+            )
         weights = np.where(np.bincount(self.sets, weights)[self.sets] > 0, weights, 1.0)
         shares = shares_of(self.sets, rows, weights)
         draws = self.averager.under(settings, self.others.iloc[kept], shares)
@@ -113,8 +119,12 @@ def _predictors(averager: Averager) -> pd.DataFrame:
 def _groups_for(spec: Spec, kind: str, term: object, at: object, by: Any) -> str:
     """An effect is read as a general claim, unless the question is about particular groups."""
     named = [term, *(at if isinstance(at, Mapping) else ()), *(by if is_list_like(by) else [by])]
+    predictors = spec.design.predictors.values()
+    alone = {bar.grouping[0] for own in predictors for bar in own.varying if len(bar.grouping) == 1}
+    # In cond + (1 | subject:cond), a question about cond is not about particular groups.
+    general = {name for own in predictors for term in own.terms for name in term.variables} - alone
     groupings = _groupings(spec)
-    particular = groupings & {name.strip("`") for name in named if isinstance(name, str)}
+    particular = (groupings - general) & {k.strip("`") for k in named if isinstance(k, str)}
     return "marginal" if groupings and not particular and _is_tame(spec, kind) else "fitted"
 
 
