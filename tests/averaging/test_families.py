@@ -178,7 +178,7 @@ def logistic():
 
 def test_models_passed_over_are_negligible(logistic, monkeypatch):
     quick = cr.average(logistic, draws=5)
-    monkeypatch.setattr("credibly.averaging.refitting.Batched.batch", 4)
+    monkeypatch.setattr("credibly.averaging.surface.Surface.batch", 4)
     quicker = cr.average(logistic, draws=5)
     assert quicker["models"].sizes["model"] < quick["models"].sizes["model"]
     assert quicker.attrs["models"] == quick.attrs["models"] == 160
@@ -197,6 +197,47 @@ def test_search_agrees_with_enumeration(logistic):
 
 
 def test_stuck_chains_are_reported(logistic, monkeypatch):
-    monkeypatch.setattr(search.Metropolis, "_proposals", lambda self: self.masks)
+    monkeypatch.setattr(search.Metropolis, "_proposals", lambda self: (self.masks, 1.0))
     with pytest.warns(cr.ModelWarning, match="did not converge"):
         cr.average(logistic, search="mcmc", draws=5, seed=1)
+
+
+def test_an_updated_model_keeps_its_transforms_and_groups(data):
+    ordered = data.sort_values(["g", "a"], ascending=False)
+    first = cr.Model("grouped ~ scale(a) + b + (1|g)", ordered[:25]).fit(seed=1)
+    whole = cr.update(first, ordered[25:], seed=1)
+    idata = cr.average(cr.Model.from_fit(whole), always=["scale(a)", "b"], seed=1)
+    ours, theirs = (cr.predict(own, data, kind="mean") for own in (idata, whole))
+    # The priors differ a little. Relearning the scale or the groups' order moves rows by sds.
+    assert (np.abs(ours["mean"] - theirs["mean"]) < 0.3 * theirs["sd"]).all()
+
+
+def test_subsets_of_a_mixed_model_against_the_dense_normal(data):
+    """Without `level` the groups' sd is large, and with it that sd is zero."""
+    same, level = np.equal.outer(*[data["g"].to_numpy()] * 2), data["g"] % 4
+    noise = data["real"] - data.groupby("g")["real"].transform("mean")
+    rows, expected = data.assign(level=level, y=0.4 * level + noise), {}
+    for bits in product([0, 1], repeat=2):
+        terms = tuple(compress(["a", "level"], bits))
+        X = np.column_stack([np.ones(N), rows[list(terms)]])
+
+        def log_likelihood(x, X=X):
+            covariance = np.exp(x[0]) * np.eye(N) + x[1] ** 2 * same
+            residual = rows["y"].to_numpy() - X @ x[2:]
+            squares = residual @ np.linalg.solve(covariance, residual)
+            return -(np.linalg.slogdet(2 * np.pi * covariance)[1] + squares) / 2
+
+        size = X.shape[1] + 2
+        expected[terms] = size * np.log(N) - 2 * highest(log_likelihood, size)
+    top = cr.top_models(cr.average(cr.Model("y ~ a + level + (1|g)", rows), draws=5, seed=1))
+    assert dict(zip(top["terms"], top["bic"], strict=True)) == pytest.approx(expected, abs=1e-3)
+
+
+def test_swaps_at_uneven_rates_keep_the_posterior(logistic):
+    """At the cap on its size, a chain moves mostly by swaps."""
+    options = {"max_size": 3, "model_prior": "bernoulli(0.99)", "seed": 1}
+    whole, searched = (
+        cr.average(logistic, search=s, **options)["models"] for s in ("auto", "mcmc")
+    )
+    gap = np.abs(searched["inclusion"] - whole["inclusion"])
+    assert (gap <= 4.5 * searched["error"] + 1e-3).all()

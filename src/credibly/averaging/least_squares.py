@@ -7,6 +7,7 @@ import numpy as np
 from credibly.averaging.measures import LEAST_RSS, Posterior, measure_of
 from credibly.averaging.scoring import (
     Moments,
+    Par,
     Scorer,
     Scores,
     distinct,
@@ -21,15 +22,7 @@ from credibly.engines import starts
 from credibly.engines.problem import Problem
 from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
-from credibly.model import Model
 from credibly.work import blocks
-
-
-def is_linear(model: Model) -> bool:
-    """Whether least squares is the model's maximum likelihood, with one sigma to estimate."""
-    spec = model.spec
-    groups = spec.parameters.linears[0].blocks
-    return bool(spec.likelihood.normal_scale) and not groups and "se" not in model.rows.data
 
 
 class LeastSquares(Scorer):
@@ -72,7 +65,7 @@ class LeastSquares(Scorer):
             slopes = np.matvec(inverses, roots[kept, :-1, -1])
             yield rows[kept], columns[kept, :-1], slopes, inverses, np.maximum(rss, LEAST_RSS)
 
-    def score(self, masks: np.ndarray) -> Scores:
+    def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
         evidence, likelihood = np.full((2, len(masks)), -np.inf)
         mean, square = np.zeros((2, len(masks), len(self.origin) + 1))
         for rows, columns, slopes, inverses, rss in self._solved(masks):

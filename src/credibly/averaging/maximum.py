@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from credibly.averaging import mixed
-from credibly.averaging.newton import Newton
-from credibly.averaging.scoring import independent, observations, unit_columns
+from credibly.averaging.mixed import Laplace, NormalMixed
+from credibly.averaging.scoring import factored, independent, observations, unit_columns
 from credibly.averaging.submodels import flattened
+from credibly.averaging.surface import Surface
+from credibly.averaging.ungrouped import Glm, Ungrouped
 from credibly.engines import collapsed, starts
 from credibly.engines.problem import Problem
 from credibly.engines.triangles import triangle
 from credibly.errors import ModelError
 from credibly.model import Model
+from credibly.priors import REAL
 from credibly.spec import Point
 from credibly.work import one_blas_thread
 
@@ -53,32 +55,51 @@ def parameter_count(model: Model) -> int:
     return len(replace(model.spec, given={}).parameters.top)
 
 
-def unit_root(problem: Problem, index: int = 0) -> np.ndarray:
-    """R for a linear predictor's weighted columns, each of length one."""
-    return unit_columns(triangle(problem.columns[index].X * np.sqrt(problem.weights)[:, None]))[0]
+def is_linear(model: Model) -> bool:
+    """Whether least squares is the model's maximum likelihood, with one sigma to estimate."""
+    spec = model.spec
+    groups = spec.parameters.linears[0].blocks
+    return bool(spec.likelihood.normal_scale) and not groups and "se" not in model.rows.data
 
 
-def most_columns(problem: Problem) -> float:
-    """A continuous outcome needs a row to spare, or its scale runs to zero."""
-    likelihood = problem.spec.likelihood
-    scaled = not likelihood.discrete and len(likelihood.slots) + len(likelihood.scalars) > 1
-    return problem.weights.sum() - 1 if scaled else np.inf
+class Identification:
+    """Which sets of the population parameters the rows identify."""
+
+    def __init__(self, problem: Problem) -> None:
+        likelihood, scale = problem.spec.likelihood, np.sqrt(problem.weights)[:, None]
+        self.roots = [unit_columns(triangle(own.X * scale))[0] for own in problem.columns]
+        # A continuous outcome needs a row to spare, or its scale runs to zero.
+        scaled = not likelihood.discrete and len(likelihood.slots) + len(likelihood.scalars) > 1
+        self.most = problem.weights.sum() - 1 if scaled else np.inf
+        self.spans = problem.spec.parameters.spans
+        self.whole = all(map(independent, self.roots)) and len(self.roots[0]) <= self.most
+
+    def __call__(self, included: np.ndarray) -> np.ndarray:
+        found = included[:, self.spans[0]].sum(axis=1) <= self.most
+        for root, span in zip(self.roots, () if self.whole else self.spans, strict=False):
+            for rows, _, triangles in factored(root, included[:, span]):
+                found[rows] &= independent(triangles)
+        return found
+
+
+def surface_of(problem: Problem) -> Surface:
+    spec = problem.spec
+    if spec.parameters.blocks:
+        return Laplace(problem) if collapsed.objection(problem) else NormalMixed(problem)
+    unbounded = spec.family.link != "identity" or spec.family.range(spec.family.main) == REAL
+    alone = len(spec.likelihood.slots) + len(spec.likelihood.scalars) == 1
+    return Glm(problem) if unbounded and alone else Ungrouped(problem)
 
 
 def maximum(model: Model) -> float:
     """The highest log likelihood, or minus infinity if the rows do not identify the model."""
-    spec = flattened(model.spec)
-    problem = Problem.of(spec, model.rows)
-    if not spec.parameters.top:
+    problem = Problem.of(flattened(model.spec), model.rows)
+    if not problem.spec.parameters.top:
         return float(problem.log_likelihood(Point(np.zeros((1, 0)), ()))[0])
-    roots = [unit_root(problem, index) for index in range(len(problem.columns))]
-    if not all(map(independent, roots)) or len(roots[0]) > most_columns(problem):
+    if not Identification(problem).whole:
         return -np.inf
     with np.errstate(all="ignore"), one_blas_thread():
-        if not collapsed.objection(problem):
-            return mixed.normal_maximum(problem)
-        if spec.parameters.blocks:
-            return mixed.laplace_maximum(Problem.of(replace(spec, given={}), model.rows))
-        newton = Newton(problem)
-        start = newton.coordinates(starts.pool(problem).values)[None]
-        return float(newton.maximise(start, np.ones(start.shape, bool)).log_likelihood[0])
+        if is_linear(model):
+            fit, n = starts.least_squares(problem), observations(model.rows)
+            return float(fit.rows.constant - n / 2 * (1 + np.log(fit.root[-1, -1] ** 2 / n)))
+        return float(surface_of(problem).refine().heights[0])

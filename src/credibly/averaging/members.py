@@ -10,7 +10,7 @@ import xarray as xr
 
 from credibly import inference_data
 from credibly.averaging import layout
-from credibly.averaging.submodels import Draws, relearnt, written
+from credibly.averaging.submodels import Draws, written
 from credibly.errors import ModelError
 from credibly.families import lognormal, normal
 from credibly.model import Model
@@ -56,15 +56,13 @@ def _unlogged(model: Model) -> Model:
     inner = name.strip().removeprefix("log(").removesuffix(")")
     if model.family is not normal or not name.startswith("log(") or set(rows.data) - {"weights"}:
         return model
-    formulas = written(f"{inner} {bar}{additions}", design.predictors)
     try:
-        other = relearnt(model.spec, formulas, model.frame, lognormal)
+        other = design.rewritten(written(f"{inner} {bar}{additions}", design.predictors))
+        unlogged = Model.of(replace(model.spec, design=other, family=lognormal), model.frame)
     except ModelError:  # the log is not all of the left side
         return model
-    if not np.allclose(np.log(np.asarray(other.rows.y)), np.asarray(rows.y)):
-        return model
-    spec = replace(model.spec, design=other.spec.design, family=lognormal)
-    return Model.of(spec, other.frame, other.rows)
+    same = np.allclose(np.asarray(unlogged.rows.y), np.exp(np.asarray(rows.y)), atol=0)
+    return unlogged if same else model
 
 
 def _check_alike(first: Member, other: Member) -> None:

@@ -1,29 +1,68 @@
-"""Maximum likelihood with group effects integrated out: exactly if normal, else by Laplace.
+"""The likelihood with group effects integrated out: exactly if normal, else by Laplace's method.
 
 As in lme4 (Bates and others 2015), each block's covariance is LL' with L a free triangle, so a
 maximum at an sd of zero or a correlation of one is an ordinary stationary point.
 """
 
-from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
+from credibly.averaging.surface import Climbers, Guess, Surface
 from credibly.engines import stacked, starts
 from credibly.engines.curvature import Curvature
 from credibly.engines.elimination import Factor
 from credibly.engines.marginal import Marginal
-from credibly.engines.problem import Problem
+from credibly.engines.problem import Problem, defined
 from credibly.engines.scales import first_scales
 from credibly.spec import Block
-from credibly.work import blocks, check_memory
+from credibly.work import check_memory
 
-_STEP = 1e-4  # of finite differences, in units near a standard error
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
+_DENSE = 200  # effects, up to which a dense matrix is quicker
+
+
+class Mixed(Surface):
+    """After the population's coordinates come each block's: L's diagonal, then its `pairs`.
+
+    Their unit is an effect that moves the rows by half of the block's `noise`.
+    """
+
+    def __init__(self, problem: Problem, noises: list[float]) -> None:
+        super().__init__(problem)
+        self.blocks = [b for b, _, _ in problem.spec.parameters.blocks if isinstance(b, Block)]
+        self.units = [first_scales(problem, index, noise) for index, noise in enumerate(noises)]
+        self.ends = np.cumsum([len(problem.space), *map(len, self.units)])
+        own = [(b, k < len(b.sd_priors)) for b in self.blocks for k in range(len(b.hyperpriors))]
+        diagonal = np.array([is_sd for _, is_sd in own])
+        errors = np.array([min(0.5, 2 / np.sqrt(block.shape[0])) for block, _ in own])
+        information = linalg.block_diag(self.guess.information, np.diag(errors**-2))
+        self.guess = Guess(np.append(self.guess.x, diagonal), information)
+        self._least = np.append(np.zeros(self.ends[0]), errors * diagonal)
+
+    def hyper(self, x: np.ndarray) -> list[np.ndarray]:
+        parts = np.split(x, self.ends, axis=1)[1:-1]
+        return [_hyper(*own) for own in zip(self.blocks, parts, self.units, strict=True)]
+
+    def refine(self) -> Climbers:
+        """An sd of zero is stationary in every model, so no climb may start there."""
+        full = super().refine()
+        if self.refined:
+            x, information = self.refined
+            least = np.minimum(self._least, np.diag(information) ** -0.5)
+            x[np.abs(x) < least] = least[np.abs(x) < least]
+        return full
+
+    def second_start(self, included: np.ndarray) -> Climbers | None:
+        """From uncorrelated effects of a typical size, unless the first start was there."""
+        return self.start(included, self.guess) if self.refined else None
 
 
 def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """A block's hyperparameters, from L's diagonal and then its entries for `block.pairs`."""
+    """A block's sds and partial correlations, from its entries of L."""
     width = len(block.sd_priors)
     if not block.lkj:
         return units * np.sqrt(x**2 + _FLOOR)
@@ -36,110 +75,92 @@ def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
     return np.hstack([units[:width] * left[..., 0], (1 + partial) / 2])
 
 
-class _Covariances:
-    """The coordinates of all the blocks. They start at the identity."""
-
-    def __init__(self, problem: Problem, noise: Callable[[int], float]) -> None:
-        self.blocks = [b for b, _, _ in problem.spec.parameters.blocks if isinstance(b, Block)]
-        self.units = [first_scales(problem, k, noise(k)) for k in range(len(self.blocks))]
-        self.ends = np.cumsum([len(units) for units in self.units], dtype=int)
-        self.start = np.array(
-            [float(k < len(b.sd_priors)) for b in self.blocks for k in range(len(b.hyperpriors))]
-        )
-        self.widths = np.array(
-            [min(0.5, 2 / np.sqrt(b.shape[0])) for b in self.blocks for _ in b.hyperpriors]
-        )
-
-    def hyper(self, x: np.ndarray) -> list[np.ndarray]:
-        parts = zip(self.blocks, np.split(x, self.ends, axis=1), self.units, strict=False)
-        return [_hyper(*part) for part in parts]
-
-
-def _highest(heights: Callable, start: np.ndarray, root: np.ndarray) -> tuple[float, np.ndarray]:
-    """BFGS in the coordinates z of `start + root @ z`, with a gradient from one batch of points."""
-    from scipy.optimize import minimize
-
-    stencil = _STEP * np.eye(len(start) + 1, len(start), -1)
-
-    def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
-        found = heights(start + (z + stencil) @ root.T)
-        if not np.isfinite(found).all():
-            return np.inf, np.zeros(len(z))
-        return -found[0], (found[0] - found[1:]) / _STEP
-
-    if not len(start):
-        return float(heights(start[None])[0]), start
-    result = minimize(objective, 0 * start, jac=True, method="BFGS", options={"gtol": 2e-3})
-    return -float(result.fun), start + root @ result.x
-
-
-def normal_maximum(problem: Problem) -> float:
-    """For a normal outcome whose coefficients have flat priors."""
-    fit = starts.least_squares(problem)
-    model, covariances = Marginal(problem, fit), _Covariances(problem, lambda _: fit.noise)
-    sigmas = len(problem.spec.parameters.scalars)
-
-    def heights(x: np.ndarray) -> np.ndarray:
-        ratio = np.exp(x[:, :sigmas])
-        values = np.hstack([fit.sigma * ratio, *covariances.hyper(x[:, sigmas:])])
-        parts = blocks(len(x), model.gram.size, 2**22)
-        return np.concatenate([model.profile(values[part]) for part in parts])
-
-    widths = np.append([(2 * problem.weights.sum()) ** -0.5] * sigmas, covariances.widths)
-    start = np.append([0.0] * sigmas, covariances.start)
-    return _highest(heights, start, np.diag(widths))[0]
-
-
-class _Laplace:
-    """The effects are standard normal, and each block's L is moved into its columns."""
+class NormalMixed(Mixed):
+    """The collapsed engine's density, less its priors."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, parameters = problem, problem.spec.parameters
+        # That engine would integrate out a coefficient whose prior is flat or normal.
+        spec = replace(problem.spec, given=dict.fromkeys(problem.spec.given, "cauchy(0, 1)"))
+        kept = replace(problem, spec=spec)
+        fit = starts.least_squares(kept)
+        super().__init__(problem, [fit.noise] * len(spec.parameters.blocks))
+        self.marginal = Marginal(kept, fit)
+
+    def heights(self, x: np.ndarray) -> np.ndarray:
+        population, space = self.problem.space.constrain(x[:, : self.ends[0]]), self.marginal.space
+        points = space.unconstrain(np.hstack([population, *self.hyper(x)]))
+        return defined(self.marginal.log_density(points) - space.log_prior(points))
+
+
+class Laplace(Mixed):
+    """The effects are standard normal, and each block's L is moved into its columns."""
+
+    batch, tolerance = 1, 1e-5  # far below the error of the method itself
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, [own.linear.spread for own in problem.spec.parameters.blocks])
         self.curvature = Curvature(problem, with_blocks=True)
         self.columns, self.effects = dict(self.curvature.indicators), np.zeros(self.curvature.size)
-        self.covariances = _Covariances(problem, lambda k: parameters.blocks[k].linear.spread)
         dense = sum(levels * width for levels, width in self.curvature.shapes[:-1])
         check_memory(4 * dense**2, "The crossed groups' likelihood", "Compare fits by LOO.")
-        self.spreads, self.size = [own.spread for own in parameters.linears], len(problem.space)
-        self._placed = np.zeros(0)
+        patterns = [
+            sparse.kron(sparse.eye_array(n), np.ones((k, k))) for n, k in self.curvature.shapes
+        ]
+        self.roots, size = sparse.block_diag(patterns, "csr"), self.curvature.size
+        self.roots.eliminate_zeros()
+        small = size <= _DENSE or not all(map(sparse.issparse, self.columns.values()))
+        self.identity = np.eye(size) if small else sparse.eye_array(size, format="csr")
+        self._reached = np.inf
+        self.spreads = [own.spread for own in problem.spec.parameters.linears]
+
+    def heights(self, x: np.ndarray) -> np.ndarray:
+        heights = np.full(len(x), -np.inf)
+        for index, own in enumerate(x):
+            with suppress(np.linalg.LinAlgError):  # a far point overflows
+                heights[index] = self._height(own)
+        return defined(heights)
 
     def _place(self, x: np.ndarray) -> None:
-        if np.array_equal(x, self._placed):
-            return
-        hyper, roots, self._placed = self.covariances.hyper(x[None]), [], x
+        hyper, roots = self.hyper(x[None]), []
         for index in self.curvature.order:
-            block = self.covariances.blocks[index]
+            block = self.blocks[index]
             root = block.scales(hyper[index]).T * block.correlation_root(hyper[index])[0]
-            levels = np.arange(block.shape[0] + 1)
-            entries = np.broadcast_to(root, (block.shape[0], *root.shape))
-            roots.append(sparse.bsr_array((entries, levels[:-1], levels)))
-        whole = sparse.block_diag(roots, "csr")
-        self.curvature.indicators = {slot: Z @ whole for slot, Z in self.columns.items()}
+            roots.append(np.tile(root.ravel(), block.shape[0]))
+        self.roots.data = np.concatenate(roots)
+        self.curvature.indicators = {slot: Z @ self.roots for slot, Z in self.columns.items()}
 
     def _newton(self, values: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, float, float]:
         """The effects' step, twice the rise that it promises, and half their log determinant."""
-        own, scalars = self.curvature, self.problem.spec.parameters.scalar_span
-        room = np.minimum(values - self.problem.space.lower, self.problem.space.upper - values)
-        units = np.append(self.spreads, np.minimum(room, np.abs(values) + 1)[scalars]) / 20
-        scores, bends = own.by_row(values, effects, units)
-        gradient = np.append(np.zeros(self.size), own.gradient(scores)[self.size :] - effects)
-        held = 1e20 * np.eye(self.size)  # the population parameters stay where they are
+        own, space = self.curvature, self.problem.space
+        room = np.minimum(
+            np.abs(values) + 1, np.minimum(values - space.lower, space.upper - values)
+        )
+        units = np.append(self.spreads, room[self.problem.spec.parameters.scalar_span]) / 20
+        scores, bends = (part * self.problem.weights for part in own.by_row(values, effects, units))
+        gradient = sum(Z.T @ scores[slot] for slot, Z in own.indicators.items()) - effects
         try:
-            factor = Factor.of(own.precision(bends, held, np.ones(own.size)), own.shapes, np.inf)
+            factor = self._factor(bends)
         except np.linalg.LinAlgError:  # not concave here
-            bends = np.abs(bends) * np.eye(len(bends))[..., None]
-            factor = Factor.of(own.precision(bends, held, np.ones(own.size)), own.shapes, np.inf)
+            factor = self._factor(np.abs(bends) * np.eye(len(bends))[..., None])
         step = factor.solve(gradient)
-        return step[self.size :], step @ gradient, np.log(factor.pivots[self.size :]).sum()
+        return step, step @ gradient, np.log(factor.pivots).sum()
 
-    def height(self, x: np.ndarray) -> float:
-        values, effects = self.problem.space.constrain(x[: self.size]), self.effects
-        self._place(x[self.size :])
+    def _factor(self, bends: np.ndarray) -> Factor:
+        """Of the effects' precision, I + Z'WZ."""
+        pairs = product(self.curvature.indicators.items(), repeat=2)
+        parts = (left.T @ (right * bends[a, b, :, None]) for (a, left), (b, right) in pairs)
+        return Factor.of(sum(parts, self.identity), self.curvature.shapes, np.inf)
+
+    def _height(self, x: np.ndarray) -> float:
+        values, effects = self.problem.space.constrain(x[: self.ends[0]]), self.effects
+        self._place(x)
 
         def joint(effects: np.ndarray) -> float:
             return self.curvature.log_likelihood(values, effects) - effects @ effects / 2
 
-        if not np.isfinite(height := joint(effects)):
+        if not (height := joint(effects)) > self._reached - 10 and not height > joint(0 * effects):
+            height = joint(effects := 0 * effects)  # the last point's mode is too far away
+        if not np.isfinite(height):
             return -np.inf
         for _ in range(50):
             step, promise, half_determinant = self._newton(values, effects)
@@ -148,14 +169,5 @@ class _Laplace:
             if not promise > 1e-13:
                 break
             effects, height = effects + step, reached
-        self.effects = effects
+        self.effects, self._reached = effects, height
         return height - half_determinant
-
-
-def laplace_maximum(problem: Problem) -> float:
-    """For any outcome. The priors only guide the search to its start."""
-    mode, laplace = starts.modes(problem, starts.pool(problem))[0], _Laplace(problem)
-    root = np.diag(np.append(np.zeros(laplace.size), laplace.covariances.widths))
-    root[: laplace.size, : laplace.size] = mode.root
-    start = np.append(mode.centre, laplace.covariances.start)
-    return _highest(lambda x: np.array([*map(laplace.height, x)]), start, root)[0]

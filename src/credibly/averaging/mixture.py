@@ -5,6 +5,7 @@ what a member leaves out. Otherwise the members are kept as child trees of the s
 `sample_stats["member"]` says which of them each draw comes from.
 """
 
+import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -15,11 +16,11 @@ from credibly import inference_data
 from credibly.averaging import layout
 from credibly.averaging.members import Member
 from credibly.averaging.scoring import Moments
-from credibly.averaging.submodels import merged, relearnt, written
+from credibly.averaging.submodels import merged, with_given, written
 from credibly.design import MAIN, Predictor
-from credibly.errors import ModelError
+from credibly.errors import ModelError, ModelWarning
 from credibly.model import Model
-from credibly.spec import Variable
+from credibly.spec import Spec, Variable
 
 
 def mixture(
@@ -82,8 +83,10 @@ def _union(members: list[Member], heaviest: Model) -> Model:
             varying = {term.source: term for other in each for term in other.varying}
             predictors[key] = Predictor((*terms.values(),), (*varying.values(),), own.offsets)
         formulas = written(design.response.source, predictors)
-        with suppress(ModelError):  # group terms can overlap, as (1 | g) and (x | g) do
-            return relearnt(heaviest.spec, formulas, frame, heaviest.family)
+        # Group terms can overlap, as (1 | g) and (x | g) do. The members gave their own warnings.
+        with suppress(ModelError), warnings.catch_warnings(action="ignore", category=ModelWarning):
+            spec, used, rows = Spec.learn(formulas, frame, heaviest.family, heaviest.spec.center)
+            return Model.of(with_given(spec, heaviest.spec.given), used, rows)
     return heaviest
 
 

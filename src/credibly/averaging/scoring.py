@@ -11,6 +11,8 @@ from credibly.design import Rows
 from credibly.spec.review import DEPENDENT
 from credibly.work import blocks
 
+type Par = np.ndarray | float
+
 CRITERIA = ("bic", "aic")
 LEAST_PIVOT = np.sqrt(DEPENDENT)  # of a unit column, once the columns before it are taken out
 
@@ -40,12 +42,9 @@ class Scorer:
         self.space, self.rng = space, rng
         self.warnings: list[str] = []
 
-    def score(self, masks: np.ndarray) -> Scores:
+    def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
+        """It may be rough where the log evidence is too far below `par` to matter."""
         raise NotImplementedError
-
-    def score_beside(self, masks: np.ndarray, par: np.ndarray) -> Scores:
-        """As `score`, but it may be rough where the log evidence is too far below par to matter."""
-        return self.score(masks)
 
     def draw(self, masks: np.ndarray) -> Draws:
         """One draw from the posterior of each model."""

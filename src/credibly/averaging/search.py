@@ -12,6 +12,7 @@ from credibly.work import progress
 RECORDED = 256  # states from each chain in each round
 WORST_R_HAT = 1.05
 WORST_ERROR = 0.02
+_ROUGH = 18  # added to par: log evidence good to about 0.001 is enough for a search
 
 
 class Round(NamedTuple):
@@ -37,7 +38,11 @@ def identified_starts(scorer: Scorer, count: int) -> np.ndarray:
 
 
 class Metropolis:
-    """Add, drop or swap a term (Madigan and York 1995). Proposals are fitted together."""
+    """Add, drop or swap a term (Madigan and York 1995). Proposals are fitted together.
+
+    An inclusion probability p needs flips in proportion to p(1 - p). So each round chooses terms
+    at those rates, as the round before it found them.
+    """
 
     error = 0.01
 
@@ -45,41 +50,46 @@ class Metropolis:
         self.scorer, self.prior, self.rng = scorer, prior, scorer.rng
         self.known: dict[bytes, float] = {}
         self.masks = identified_starts(scorer, 32 if scorer.batch > 1 else 8)
-        self.scores = self._scores(self.masks)
-        self.first = max(RECORDED, 10 * len(scorer.space))
-        self.most = 40 * self.first
+        self.scores, self.rates = self._scores(self.masks, -np.inf), np.ones(len(scorer.space))
+        self.first = max(RECORDED, 5 * len(scorer.space))
+        self.most = 80 * self.first
 
-    def _scores(self, masks: np.ndarray) -> np.ndarray:
-        keys = [mask.tobytes() for mask in masks]
+    def _scores(self, masks: np.ndarray, par: float) -> np.ndarray:
+        keys = [np.packbits(mask).tobytes() for mask in masks]
         new = {key: mask for key, mask in zip(keys, masks, strict=True) if key not in self.known}
         if new:
             fresh, scores = np.array(list(new.values())), np.full(len(new), -np.inf)
             if (able := self.scorer.space.allows(fresh)).any():
-                scores[able] = self.scorer.score(fresh[able]).log_evidence + self.prior(fresh[able])
+                prior = self.prior(fresh[able])
+                scores[able] = self.scorer.score(fresh[able], par - prior).log_evidence + prior
             self.known |= zip(new, scores, strict=True)
         return np.array([self.known[key] for key in keys])
 
-    def _proposals(self) -> np.ndarray:
-        """Both moves are symmetric. With nothing to swap, a chain stays where it is."""
-        masks, noise = self.masks, self.rng.random(self.masks.shape)
-        chains, flips = np.arange(len(masks)), np.zeros(masks.shape, bool)
+    def _proposals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Models and their Hastings ratios. With nothing to swap, a chain stays where it is."""
+        masks, flips = self.masks, np.zeros(self.masks.shape, bool)
+        waits = self.rng.exponential(size=masks.shape) / self.rates
         swap = self.rng.random(len(masks)) < 0.3
-        able = swap & masks.any(axis=1) & ~masks.all(axis=1)
-        flips[chains[~swap], noise[~swap].argmax(axis=1)] = True
-        for side in (masks, ~masks):
-            flips[chains[able], (noise + side)[able].argmax(axis=1)] = True
-        return masks ^ flips
+        able, ratios = swap & masks.any(axis=1) & ~masks.all(axis=1), np.ones(len(masks))
+        flips[~swap, waits[~swap].argmin(axis=1)] = True
+        for side in (masks[able], ~masks[able]):
+            flips[able, np.where(side, waits[able], np.inf).argmin(axis=1)] = True
+        for side in (masks[able], ~masks[able]):
+            ratios[able] *= (side @ self.rates) / ((side ^ flips[able]) @ self.rates)
+        return masks ^ flips, ratios
 
     def advance(self, steps: int) -> Round:
         sums, states = np.zeros(self.masks.shape), []
         for step in range(steps):
-            proposals = self._proposals()
-            scores = self._scores(proposals)
-            taken = scores - self.scores > -self.rng.exponential(size=len(scores))
+            proposals, ratios = self._proposals()
+            scores = self._scores(proposals, self.scores.max() + _ROUGH)
+            taken = scores - self.scores + np.log(ratios) > -self.rng.exponential(size=len(scores))
             self.masks[taken], self.scores[taken] = proposals[taken], scores[taken]
             sums += self.masks
             if step % (steps // RECORDED) == 0:
                 states.append(self.masks.copy())
+        inclusion = sums.mean(axis=0) / steps
+        self.rates = inclusion * (1 - inclusion) + 0.03
         weights = np.full(len(states) * len(sums), steps / len(states))
         return Round(np.column_stack([sums, [steps] * len(sums)]), np.vstack(states), weights)
 
@@ -92,19 +102,15 @@ def search(chains: Chains, scorer: Scorer, prior: ModelPrior, size: int) -> Foun
         while True:
             rounds.append(chains.advance(steps))
             done += steps
-            sums = np.sum([own.sums for own in rounds], axis=0)
-            each = sums[:, :-1] / sums[:, -1:]
-            error = each.std(axis=0, ddof=1) / np.sqrt(len(each))
-            needed = min(done * (error.max() / chains.error) ** 2, chains.most)
+            inclusion, error, r_hat = _agreement(np.sum([own.sums for own in rounds], axis=0))
+            # Both the squared error and R-hat's excess over one fall as 1 / steps.
+            excess = max((error.max() / chains.error) ** 2, (r_hat - 1) / (WORST_R_HAT - 1) * 1.5)
+            needed = min(done * excess, chains.most)
             bar.total = int(max(needed, done))
             bar.update(steps)
             if needed <= done:
                 break
             steps = int(np.clip(needed - done, chains.first, 8 * chains.first))
-    inclusion = np.minimum(sums[:, :-1].sum(axis=0) / sums[:, -1].sum(), 1)
-    # Gelman and Rubin's ratio, with an indicator's own variance for that within chains.
-    between = len(each) * error**2 / np.maximum(inclusion * (1 - inclusion), 1e-3)
-    r_hat = float(np.sqrt(1 + between.max()))
     if r_hat > WORST_R_HAT or error.max() > WORST_ERROR:
         scorer.warnings.append(
             f"The search over models did not converge: R-hat is {r_hat:.2f}, and the inclusion "
@@ -115,8 +121,23 @@ def search(chains: Chains, scorer: Scorer, prior: ModelPrior, size: int) -> Foun
     shares = np.bincount(index, np.concatenate([own.weights for own in rounds]))
     shares /= shares.sum()
     drawn = states[scorer.rng.choice(len(states), size, p=shares)]
-    attrs = {"search": "mcmc", "steps": done * len(each), "r_hat": r_hat, "models": len(states)}
+    attrs = {
+        "search": "mcmc",
+        "steps": done * len(rounds[0].sums),
+        "r_hat": r_hat,
+        "models": len(states),
+    }
     return Found(inclusion, error, *_best(states, shares, scorer, prior), drawn, None, attrs)
+
+
+def _agreement(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Inclusion probabilities, their errors from the spread of the chains, and the worst R-hat."""
+    each = sums[:, :-1] / sums[:, -1:]
+    inclusion = np.minimum(sums[:, :-1].sum(axis=0) / sums[:, -1].sum(), 1)
+    between = each.var(axis=0, ddof=1)
+    # Gelman and Rubin's ratio, with an indicator's own variance for that within chains.
+    ratios = between / np.maximum(inclusion * (1 - inclusion), 1e-3)
+    return inclusion, np.sqrt(between / len(each)), float(np.sqrt(1 + ratios.max()))
 
 
 def _best(

@@ -11,7 +11,7 @@ from scipy import special
 from credibly.averaging.choices import stored_fits, stored_scorer, stored_space
 from credibly.averaging.fits import log_evidences
 from credibly.averaging.layout import stored_models
-from credibly.averaging.least_squares import is_linear
+from credibly.averaging.maximum import is_linear
 from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.scoring import CRITERIA

@@ -6,14 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from credibly.design import MAIN, Predictor
 from credibly.errors import ModelError, ModelWarning
-from credibly.families import Family
 from credibly.model import Model
 from credibly.priors import REAL
 from credibly.spec import Spec, Variable
+from credibly.spec.defaults import Defaults
 
 type Draws = dict[str, np.ndarray]
 
@@ -31,24 +30,28 @@ def written(left: str, predictors: Mapping[str, Predictor]) -> list[str]:
     return formulas
 
 
-def relearnt(like: Spec, formulas: list[str], frame: pd.DataFrame, family: Family) -> Model:
-    """A model on the same rows, under those of the user's priors that still name a parameter."""
+def with_given(spec: Spec, given: Mapping[str, str]) -> Spec:
+    """Under those of the user's priors that still name a parameter."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ModelWarning)  # the user has had them from the first model
-        spec, frame, rows = Spec.learn(formulas, frame, family, like.center)
-        for key, prior in like.given.items():
+        warnings.simplefilter("ignore", ModelWarning)  # that a class of parameters is empty
+        for key, prior in given.items():
             with suppress(ModelError):
                 spec = spec.with_priors({key: prior})
-    return Model.of(spec, frame, rows)
+    return spec
 
 
 def submodel(model: Model, names: Collection[str]) -> Model:
     """The model with only these population terms in its first formula."""
-    design = model.spec.design
-    main = design.predictors[MAIN]
+    spec, main = model.spec, model.spec.design.predictors[MAIN]
     kept = replace(main, terms=tuple(term for term in main.terms if term.name in names))
-    formulas = written(design.response.source, design.predictors | {MAIN: kept})
-    return relearnt(model.spec, formulas, model.frame, model.family)
+    formulas = written(spec.design.response.source, spec.design.predictors | {MAIN: kept})
+    design = spec.design.rewritten(formulas)
+    frame = model.frame[list(design.variables)]
+    rows = design.rows(frame)
+    plain = replace(
+        spec, design=design, defaults=Defaults.learn(design, rows, spec.family), given={}
+    )
+    return Model.of(with_given(plain, spec.given), frame, rows)
 
 
 def flattened(spec: Spec) -> Spec:

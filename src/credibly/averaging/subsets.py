@@ -28,7 +28,7 @@ def average_subsets(
     found, spec = weigh(scorer, prior, search, size), model.spec
     if attrs["evidence"] in CRITERIA:
         scorer.warnings += _crowding(space, found)
-    with one_blas_thread():
+    with one_blas_thread(), np.errstate(all="ignore"):
         values, models = scorer.draw(found.drawn), _models(scorer, found)
     owners, stats = space.owners(labels(spec)), {"terms": found.drawn.sum(axis=1)}
     by_label = spread(found.inclusion, owners, 1.0), spread(found.error, owners, 0.0)

@@ -22,7 +22,7 @@ from credibly.averaging.search import RECORDED, Round, identified_starts
 from credibly.work import cores
 
 _LEAST = 1e-11  # a pivot or residual below this is the rounding error of cross-products
-_REFRESH = 500  # steps between fresh sweeps, which clear that error
+_REFRESH = 500  # the fewest steps between fresh sweeps, which clear that error
 _TEMPERED = 0.1  # the share of that second rate
 _KNOTS = 2048
 
@@ -161,7 +161,7 @@ def _walk(
         for b in range(terms):
             ties[a] += (needs[a, b] and not inside[b]) + (needs[b, a] and inside[b])
     for step in range(len(uniforms)):
-        if step % _REFRESH == 0:
+        if step % max(_REFRESH, 4 * terms) == 0:
             _refresh(target, state, inside)
         _ratios(target, state, inside, ties, ratios)
         total = 0.0
@@ -216,8 +216,9 @@ class TemperedGibbs:
     def __init__(self, scorer: LeastSquares, prior: ModelPrior) -> None:
         self.masks, self.rng = identified_starts(scorer, 16), scorer.rng
         self.target, terms = _target(scorer, prior), len(scorer.space)
-        self.error = 0.0025 if terms <= 100 else 0.01  # a step costs up to terms²
-        self.first, self.most = max(4000, 8 * terms), max(2**24 // (terms + 20), 40 * terms)
+        # A step costs up to terms², and two for each term are enough to reach any model.
+        self.error, self.first = (0.0025, 4000) if terms <= 100 else (0.01, max(1000, 2 * terms))
+        self.most = max(2**24 // (terms + 20), 40 * terms)
 
     def _run(self, inside: np.ndarray, rng: np.random.Generator, steps: int) -> Round:
         start, flips, weights = inside.copy(), np.empty(steps, np.int64), np.empty(steps)

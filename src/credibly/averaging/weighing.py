@@ -4,10 +4,12 @@ from numbers import Real
 
 import numpy as np
 
-from credibly.averaging.least_squares import LeastSquares, is_linear
+from credibly.averaging.least_squares import LeastSquares
+from credibly.averaging.maximum import is_linear
 from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import ModelPrior
-from credibly.averaging.refitting import Batched, MarginalLikelihood, Penalised
+from credibly.averaging.penalised import Penalised
+from credibly.averaging.refitting import MarginalLikelihood
 from credibly.averaging.scoring import CRITERIA, Scorer
 from credibly.averaging.search import Metropolis, search
 from credibly.averaging.space import ModelSpace
@@ -63,8 +65,8 @@ def scorer_of(
             f"evidence={evidence!r} is for plain normal and log-normal models without group "
             "terms. Use 'bic', 'aic' or 'marginal'."
         )
-    grouped = any(linear.blocks for linear in model.spec.parameters.linears)
-    return (Penalised if grouped else Batched)(space, rng, evidence)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        return Penalised(space, rng, evidence)
 
 
 def weigh(scorer: Scorer, prior: ModelPrior, how: str, size: int) -> Found:
@@ -109,7 +111,7 @@ def _one_by_one(scorer: Scorer, prior: ModelPrior, tally: Tally) -> Found:
                 highest_passed = ceilings[own[~needed]].max(initial=highest_passed)
                 tally.count += int((~needed).sum())
                 if len(batch := masks[own[needed]]):
-                    scores = scorer.score_beside(batch, tally.log_total - prior(batch))
+                    scores = scorer.score(batch, tally.log_total - prior(batch))
                     tally.add(batch, scores.log_evidence + prior(batch), scores.moments)
                 bar.update(len(own))
     found, sure = tally.found(), tally.scores >= highest_passed
