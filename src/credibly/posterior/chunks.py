@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from credibly.design import Matrices, Rows
+from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.posterior import centres, populations
 from credibly.posterior.populations import Arrays
@@ -18,21 +18,6 @@ if TYPE_CHECKING:
 
 OUTCOMES, NEW_GROUPS, SCORES, MEMBERS = range(4)  # streams of random numbers
 MOST_INDICATORS = 32  # groups in a chunk, up to which a matrix product beats looking rows up
-
-
-def fixed_columns(linear: Linear, own: Matrices) -> np.ndarray:
-    """What does not depend on a row's groups: X, the smooths' bases, and any offset."""
-    smooths = [g.Z for b, g in zip(linear.blocks, own.groups, strict=True) if b.kind == "smooth"]
-    return np.column_stack([own.X, *smooths, own.offset])
-
-
-def fixed_slopes(linear: Linear, values: Arrays, draws: int) -> np.ndarray:
-    """What multiplies `fixed_columns`: (columns, draws). Thresholds leave the intercept zero."""
-    slopes = np.zeros((len(linear.priors), draws))
-    for variable, columns in linear.terms.items():
-        slopes[columns] = values[variable.name].T
-    smooths = [values[block.effects[0].name].T for block in linear.blocks if block.kind == "smooth"]
-    return np.vstack([slopes, *smooths, np.ones(draws)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,23 +51,21 @@ class Chunk:
 
     def _predictor(self, linear: Linear) -> np.ndarray:
         """`Linear.evaluate`, as one matrix product where it can be, and with any new groups."""
-        own = self.rows.matrices[linear.key]
-        columns, draws = (
-            [fixed_columns(linear, own)],
-            [self.source.slopes[linear.slot][:, self.which]],
-        )
-        looked_up = []
+        own, looked_up = self.rows.matrices[linear.key], []
+        factors = [(X, B[:, self.which]) for X, B in self.source.factors(linear, own)]
         for effect, places, z in self._effects(linear.slot):
-            if effect.shape[1] > MOST_INDICATORS:
-                looked_up.append((effect, places, z))
+            if self._by_row and effect.shape[1] <= MOST_INDICATORS:
+                indicators = places[:, None] == np.arange(effect.shape[1])
+                factors.append((indicators * z[:, None], effect.T))
             else:
-                columns.append((places[:, None] == np.arange(effect.shape[1])) * z[:, None])
-                draws.append(effect.T)
-        X, B = (np.hstack(columns), np.vstack(draws)) if draws[1:] else (columns[0], draws[0])
-        total = (X @ B).T if self._by_row else B.T @ X.T
+                looked_up.append((effect, places, z))
+        if self._by_row and len(factors) > 1:
+            columns, draws = zip(*factors, strict=True)
+            factors = [(np.hstack(columns), np.vstack(draws))]
+        total = reduce(np.add, ((X @ B).T if self._by_row else B.T @ X.T for X, B in factors))
         for effect, places, z in looked_up:
             total += (effect[:, places] if self._by_row else effect.take(places, axis=1)) * z
-        return total
+        return total + own.offset if own.offset.any() else total
 
     def _effects(self, slot: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each group effect's draws, the rows' places among its groups, and its column."""
@@ -90,15 +73,12 @@ class Chunk:
         for term, (own, block, groups) in enumerate(populations.bars(source.spec, self.rows)):
             if own != slot or source.groups != "fitted":
                 continue
+            found, places = [self.values[v.name] for v in block.effects], groups.codes
             if self._by_row:
                 streams = partial(source.generator, NEW_GROUPS, term)
-                found, places = populations.effects(block, self.values, groups.codes, streams)
-            elif (
-                groups.codes.max(initial=0) >= block.shape[0]
-            ):  # all of a new group's rows are here
-                found, places = populations.effects(block, self.values, groups.codes, self.rng)
-            else:
-                found, places = [self.values[v.name] for v in block.effects], groups.codes
+                found, places = populations.effects(block, self.values, places, streams)
+            elif places.max(initial=0) >= block.shape[0]:  # a new group's rows are all here
+                found, places = populations.effects(block, self.values, places, self.rng)
             yield from ((effect, places, z) for effect, z in zip(found, groups.Z.T, strict=True))
 
     @property

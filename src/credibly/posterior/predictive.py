@@ -10,14 +10,15 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from credibly.design import Rows, as_frame
+from credibly.design import Matrices, Rows, as_frame
 from credibly.errors import ModelError, check_count, unknown
 from credibly.families.family import TRIALS
 from credibly.inference_data import specification, stored_draws
 from credibly.model import Model
 from credibly.posterior import populations
-from credibly.posterior.chunks import MEMBERS, SCORES, Chunk, MixedChunk, fixed_slopes
+from credibly.posterior.chunks import MEMBERS, SCORES, Chunk, MixedChunk
 from credibly.spec import Spec
+from credibly.spec.linear import Linear
 from credibly.work import Seed, blocks, in_threads, whole_seed
 
 KINDS = ("response", "mean", "median", "linear")
@@ -73,9 +74,8 @@ class Predictive:
     ) -> None:
         self._idata = idata
         spec = specification(idata)
-        self._start(
-            spec, *(_member_draws if is_mixed(idata) else stored_draws)(idata), groups, seed
-        )
+        values, shape = _member_draws(idata) if is_mixed(idata) else stored_draws(idata)
+        self._start(spec, values, shape, groups, seed)
         kept = self._thin(self.size if draws is None else check_count("draws", draws))
         if data is None:
             self._use(self.model)
@@ -130,7 +130,7 @@ class Predictive:
         which = slice(kept[0], kept[-1] + 1, steps[0]) if len(steps) == 1 else kept
         self.values = {name: value[which] for name, value in self.values.items()}
         self.shape = (1, len(kept))
-        for cached in ("scores", "slopes", "scalars"):
+        for cached in ("scores", "_coefficients", "scalars"):
             vars(self).pop(cached, None)
 
     def _add_members(self, kept: np.ndarray, data: object) -> None:
@@ -245,11 +245,21 @@ class Predictive:
         """The random numbers that belong to `key`, whichever thread asks, and whenever."""
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
+    def factors(self, linear: Linear, own: Matrices) -> list[tuple[np.ndarray, np.ndarray]]:
+        """What does not depend on a row's groups, as pairs (rows, columns) and (columns, draws)."""
+        pairs = zip(linear.blocks, own.groups, strict=True)
+        smooths = [(g.Z, self.values[b.effects[0].name].T) for b, g in pairs if b.kind == "smooth"]
+        return [(own.X, self._coefficients[linear.slot]), *smooths]
+
     @cached_property
-    def slopes(self) -> dict[str, np.ndarray]:
-        """Each slot's `fixed_slopes`, which every chunk needs."""
-        linears = self.spec.parameters.linears
-        return {own.slot: fixed_slopes(own, self.values, self.size) for own in linears}
+    def _coefficients(self) -> dict[str, np.ndarray]:
+        """By slot, gathered once for all chunks. Thresholds leave the intercept at zero."""
+        found = {}
+        for linear in self.spec.parameters.linears:
+            found[linear.slot] = own = np.zeros((len(linear.priors), self.size))
+            for variable, columns in linear.terms.items():
+                own[columns] = self.values[variable.name].T
+        return found
 
     @cached_property
     def scalars(self) -> dict[str, np.ndarray]:

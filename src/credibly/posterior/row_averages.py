@@ -12,7 +12,7 @@ from scipy import sparse
 from credibly.design import Rows
 from credibly.errors import ModelError, unknown
 from credibly.posterior.centres import Centre
-from credibly.posterior.chunks import Chunk, fixed_columns
+from credibly.posterior.chunks import Chunk
 from credibly.posterior.populations import SHARED_NODES, bars
 from credibly.posterior.predictive import Predictive
 from credibly.work import blocks, check_memory, progress
@@ -121,8 +121,10 @@ class Averager:
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""
         source, linear = self.source, self.source.spec.parameters.linears[0]
-        columns = shares @ fixed_columns(linear, rows.matrices[linear.key])
-        total = source.slopes[linear.slot].T @ columns.T
+        own = rows.matrices[linear.key]
+        total = sum(
+            (B.T @ (shares @ X).T for X, B in source.factors(linear, own)), shares @ own.offset
+        )
         for slot, block, groups in bars(source.spec, rows):
             if slot != linear.slot or source.groups != "fitted":
                 continue
