@@ -5,6 +5,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from hypothesis import given, strategies as st
+from pymc.distributions.dist_math import normal_lccdf, normal_lcdf
 from scipy import special
 
 from credibly.kernels import Kernel, vectorised
@@ -93,3 +94,10 @@ def test_slopes_where_pytensor_has_only_a_loop():
     kernel = Kernel(lambda v: slopes(pt.betainc(v["a"], 1, v["x"]), [v["a"]]))
     a, x = np.array([0.3, 2, 40]), np.array([0.1, 0.5, 0.9])
     close(kernel({"a": a, "x": x})[0], x**a * np.log(x), rtol=1e-7)
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+def test_both_normal_tails_on_small_and_large_arrays(copies):
+    kernel = Kernel(lambda v: [normal_lcdf(0, 1, v["z"]), normal_lccdf(0, 1, v["z"])])
+    z = np.tile([*SIZES, *-SIZES, 0, 1e100, np.nan], copies)
+    close(kernel({"z": z}), special.log_ndtr([z, -z]), rtol=1e-11, atol=1e-300)

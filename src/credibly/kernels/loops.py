@@ -26,6 +26,7 @@ from pytensor.tensor.elemwise import Elemwise
 from credibly.kernels import vectorised
 from credibly.kernels.rewrites import Tensor, scalar_op, simplify
 from credibly.kernels.slopes import slopes
+from credibly.kernels.ufuncs import ERFCX
 
 _JOINED = {
     ps.Add: "+", ps.Sub: "-", ps.Mul: "*", ps.TrueDiv: "/", ps.AND: "&", ps.OR: "|",
@@ -44,7 +45,8 @@ _CALLED = {
     ps.Softplus: vectorised.softplus, ps.GammaLn: vectorised.gammaln, ps.Psi: vectorised.psi,
     ps.Erfcx: vectorised.erfcx,
 }  # fmt: skip
-_VERSION = sha256(Path(vectorised.__file__).read_bytes()).hexdigest()  # for the cache on disk
+# For the cache on disk, which does not notice a change in what the loop calls.
+_VERSION = sha256(Path(vectorised.__file__).read_bytes() + repr(ERFCX).encode()).hexdigest()
 
 
 def fused(density: Tensor, free: Sequence[Tensor], partly: bool) -> Tensor | None:

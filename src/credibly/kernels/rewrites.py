@@ -50,8 +50,24 @@ def stabilised(output: Tensor) -> Tensor:
 
 def simplify(graph: FunctionGraph) -> None:
     """Stabilise and shorten a graph, and leave it as plain operations."""
+    in2out(_absolute).rewrite(graph)
     _PYTENSORS.rewrite(graph)
     in2out(_choose_first).rewrite(graph)
+
+
+@node_rewriter([pt.switch])
+def _absolute(graph: FunctionGraph, node: Any) -> list[Tensor] | None:
+    """switch(z < 0, -z, z) = |z| = |-z|, so that a normal's two tails share their erfcx."""
+    condition, negative, z = node.inputs
+    if not (isinstance(scalar_op(condition), ps.LT) and _negated(negative) is z):
+        return None
+    if condition.owner.inputs[0] is not z or not _equals(condition.owner.inputs[1], 0):
+        return None
+    return [pt.abs(z if _negated(z) is None else _negated(z))]
+
+
+def _negated(v: Tensor) -> Tensor | None:
+    return v.owner.inputs[0] if isinstance(scalar_op(v), ps.Neg) else None
 
 
 @node_rewriter([pt.switch])
@@ -65,7 +81,7 @@ def _choose_first(graph: FunctionGraph, node: Any) -> list[Tensor] | None:
             return None
         a, b = yes.owner.inputs[0], no.owner.inputs[0]
         for sign, first, second in ((-1.0, a, b), (1.0, b, a)):
-            if isinstance(scalar_op(first), ps.Neg) and first.owner.inputs[0] is second:
+            if _negated(first) is second:
                 return yes.owner.op(second * pt.switch(condition, sign, -sign))
         inner = chosen(a, b)
         return yes.owner.op(pt.switch(condition, a, b) if inner is None else inner)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from numpy.polynomial import chebyshev
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 from pytensor.tensor.utils import import_func_from_string
@@ -36,6 +37,32 @@ def _log1mexp(x: np.ndarray, out: np.ndarray) -> None:
         np.copyto(out, np.log1p(-np.exp(x)), where=far)
 
 
+def _erfcx_series() -> tuple[float, ...]:
+    """(1 + 2x) erfcx(x) is nearly flat in t = (x - 3.75) / (x + 3.75), so a polynomial fits."""
+
+    def flat(t: Any) -> Any:
+        x = 3.75 * (1 + t) / (1 - t)
+        return (1 + 2 * x) * special.erfcx(x)
+
+    return tuple(chebyshev.cheb2poly(chebyshev.chebinterpolate(flat, 22))[::-1].tolist())
+
+
+ERFCX = _erfcx_series()
+
+
+def _erfcx(x: np.ndarray, out: np.ndarray) -> None:
+    """The costly part of a normal CDF. On a large array, Horner's rule outruns SciPy's branches."""
+    if x.size < 2**13 or (x < 0).any():
+        special.erfcx(x, out=out)
+        return
+    t = 1 - 7.5 / (x + 3.75)
+    out[...] = ERFCX[0]
+    for coefficient in ERFCX[1:]:
+        out *= t
+        out += coefficient
+    out /= 1 + 2 * x
+
+
 def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray, out: np.ndarray) -> None:
     """Most switches guard against what never happens, and then cost only a copy."""
     condition = np.asarray(condition, dtype=bool)
@@ -52,6 +79,9 @@ def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray, out: np.ndar
 
 def _folded(ufunc: np.ufunc, *values: np.ndarray, out: np.ndarray) -> None:
     """Combine any number of operands, first those that are smaller than the result."""
+    if len(values) == 2:
+        ufunc(*values, out=out, dtype=out.dtype)
+        return
     small: dict[tuple, np.ndarray] = {}
     for value in sorted((v for v in values if v.size < out.size), key=np.size, reverse=True):
         shape = next(iter(small), ()) if value.size == 1 and small else value.shape
@@ -84,6 +114,7 @@ def _assigned(function: Callable) -> Callable:
 _WRITERS: dict[type, Callable] = {
     ps.Softplus: softplus,
     ps.Log1mexp: _log1mexp,
+    ps.Erfcx: _erfcx,
     ps.Sigmoid: _sigmoid,
     ps.Switch: _switch,
     ps.Add: partial(_folded, np.add),

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
-from numpy.polynomial import chebyshev
 from scipy import special
+
+from credibly.kernels.ufuncs import ERFCX
 
 # Regrouping sums, as PyTensor allows elsewhere, would undo the two-part constants.
 _inlined = njit(fastmath={"contract"}, forceinline=True, error_model="numpy")
@@ -29,19 +30,6 @@ _SINC = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
 _COS = tuple((-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
 _STIRLING = tuple(float(_BERNOULLI[k - 1]) / (2 * k * (2 * k - 1)) for k in range(7, 0, -1))
 _STIRLING_SLOPE = tuple(float(_BERNOULLI[k - 1]) / (2 * k) for k in range(7, 0, -1))
-
-
-def _erfcx_series() -> tuple[float, ...]:
-    """(1 + 2x) erfcx(x) is nearly flat in t = (x - 3.75) / (x + 3.75), so a polynomial fits."""
-
-    def flat(t: Any) -> Any:
-        x = 3.75 * (1 + t) / (1 - t)
-        return (1 + 2 * x) * special.erfcx(x)
-
-    return tuple(chebyshev.cheb2poly(chebyshev.chebinterpolate(flat, 22))[::-1].tolist())
-
-
-_ERFCX = _erfcx_series()
 
 
 def _bitcast(target: Any) -> Callable:
@@ -129,7 +117,7 @@ def softplus(x: float) -> float:
 
 @_inlined
 def erfcx(x: float) -> float:
-    found = _series(_ERFCX, 1 - 7.5 / (abs(x) + 3.75)) / (1 + 2 * abs(x))
+    found = _series(ERFCX, 1 - 7.5 / (abs(x) + 3.75)) / (1 + 2 * abs(x))
     return 2 * exp(x * x) - found if x < 0 else found
 
 
