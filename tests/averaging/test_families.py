@@ -166,6 +166,7 @@ def test_separation_gives_finite_draws_and_a_warning(data):
     table = cr.summary(idata)
     assert table.loc["b", "inclusion"] == pytest.approx(1 / (1 + np.sqrt(N)), abs=1e-4)
     assert 0 < table.loc["a", "lower"] < table.loc["a", "upper"] < 30
+    assert cr.best_model(idata, "predictive").formula == "y ~ a"
 
 
 @pytest.fixture(scope="module")
@@ -241,3 +242,19 @@ def test_swaps_at_uneven_rates_keep_the_posterior(logistic):
     )
     gap = np.abs(searched["inclusion"] - whole["inclusion"])
     assert (gap <= 4.5 * searched["error"] + 1e-3).all()
+
+
+def test_a_likelihood_without_a_maximum_has_no_bic():
+    """In some small samples, a t distribution shrinks for ever about a few of the rows."""
+    refused = 0
+    for seed in range(6):
+        rows = pd.DataFrame(np.random.default_rng(seed).standard_t(3, (9, 4)), columns=[*"abcy"])
+        try:
+            robust = bic(cr.Model("y ~ .", rows, family="student_t"))
+        except cr.ModelError:
+            refused += 1
+            with pytest.raises(cr.ModelError, match="without limit"):
+                cr.average(cr.Model("y ~ .", rows, family="student_t"))
+        else:
+            assert robust > bic(cr.Model("y ~ .", rows)) - 4 * len(rows)
+    assert refused

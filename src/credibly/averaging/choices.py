@@ -20,7 +20,7 @@ from credibly.errors import ModelError, check_count, unknown
 from credibly.model import Model
 from credibly.posterior.predictive import is_mixed
 from credibly.spec import Spec
-from credibly.work import blocks, generator
+from credibly.work import generator
 
 WHICH = ("highest", "median", "predictive")
 _ALL_TRIED = 2**16  # linear models, when looking for the best predictive one
@@ -112,7 +112,7 @@ def _nearest(idata: xr.DataTree, space: ModelSpace, best: np.ndarray) -> np.ndar
     names, exact = labels(model.spec), idata["inclusion"].variables["mean"].values
     owners, target = space.owners(names), np.where(np.isnan(exact), draws.mean(axis=0), exact)
     drawn, index = distinct((draws != 0) @ (owners[:, None] == np.arange(len(space))))
-    masks, means = _candidates(stored_scorer(idata, space, idata.attrs["evidence"]), best, drawn)
+    masks, means = _exact_means(stored_scorer(idata, space, idata.attrs["evidence"]), best, drawn)
     if means is None:
         masks, means = drawn, pd.DataFrame(draws).groupby(index).mean().to_numpy()
     gaps, loss = pd.DataFrame(means - target, columns=names), np.zeros(len(masks))
@@ -121,20 +121,18 @@ def _nearest(idata: xr.DataTree, space: ModelSpace, best: np.ndarray) -> np.ndar
         if linear.key == MAIN:
             own = gaps.reindex(columns=list(linear.labels), fill_value=0.0).to_numpy()
             loss += np.square(own @ root.T).sum(axis=1)
-    return masks[np.nanargmin(loss)]
+    return masks[loss.argmin()]
 
 
-def _candidates(
+def _exact_means(
     scorer: Scorer, best: np.ndarray, drawn: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Models with their posterior means, or with None if those need sampling."""
+    """The models to try, with their posterior means, or with None if any needs sampling."""
     every = isinstance(scorer, LeastSquares) and scorer.space.count <= _ALL_TRIED
-    masks, means = np.vstack(list(scorer.space.models()) if every else [best, drawn]), []
-    for part in blocks(len(masks), 1, scorer.batch):
-        scores = scorer.score(masks[part])
-        if scores.moments is None:
-            return masks, None
-        means.append(
-            np.where(np.isfinite(scores.log_evidence)[:, None], scores.moments.mean, np.nan)
-        )
-    return masks, np.vstack(means) if np.isfinite(np.vstack(means)).any() else None
+    masks = np.vstack(list(scorer.space.models()) if every else [best, drawn])
+    if not scorer.closed_form:
+        return masks, None
+    with np.errstate(all="ignore"):
+        evidence, _, moments = scorer.score(masks)
+    assert moments is not None
+    return masks[np.isfinite(evidence)], moments.mean[np.isfinite(evidence)]

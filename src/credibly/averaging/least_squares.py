@@ -32,7 +32,7 @@ class LeastSquares(Scorer):
     scale, the reported coefficients are `origin + loadings @ b + sigma * jitter @ normal`.
     """
 
-    listed, batch = 2**20, 2**11
+    listed, batch, closed_form = 2**20, 2**11, True
 
     def __init__(
         self, space: ModelSpace, rng: np.random.Generator, evidence: str, g: float | None

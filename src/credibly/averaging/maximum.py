@@ -35,7 +35,7 @@ def bic(model: Model) -> float:
 
 
 def identified_maximum(model: Model) -> float:
-    if (height := maximum(model)) == -np.inf:
+    if not np.isfinite(height := maximum(model)):
         raise ModelError(
             f"The rows alone do not identify {model.spec.design.formulas[0]!r}, so it has no "
             "maximum likelihood. Weigh it by its marginal likelihood or by LOO."
@@ -92,7 +92,7 @@ def surface_of(problem: Problem) -> Surface:
 
 
 def maximum(model: Model) -> float:
-    """The highest log likelihood, or minus infinity if the rows do not identify the model."""
+    """The highest log likelihood, which is infinite if the rows do not identify the model."""
     problem = Problem.of(flattened(model.spec), model.rows)
     if not problem.spec.parameters.top:
         return float(problem.log_likelihood(Point(np.zeros((1, 0)), ()))[0])

@@ -91,6 +91,10 @@ class NormalMixed(Mixed):
         points = space.unconstrain(np.hstack([population, *self.hyper(x)]))
         return defined(self.marginal.log_density(points) - space.log_prior(points))
 
+    def slopes(self, at: Climbers) -> np.ndarray:
+        """Wide central differences, since the heights are noisy where groups differ hugely."""
+        return (self.rises(at, 0.005) - self.rises(at, -0.005)) / 0.01
+
 
 class Laplace(Mixed):
     """The effects are standard normal, and each block's L is moved into its columns."""
@@ -119,6 +123,9 @@ class Laplace(Mixed):
             with suppress(np.linalg.LinAlgError):  # a far point overflows
                 heights[index] = self._height(own)
         return defined(heights)
+
+    def slopes(self, at: Climbers) -> np.ndarray:
+        return self.rises(at, 1e-4) / 1e-4
 
     def _place(self, x: np.ndarray) -> None:
         hyper, roots = self.hyper(x[None]), []

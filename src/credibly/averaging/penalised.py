@@ -41,6 +41,7 @@ class Penalised(Refitted):
         full = self.surface.refine() if self.identified.whole else None
         # If the full model's maximum is finite, so is every other's.
         self.separable = self.glm is not None and not (full and self.glm.finite(full)[0])
+        self.closed_form = self.glm is not None and not self.separable
         self._known: dict[bytes, float] = {}
 
     def _penalties(self, masks: np.ndarray) -> np.ndarray:
@@ -67,6 +68,15 @@ class Penalised(Refitted):
         return self._known[key]
 
     def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
+        scores = self._scores(masks, par)
+        if (endless := scores.log_likelihood == np.inf).any():
+            raise ModelError(
+                f"With so few rows, the likelihood of {self.space.submodel(masks[endless][0]).formula!r} "
+                "rises without limit, so it has no BIC or AIC. Use evidence='marginal'."
+            )
+        return scores
+
+    def _scores(self, masks: np.ndarray, par: Par) -> Scores:
         included, penalties = spread(masks, self.owners), self._penalties(masks)
         heights, pars = np.full(len(masks), -np.inf), par + penalties
         mean, square = np.zeros((2, len(masks), len(self.reporting)))
@@ -92,7 +102,7 @@ class Penalised(Refitted):
     def _without(self) -> np.ndarray:
         """The maximum likelihood with all but each term, and those that need it."""
         masks = ~(np.eye(len(self.space), dtype=bool) | self.space.needs.T)
-        heights = self.score(masks).log_likelihood
+        heights = self._scores(masks, -np.inf).log_likelihood
         return np.where(np.isfinite(heights), heights + 1, np.inf)  # with room for the optimiser
 
     def ceiling(self, masks: np.ndarray) -> np.ndarray:

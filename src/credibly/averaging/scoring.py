@@ -37,6 +37,7 @@ class Scorer:
 
     listed: int  # up to this many models, weighing them all is quicker than a search
     batch: int  # how many models to weigh at once
+    closed_form = False  # whether `score` gives every model's posterior means
 
     def __init__(self, space: ModelSpace, rng: np.random.Generator) -> None:
         self.space, self.rng = space, rng

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import special
 
 from credibly.averaging.members import Member
-from credibly.engines.resampling import WORST_K
+from credibly.draws.psis import WORST_K
 from credibly.errors import warn
-from credibly.posterior import psis
+from credibly.posterior.leaving_out import loo_scores, observations
 from credibly.posterior.predictive import Predictive
 
 
@@ -14,7 +14,7 @@ def stacking_weights(members: list[Member], rng: np.random.Generator) -> np.ndar
     scores = np.column_stack([_left_out(member, rng) for member in members])
     weights = members[0].model.rows.weights
     # A row of fractional weight is scored whole, and its share is then that weight.
-    each = weights / np.maximum(psis.observations(weights), 1)
+    each = weights / np.maximum(observations(weights), 1)
     return best_mixture(scores / np.where(each > 0, each, 1)[:, None], weights)
 
 
@@ -37,7 +37,7 @@ def best_mixture(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _left_out(member: Member, rng: np.random.Generator) -> np.ndarray:
     """Each row's log predictive density, by Pareto-smoothed importance sampling."""
-    scores, _, k = psis.scores(Predictive.of(member.model, member.values, seed=rng)).T
+    scores, _, k = loo_scores(Predictive.of(member.model, member.values, seed=rng)).T
     if bad := int((k > WORST_K).sum()):
         warn(
             f"For {bad:,} of {len(k):,} rows, the leave-one-out score of {member.name!r} is "

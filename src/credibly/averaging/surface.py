@@ -16,8 +16,6 @@ from credibly.design import MAIN
 from credibly.engines import stacked, starts
 from credibly.engines.problem import Problem
 
-STEP = 1e-4  # of finite differences, in standard errors
-
 
 class Guess(NamedTuple):
     """A quadratic that is near the log likelihood of the model with every term."""
@@ -41,7 +39,7 @@ class Climbers(NamedTuple):
 
 
 class Surface:
-    """Its coordinates x begin with those of `problem.space`. Subclasses give the heights."""
+    """Its coordinates x begin with those of `problem.space`. Subclasses give heights and slopes."""
 
     batch = 2**9  # models that are worth climbing together
     tolerance = 1e-6  # twice the rise that a last step may promise; that rise is then added
@@ -55,11 +53,14 @@ class Surface:
         raise NotImplementedError
 
     def slopes(self, at: Climbers) -> np.ndarray:
-        """By forward differences."""
+        raise NotImplementedError
+
+    def rises(self, at: Climbers, step: float) -> np.ndarray:
+        """The change in height over a step along each direction, in standard errors."""
         models, live = np.nonzero(at.directions.any(axis=2))
-        slopes, moved = np.zeros(at.slopes.shape), at.x[models] + STEP * at.directions[models, live]
-        slopes[models, live] = (self.heights(moved) - at.heights[models]) / STEP
-        return slopes
+        rises, moved = np.zeros(at.slopes.shape), at.x[models] + step * at.directions[models, live]
+        rises[models, live] = self.heights(moved) - at.heights[models]
+        return rises
 
     def bearings(self, at: Climbers) -> tuple[np.ndarray, np.ndarray]:
         """New directions and the slopes along them, given how the last step changed the slopes."""
@@ -75,28 +76,34 @@ class Surface:
     def refine(self) -> Climbers:
         """The full model's maximum. Later climbs start near it, unless it lies on a plateau."""
         full = self.maximise(np.ones((1, len(self.guess.x)), bool))
-        root, (_, rough) = np.linalg.inv(full.directions[0]), self.guess
-        shrunk = np.diag(np.linalg.inv(rough)) / np.square(full.directions[0]).sum(axis=0)
-        if (shrunk[: len(self.problem.space)] > 0.01).all():
-            self.refined = Guess(full.x[0].copy(), root @ root.T + rough / 1000)
+        (x,), (directions,), rough = full.x, full.directions, self.guess.information
+        wider = np.square(directions).sum(axis=0) / np.diag(np.linalg.inv(rough))
+        settled = np.square(full.slopes).sum() < self.roughest and full.heights[0] < np.inf
+        if settled and (wider[: len(self.problem.space)] < 100).all():
+            root = np.linalg.inv(directions)
+            self.refined = Guess(x.copy(), root @ root.T + rough / 1000)
         return full
 
     def maximise(self, included: np.ndarray, par: np.ndarray | float = -np.inf) -> Climbers:
         """The maximum for each row of `included`, which says what population parameters it has.
 
         A model whose height is d below `par` has exp(-d) of the weight, so its tolerance grows.
+        The height is infinite where the likelihood has no maximum.
         """
         rest = np.ones((len(included), len(self.guess.x) - included.shape[1]), bool)
         included, par = np.hstack([included, rest]), np.broadcast_to(par, len(included))
         every = self.start(included, self.refined or self.guess)
         first = every.heights.copy()
-        self._climb(every, par)
+        self.climb(every, par)
         # A long climb, or one that stalled, may have ended on a lower peak or on a plateau.
         stalled = np.square(every.slopes).sum(axis=1) > self.roughest
         again = np.flatnonzero((stalled | (every.heights > first + 2)) & (every.heights > par - 50))
         if len(again) and (other := self.second_start(included[again])):
-            self._climb(other, par[again])
-            better = again[higher := other.heights > every.heights[again]]
+            self.climb(other, par[again])
+            ours, theirs = (
+                np.where(h < np.inf, h, -np.inf) for h in (every.heights[again], other.heights)
+            )
+            better = again[higher := theirs > ours]
             every.x[better], every.heights[better] = other.x[higher], other.heights[higher]
         return every
 
@@ -124,7 +131,7 @@ class Surface:
                 x[span] *= np.isin(linear.free, np.r_[constant])
         return x, self.heights(x[None])[0]
 
-    def _climb(self, every: Climbers, par: np.ndarray) -> None:
+    def climb(self, every: Climbers, par: np.ndarray) -> None:
         active = np.arange(len(par))
         for _ in range(500):
             every.directions[active], every.slopes[active] = self.bearings(every.take(active))

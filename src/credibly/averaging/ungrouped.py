@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from credibly.averaging.surface import STEP, Climbers, Surface, packed, whitening
+from credibly.averaging.surface import Climbers, Surface, packed, whitening
 from credibly.engines.problem import Problem
 from credibly.families.tuned import is_logistic, logistic_slopes
 from credibly.spec import Point
@@ -21,6 +21,13 @@ class Ungrouped(Surface):
 
     def heights(self, x: np.ndarray) -> np.ndarray:
         return self.problem.log_likelihood(Point(self.problem.space.constrain(x), ()))
+
+    def climb(self, every: Climbers, par: np.ndarray) -> None:
+        """Heavy tails can let a scale shrink for ever, about a few rows that are fitted exactly."""
+        super().climb(every, par)
+        if self.problem.spec.likelihood.scalars and not self.problem.spec.likelihood.discrete:
+            absurd = self.heights(self.guess.x[None]) + 2 * self.problem.weights.sum()
+            every.heights[every.heights > absurd] = np.inf
 
     def _tiles(self, x: np.ndarray) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
         """Some rows at a time, and the likelihood's inputs on them."""
@@ -42,9 +49,9 @@ class Ungrouped(Surface):
             sums = [own @ c.X[part] for own, c in zip(slots, problem.columns, strict=True)]
             gradient += np.column_stack([*sums, *(own.sum(axis=1) for own in scalars)])
         ahead, behind = (
-            problem.space.constrain(at.x[:, None] + step * at.directions) for step in (STEP, -STEP)
+            problem.space.constrain(at.x[:, None] + step * at.directions) for step in (1e-4, -1e-4)
         )
-        return np.matvec(ahead - behind, gradient) / (2 * STEP)
+        return np.matvec(ahead - behind, gradient) / 2e-4
 
 
 class Glm(Ungrouped):
