@@ -126,7 +126,7 @@ def test_awkward_column_names_fit_and_save_under_distinct_names(tmp_path):
 
 LAYERS = [
     ["__version__", "errors", "work", "kernels"],
-    ["design", "datasets"],
+    ["design", "datasets", "draws"],
     ["priors", "cells", "files"],
     ["families"],
     ["spec"],
@@ -161,6 +161,6 @@ def test_a_first_fit_imports_no_compiler_sampler_or_plotting_library():
     script = (
         "import sys, credibly as cr;"
         "cr.Model('switch ~ dist', cr.datasets.load('wells'), 'bernoulli').fit();"
-        "print(*{'numba', 'nutpie', 'matplotlib', 'arviz'} & set(sys.modules))"
+        "print(*{'numba', 'nutpie', 'matplotlib', 'arviz', 'arviz_stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

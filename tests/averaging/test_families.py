@@ -253,7 +253,7 @@ def test_a_likelihood_without_a_maximum_has_no_bic():
             robust = bic(cr.Model("y ~ .", rows, family="student_t"))
         except cr.ModelError:
             refused += 1
-            with pytest.raises(cr.ModelError, match="without limit"):
+            with pytest.raises(cr.ModelError, match="no maximum likelihood"):
                 cr.average(cr.Model("y ~ .", rows, family="student_t"))
         else:
             assert robust > bic(cr.Model("y ~ .", rows)) - 4 * len(rows)

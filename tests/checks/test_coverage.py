@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, strategies as st
@@ -138,3 +139,13 @@ def test_the_band_is_poisson_binomial(rows, least):
 def test_mistakes_are_errors(kids, mistake):
     with pytest.raises(cr.ModelError):
         cr.coverage(kids, **mistake)
+
+
+def test_a_users_family_with_point_masses_expects_more_than_prob():
+    def dist(mu, s):
+        return pm.Censored.dist(pm.Normal.dist(mu, s), 0, 2)
+
+    family = cr.Family("tobit", dist, priors={"s": "exponential(1)"})
+    y = np.random.default_rng(1).normal(1, 2, 400).clip(0, 2)  # 31% of the mass at each end
+    table = cr.coverage(cr.Model("y ~ 1", {"y": y}, family).fit(seed=1), 0.8, seed=1)
+    assert table[["covered", "expected"]].to_numpy() == pytest.approx(1)

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import credibly as cr
-from credibly.posterior import psis
+from credibly.draws import psis
 
 
 @given(st.integers(0, 99), st.floats(0.05, 4), st.sampled_from([100, 1000]))

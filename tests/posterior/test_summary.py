@@ -5,7 +5,7 @@ from hypothesis import given, strategies as st
 from scipy.signal import lfilter
 
 import credibly as cr
-from credibly.posterior import mixing, tables
+from credibly.draws import mixing, tables
 
 
 @pytest.fixture(scope="module")

@@ -87,10 +87,8 @@ def stored_fits(idata: xr.DataTree) -> Iterator[Model]:
     kept = idata["members"].children.values() if is_mixed(idata) else ()
     sources = {fit.attrs["name"]: fit for fit in kept}
     for name, text in zip(models["name"].values, models["specification"].values, strict=True):
-        spec, frame = (
-            Spec.from_json(str(text)),
-            inference_data.stored_frame(sources.get(name, idata)),
-        )
+        spec = Spec.from_json(str(text))
+        frame = inference_data.stored_frame(sources.get(name, idata))
         yield Model.of(spec, spec.design.read(frame, response=True)[0])
 
 

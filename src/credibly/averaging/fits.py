@@ -9,13 +9,13 @@ import xarray as xr
 from scipy import special
 
 from credibly.averaging import layout
-from credibly.averaging.maximum import fit_statistics, identified_maximum, maximum, parameter_count
+from credibly.averaging.maximum import check_maximum, fit_statistics, maximum
 from credibly.averaging.members import Member, members_of
 from credibly.averaging.mixture import mixture
 from credibly.averaging.scoring import CRITERIA, observations, penalty
 from credibly.averaging.space import constant_terms
 from credibly.averaging.stacking import stacking_weights
-from credibly.averaging.submodels import submodel
+from credibly.averaging.submodels import parameter_count, submodel
 from credibly.averaging.weighing import check_priors, check_proper
 from credibly.design import MAIN
 from credibly.engines.evidence import evidence as marginal_likelihood
@@ -43,21 +43,16 @@ def average_fits(
     if evidence in CRITERIA:
         for member in members:
             check_priors(member.model, evidence, f"The fit {member.name!r}")
+    heights = np.array([*map(maximum, models)])
     if evidence == "stacking":
         weights = stacking_weights(members, rng)
     else:
-        weights = special.softmax(log_evidences(models, evidence, rng) + log_prior)
-    heights = np.array([*map(maximum, models)])
+        weights = special.softmax(log_evidences(models, heights, evidence, rng) + log_prior)
     nulls = np.array([maximum(submodel(model, constant_terms(model))) for model in models])
     by_model = {"name": layout.texts([m.name for m in members]), "probability": weights}
     by_model |= fit_statistics(heights, counts, nulls, n)
-    typed = (
-        model_prior
-        if isinstance(model_prior, str)
-        else json.dumps(
-            {m.name: p for m, p in zip(members, np.exp(log_prior).tolist(), strict=True)}
-        )
-    )
+    shares = dict(zip(by_model["name"], np.exp(log_prior).tolist(), strict=True))
+    typed = model_prior if isinstance(model_prior, str) else json.dumps(shares)
     attrs |= {"evidence": evidence, "model_prior": typed, "search": "given", "models": len(models)}
     noted = ((name, str(fit.attrs.get("warnings", ""))) for name, fit in fits.items())
     attrs["warnings"] = "\n".join(
@@ -85,10 +80,15 @@ def log_prior_of(given: object, names: list, evidence: str) -> np.ndarray:
     return special.log_softmax(np.log([float(given[name]) for name in names]))
 
 
-def log_evidences(models: list[Model], evidence: str, rng: np.random.Generator) -> np.ndarray:
+def log_evidences(
+    models: list[Model], heights: np.ndarray, evidence: str, rng: np.random.Generator
+) -> np.ndarray:
+    """`heights` are the models' highest log likelihoods."""
     if evidence in CRITERIA:
-        each = penalty(evidence, observations(models[0].rows))
-        return np.array([identified_maximum(m) - each * parameter_count(m) for m in models])
+        for model, height in zip(models, heights, strict=True):
+            check_maximum(model, height)
+        counts = np.array([*map(parameter_count, models)])
+        return heights - penalty(evidence, observations(models[0].rows)) * counts
     for model in models:
         unshared = [
             label

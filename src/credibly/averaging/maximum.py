@@ -1,12 +1,10 @@
 """One model's maximum likelihood, and its BIC."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from credibly.averaging.mixed import Laplace, NormalMixed
 from credibly.averaging.scoring import factored, independent, observations, unit_columns
-from credibly.averaging.submodels import flattened
+from credibly.averaging.submodels import flattened, parameter_count
 from credibly.averaging.surface import Surface
 from credibly.averaging.ungrouped import Glm, Ungrouped
 from credibly.engines import collapsed, starts
@@ -30,17 +28,17 @@ def bic(model: Model) -> float:
     --------
     >>> bic(cr.Model("kid_score ~ mom_iq", kids))
     """
-    count, n = parameter_count(model), observations(model.rows)
-    return float(count * np.log(n) - 2 * identified_maximum(model))
+    height, n = maximum(model), observations(model.rows)
+    check_maximum(model, height)
+    return float(parameter_count(model) * np.log(n) - 2 * height)
 
 
-def identified_maximum(model: Model) -> float:
-    if not np.isfinite(height := maximum(model)):
+def check_maximum(model: Model, height: float) -> None:
+    if not np.isfinite(height):
         raise ModelError(
-            f"The rows alone do not identify {model.spec.design.formulas[0]!r}, so it has no "
-            "maximum likelihood. Weigh it by its marginal likelihood or by LOO."
+            f"These rows give {model.spec.design.formulas[0]!r} no maximum likelihood, so it has "
+            "no BIC or AIC. Weigh it by its marginal likelihood, or by LOO."
         )
-    return height
 
 
 def fit_statistics(
@@ -49,10 +47,6 @@ def fit_statistics(
     """BIC, and Cox and Snell's R², which for least squares is the usual one."""
     heights = np.where(np.isfinite(heights), heights, np.nan)
     return {"bic": counts * np.log(n) - 2 * heights, "r2": 0 - np.expm1(2 * (null - heights) / n)}
-
-
-def parameter_count(model: Model) -> int:
-    return len(replace(model.spec, given={}).parameters.top)
 
 
 def is_linear(model: Model) -> bool:
@@ -102,4 +96,6 @@ def maximum(model: Model) -> float:
         if is_linear(model):
             fit, n = starts.least_squares(problem), observations(model.rows)
             return float(fit.rows.constant - n / 2 * (1 + np.log(fit.root[-1, -1] ** 2 / n)))
-        return float(surface_of(problem).refine().heights[0])
+        return float(
+            surface_of(problem).maximise(np.ones((1, len(problem.space)), bool)).heights[0]
+        )

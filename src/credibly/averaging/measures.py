@@ -128,10 +128,8 @@ class Integrated(Measure):
         x = np.expm1(knots) / self.n
         g, shares = self._nodes(np.exp(-x), k)
         total = special.logsumexp(shares, axis=1)
-        weights, given = (
-            np.exp(shares - total[:, None]),
-            self._given(np.c_[np.exp(-x)], np.array(k), g),
-        )
+        weights = np.exp(shares - total[:, None])
+        given = self._given(np.c_[np.exp(-x)], np.array(k), g)
         logs = [np.log(np.vecdot(weights, np.nan_to_num(own, nan=1))) for own in given[1:]]
         return CubicSpline(knots, [total - (self.spare - k) / 2 * x, *logs], axis=1)
 

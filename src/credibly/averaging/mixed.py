@@ -99,23 +99,22 @@ class NormalMixed(Mixed):
 class Laplace(Mixed):
     """The effects are standard normal, and each block's L is moved into its columns."""
 
-    batch, tolerance = 1, 1e-5  # far below the error of the method itself
+    batch, tolerance = 1, 1e-5  # the tolerance is far below the error of the method itself
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, [own.linear.spread for own in problem.spec.parameters.blocks])
         self.curvature = Curvature(problem, with_blocks=True)
-        self.columns, self.effects = dict(self.curvature.indicators), np.zeros(self.curvature.size)
-        dense = sum(levels * width for levels, width in self.curvature.shapes[:-1])
+        self.columns = dict(self.curvature.indicators)
+        shapes, size = self.curvature.shapes, self.curvature.size
+        dense = sum(levels * width for levels, width in shapes[:-1])
         check_memory(4 * dense**2, "The crossed groups' likelihood", "Compare fits by LOO.")
-        patterns = [
-            sparse.kron(sparse.eye_array(n), np.ones((k, k))) for n, k in self.curvature.shapes
-        ]
-        self.roots, size = sparse.block_diag(patterns, "csr"), self.curvature.size
-        self.roots.eliminate_zeros()
+        # Each level has a copy of its block's L on the diagonal. `_place` fills in the numbers.
+        patterns = [sparse.kron(sparse.eye_array(n), np.ones((k, k)), "csr") for n, k in shapes]
+        self.roots = sparse.block_diag(patterns, "csr")
         small = size <= _DENSE or not all(map(sparse.issparse, self.columns.values()))
         self.identity = np.eye(size) if small else sparse.eye_array(size, format="csr")
-        self._reached = np.inf
         self.spreads = [own.spread for own in problem.spec.parameters.linears]
+        self.effects, self._reached = np.zeros(size), np.inf  # the last mode, and its height
 
     def heights(self, x: np.ndarray) -> np.ndarray:
         heights = np.full(len(x), -np.inf)
@@ -139,9 +138,7 @@ class Laplace(Mixed):
     def _newton(self, values: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, float, float]:
         """The effects' step, twice the rise that it promises, and half their log determinant."""
         own, space = self.curvature, self.problem.space
-        room = np.minimum(
-            np.abs(values) + 1, np.minimum(values - space.lower, space.upper - values)
-        )
+        room = np.min([np.abs(values) + 1, values - space.lower, space.upper - values], axis=0)
         units = np.append(self.spreads, room[self.problem.spec.parameters.scalar_span]) / 20
         scores, bends = (part * self.problem.weights for part in own.by_row(values, effects, units))
         gradient = sum(Z.T @ scores[slot] for slot, Z in own.indicators.items()) - effects

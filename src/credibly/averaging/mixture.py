@@ -47,10 +47,9 @@ def mixture(
     ]
     values, stats = merged(variables, size, parts), {"member": which}
     chosen = inference_data.draws_dataset(map(Variable, stats), stats, chains)
+    posterior = inference_data.draws_dataset(variables, values, chains) if variables else chosen
     groups = {
-        "posterior": inference_data.draws_dataset(variables, values, chains)
-        if variables
-        else chosen,
+        "posterior": posterior,
         "sample_stats": chosen,
         "inclusion": _inclusion([v for v in variables if not v.varying], members, weights),
         "models": models,

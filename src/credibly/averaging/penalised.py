@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from credibly.averaging.maximum import Identification, parameter_count, surface_of
+from credibly.averaging.maximum import Identification, check_maximum, surface_of
 from credibly.averaging.refitting import Refitted
 from credibly.averaging.scoring import Moments, Par, Scores, distinct, observations, penalty
 from credibly.averaging.space import ModelSpace, spread
@@ -30,11 +30,8 @@ class Penalised(Refitted):
         self.spec = flattened(space.model.spec)
         problem, linear = Problem.of(self.spec, space.model.rows), self.spec.parameters.linears[0]
         self.penalty = penalty(criterion, observations(space.model.rows))
-        self.fewest = parameter_count(space.model) - space.widths.sum()
-        self.owners, self.identified = (
-            space.owners(self.spec.parameters.population),
-            Identification(problem),
-        )
+        self.owners = space.owners(self.spec.parameters.population)
+        self.identified = Identification(problem)
         self.surface, self.reporting = surface_of(problem), linear.uncentring[:, linear.free]
         self.glm = self.surface if isinstance(self.surface, Glm) else None
         self.batch, self.listed = self.surface.batch, 2**16 if self.surface.batch > 1 else 2**12
@@ -44,9 +41,6 @@ class Penalised(Refitted):
         self.closed_form = self.glm is not None and not self.separable
         self._known: dict[bytes, float] = {}
 
-    def _penalties(self, masks: np.ndarray) -> np.ndarray:
-        return self.penalty * (self.fewest + masks @ self.space.widths)
-
     def _batches(self, included: np.ndarray) -> list[np.ndarray]:
         """The identified models, with those of a size together."""
         sizes, able = included.sum(axis=1), np.flatnonzero(self.identified(included))
@@ -54,62 +48,55 @@ class Penalised(Refitted):
         able = able[np.argsort(sizes[able], kind="stable")]
         return [able[part] for part in blocks(len(able), width)]
 
-    def _normals(self, glm: Glm, included: np.ndarray, par: Par) -> tuple[np.ndarray, ...]:
+    def _normals(self, included: np.ndarray, par: Par) -> tuple[np.ndarray, ...]:
         """Maxima; the reported coefficients there, or NaN; and roots of their covariances."""
-        maxima = glm.maximise(included, -np.inf if self.separable else par)
+        maxima = self.surface.maximise(included, -np.inf if self.separable else par)
         means = maxima.x @ self.reporting.T
-        if self.separable:
-            means[~glm.finite(maxima)] = np.nan
+        if self.glm and self.separable:
+            means[~self.glm.finite(maxima)] = np.nan
         return maxima.heights, means, maxima.directions @ self.reporting.T
 
-    def _slow_height(self, included: np.ndarray, par: float) -> float:
-        if (key := included.tobytes()) not in self._known:
-            self._known[key] = self.surface.maximise(included[None], par).heights[0]
-        return self._known[key]
-
     def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
-        scores = self._scores(masks, par)
-        if (endless := scores.log_likelihood == np.inf).any():
-            raise ModelError(
-                f"With so few rows, the likelihood of {self.space.submodel(masks[endless][0]).formula!r} "
-                "rises without limit, so it has no BIC or AIC. Use evidence='marginal'."
-            )
-        return scores
+        penalties = self.penalty * self.space.parameters(masks)
+        heights, moments = self._maxima(masks, par + penalties)
+        if heights.max() == np.inf:
+            check_maximum(self.space.submodel(masks[heights.argmax()]), np.inf)
+        return Scores(heights - penalties, heights, moments)
 
-    def _scores(self, masks: np.ndarray, par: Par) -> Scores:
-        included, penalties = spread(masks, self.owners), self._penalties(masks)
-        heights, pars = np.full(len(masks), -np.inf), par + penalties
+    def _maxima(self, masks: np.ndarray, par: np.ndarray) -> tuple[np.ndarray, Moments | None]:
+        included, heights = spread(masks, self.owners), np.full(len(masks), -np.inf)
         mean, square = np.zeros((2, len(masks), len(self.reporting)))
 
+        @np.errstate(all="ignore")
         def climb(rows: np.ndarray) -> None:
-            with np.errstate(all="ignore"):
-                if self.glm:
-                    heights[rows], mean[rows], roots = self._normals(
-                        self.glm, included[rows], pars[rows]
-                    )
-                    square[rows] = mean[rows] ** 2 + np.square(roots).sum(axis=1)
-                else:
-                    heights[rows] = self.surface.maximise(included[rows], pars[rows]).heights
+            if self.glm:
+                heights[rows], mean[rows], roots = self._normals(included[rows], par[rows])
+                square[rows] = mean[rows] ** 2 + np.square(roots).sum(axis=1)
+            else:
+                heights[rows] = self.surface.maximise(included[rows], par[rows]).heights
 
         if self.batch > 1:
             in_threads(climb, self._batches(included), "Fitting")
-        else:
+        else:  # each climb is slow, so none is made twice
             for row in np.flatnonzero(self.identified(included)):
-                heights[row] = self._slow_height(included[row], pars[row])
-        return Scores(heights - penalties, heights, Moments(mean, square) if self.glm else None)
+                if (key := masks[row].tobytes()) not in self._known:
+                    climb(np.array([row]))
+                heights[row] = self._known.setdefault(key, heights[row])
+        return heights, Moments(mean, square) if self.glm else None
 
     @cached_property
     def _without(self) -> np.ndarray:
         """The maximum likelihood with all but each term, and those that need it."""
         masks = ~(np.eye(len(self.space), dtype=bool) | self.space.needs.T)
-        heights = self._scores(masks, -np.inf).log_likelihood
+        heights = self._maxima(masks, np.full(len(masks), -np.inf))[0]
         return np.where(np.isfinite(heights), heights + 1, np.inf)  # with room for the optimiser
 
     def ceiling(self, masks: np.ndarray) -> np.ndarray:
         """No model's likelihood is above that of a model that contains it."""
         if self.space.count <= max(16, 4 * len(self.space)) or len(self.space) > 64:
             return super().ceiling(masks)
-        return np.where(masks, np.inf, self._without).min(axis=1) - self._penalties(masks)
+        highest = np.where(masks, np.inf, self._without).min(axis=1)
+        return highest - self.penalty * self.space.parameters(masks)
 
     def _sample(self, model: Model, owed: int) -> tuple[Spec, Result]:
         with suppress(ModelError):  # separation leaves no posterior under flat priors
@@ -122,7 +109,7 @@ class Penalised(Refitted):
         models, index = distinct(masks)
         included, drawn = spread(models, self.owners), np.empty((len(masks), len(self.reporting)))
         for rows in self._batches(included):
-            _, means, roots = self._normals(self.glm, included[rows], -np.inf)
+            _, means, roots = self._normals(included[rows], -np.inf)
             for row, mean, root in zip(rows, means, roots, strict=True):
                 own = np.flatnonzero(index == row)
                 drawn[own] = mean + self.rng.standard_normal((len(own), len(root))) @ root

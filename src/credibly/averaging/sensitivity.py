@@ -11,7 +11,7 @@ from scipy import special
 from credibly.averaging.choices import stored_fits, stored_scorer, stored_space
 from credibly.averaging.fits import log_evidences
 from credibly.averaging.layout import stored_models
-from credibly.averaging.maximum import is_linear
+from credibly.averaging.maximum import is_linear, maximum
 from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.scoring import CRITERIA
@@ -36,12 +36,10 @@ def evidence_sensitivity(idata: xr.DataTree) -> pd.DataFrame:
     >>> evidence_sensitivity(cr.average(model))
     """
     models = stored_models(idata)
+    own = str(idata.attrs["evidence"]), str(idata.attrs["model_prior"])
     if "name" in models:
-        return _of_fits(idata)
-    space, own = (
-        stored_space(idata),
-        (str(idata.attrs["evidence"]), str(idata.attrs["model_prior"])),
-    )
+        return _of_fits(idata, own)
+    space = stored_space(idata)
     evidences = [*CRITERIA, *(G_PRIORS if is_linear(space.model) else ())]
     priors = ["uniform", "beta_binomial(1, 1)", "bernoulli(0.2)"]
     choices = [(evidence, own[1]) for evidence in evidences if evidence != own[0]]
@@ -56,19 +54,16 @@ def evidence_sensitivity(idata: xr.DataTree) -> pd.DataFrame:
     return _table(rows, list(space.terms))
 
 
-def _of_fits(idata: xr.DataTree) -> pd.DataFrame:
-    stored, own = (
-        stored_models(idata),
-        (str(idata.attrs["evidence"]), str(idata.attrs["model_prior"])),
-    )
+def _of_fits(idata: xr.DataTree, own: tuple[str, str]) -> pd.DataFrame:
+    stored = stored_models(idata)
     names, models = stored["name"].values.tolist(), list(stored_fits(idata))
     rows, rng = {own: stored["probability"].values}, generator(int(idata.attrs["seed"]))
-    priors = {"uniform": np.zeros(len(names))}
+    heights, priors = np.array([*map(maximum, models)]), {"uniform": np.zeros(len(names))}
     if own[1] != "uniform":
         priors[own[1]] = np.log([json.loads(own[1])[name] for name in names])
     for evidence in (*CRITERIA, "marginal"):
         with suppress(ModelError):  # these fits have no such evidence
-            scores = log_evidences(models, evidence, rng)
+            scores = log_evidences(models, heights, evidence, rng)
             for text, prior in priors.items():
                 rows.setdefault((evidence, text), special.softmax(scores + prior))
     return _table(rows, names)

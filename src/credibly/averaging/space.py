@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from credibly.averaging.submodels import submodel
+from credibly.averaging.submodels import parameter_count, submodel
 from credibly.design import MAIN, Term
 from credibly.design.limits import within
 from credibly.errors import check_count, unknown
@@ -75,6 +75,14 @@ class ModelSpace:
     def widths(self) -> np.ndarray:
         """How many parameters each free term brings."""
         return np.bincount(np.fromiter(self._owners.values(), int), minlength=len(self))
+
+    def parameters(self, masks: np.ndarray) -> np.ndarray:
+        """How many each model has, or on average if given inclusion probabilities."""
+        return self._fewest + masks @ self.widths
+
+    @cached_property
+    def _fewest(self) -> int:
+        return parameter_count(self.model) - self.widths.sum()
 
     def allows(self, masks: np.ndarray) -> np.ndarray:
         orphans = masks & _lacking(masks, self.needs)

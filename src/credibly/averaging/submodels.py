@@ -69,6 +69,11 @@ def flattened(spec: Spec) -> Spec:
     return replace(plain, given=given)
 
 
+def parameter_count(model: Model) -> int:
+    """Coefficients, family parameters, sds and correlations, whatever their priors."""
+    return len(replace(model.spec, given={}).parameters.top)
+
+
 def reported(spec: Spec) -> list[Variable]:
     """The variables that a summary lists."""
     return [variable for variable in spec.parameters.variables if not variable.varying]

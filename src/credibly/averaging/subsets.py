@@ -6,7 +6,7 @@ import xarray as xr
 from credibly import inference_data
 from credibly.averaging import layout
 from credibly.averaging.least_squares import LeastSquares
-from credibly.averaging.maximum import fit_statistics, maximum, parameter_count
+from credibly.averaging.maximum import fit_statistics, maximum
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.scoring import CRITERIA, Scorer, observations
 from credibly.averaging.space import ModelSpace, spread
@@ -48,7 +48,7 @@ def average_subsets(
 def _crowding(space: ModelSpace, found: Found) -> list[str]:
     """BIC and AIC rest on having many rows for each parameter, and reward a saturated model."""
     n = observations(space.model.rows)
-    count = parameter_count(space.model) - (1 - found.inclusion) @ space.widths
+    count = space.parameters(found.inclusion)
     if count < 0.75 * n:
         return []
     return [
@@ -67,8 +67,7 @@ def _models(scorer: Scorer, found: Found) -> xr.Dataset:
         null = scorer.null
     else:
         null = maximum(submodel(model, space.constant))
-    counts = parameter_count(model) - ~found.best @ space.widths
-    by_model = fit_statistics(heights, counts, null, observations(model.rows))
+    by_model = fit_statistics(heights, space.parameters(found.best), null, observations(model.rows))
     terms = [
         t.name for t in model.spec.design.predictors[MAIN].terms if t.name not in space.constant
     ]

@@ -2,7 +2,7 @@
 
 Each model moves along its own `directions`, the rows of a matrix D that are zero where it leaves a
 parameter out. D'D estimates the inverse of minus the Hessian, so a step is `slopes @ D`, and it
-promises a rise of |slopes|² / 2. The BFGS update keeps D up to date (Brodlie and others 1973).
+promises a rise of |slopes|² / 2. The BFGS update, in product form, keeps D up to date.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from scipy import linalg
 
 from credibly.design import MAIN
 from credibly.engines import stacked, starts
-from credibly.engines.problem import Problem
+from credibly.engines.problem import Problem, defined
 
 
 class Guess(NamedTuple):
@@ -53,6 +53,7 @@ class Surface:
         raise NotImplementedError
 
     def slopes(self, at: Climbers) -> np.ndarray:
+        """Along each of each model's directions."""
         raise NotImplementedError
 
     def rises(self, at: Climbers, step: float) -> np.ndarray:
@@ -100,10 +101,8 @@ class Surface:
         again = np.flatnonzero((stalled | (every.heights > first + 2)) & (every.heights > par - 50))
         if len(again) and (other := self.second_start(included[again])):
             self.climb(other, par[again])
-            ours, theirs = (
-                np.where(h < np.inf, h, -np.inf) for h in (every.heights[again], other.heights)
-            )
-            better = again[higher := theirs > ours]
+            higher = defined(other.heights) > defined(every.heights[again])
+            better = again[higher]
             every.x[better], every.heights[better] = other.x[higher], other.heights[higher]
         return every
 
@@ -117,6 +116,7 @@ class Surface:
         return Climbers(included, x, np.maximum(heights, height), directions, *zeros)
 
     def second_start(self, included: np.ndarray) -> Climbers | None:
+        """Somewhere else to start from, or None if that cannot help."""
         other = self.start(included, self.guess)
         other.x[:], other.heights[:] = self._level
         return other
@@ -132,6 +132,7 @@ class Surface:
         return x, self.heights(x[None])[0]
 
     def climb(self, every: Climbers, par: np.ndarray) -> None:
+        """Move each model to its maximum, in place."""
         active = np.arange(len(par))
         for _ in range(500):
             every.directions[active], every.slopes[active] = self.bearings(every.take(active))
@@ -147,14 +148,11 @@ class Surface:
 
     def _advance(self, every: Climbers, active: np.ndarray) -> np.ndarray:
         """Halve each step until it rises. Returns the models that rose by more than rounding."""
-        steps, before = (
-            np.vecmat(every.taken[active], every.directions[active]),
-            every.heights.copy(),
-        )
+        steps = np.vecmat(every.taken[active], every.directions[active])
         # A long stride in a scale can land on a plateau, with no slope to lead back.
         scales = np.r_[self.problem.space.bounded, len(self.problem.space) : steps.shape[1]]
         lengths = 2 / np.abs(steps[:, scales]).max(axis=1, initial=2)
-        waiting = np.arange(len(active))
+        waiting, before = np.arange(len(active)), every.heights.copy()
         for _ in range(40):
             if not len(waiting):
                 break

@@ -68,9 +68,8 @@ class Tree:
     def _identified(self, nodes: _Nodes, width: int) -> np.ndarray:
         """Whether the next columns add something, and leave a degree of freedom for sigma."""
         pivots = np.abs(nodes.roots[range(width), range(width)])
-        return (pivots > LEAST_PIVOT).all(axis=0) & (
-            nodes.slopes + width + 1 <= self.scorer.measure.spare
-        )
+        room = nodes.slopes + width + 1 <= self.scorer.measure.spare
+        return (pivots > LEAST_PIVOT).all(axis=0) & room
 
     def _descend(self, nodes: _Nodes, term: int) -> _Sums:
         count = len(nodes.size)
@@ -78,7 +77,7 @@ class Tree:
             return self._leaves(nodes)
         if count > 1 and nodes.roots.size > _NUMBERS:
             left, peak = self._descend(nodes.take(slice(count // 2)), term), self.tally.peak
-            right, fade = self._descend(nodes.take(slice(count // 2, None)), term), 1.0
+            right = self._descend(nodes.take(slice(count // 2, None)), term)
             fade = np.exp(peak - self.tally.peak)
             return _Sums(
                 *(np.concatenate([a * fade, b], -1) for a, b in zip(left, right, strict=True))

@@ -11,10 +11,10 @@ import xarray as xr
 
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.design import Rows
+from credibly.draws.tables import labelled_texts
 from credibly.engines.evidence import Evidence, evidence
 from credibly.errors import ModelError, listing, unknown, warn
 from credibly.model import Model
-from credibly.posterior.tables import labelled_texts
 from credibly.priors import Prior
 from credibly.spec import Linear, Spec
 from credibly.spec.blocks import sd_names

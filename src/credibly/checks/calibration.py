@@ -14,10 +14,10 @@ from credibly import engines
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import log_likelihood
 from credibly.checks.simulation import Simulator, Values, ranges
+from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count, unknown, warn
 from credibly.model import Model
 from credibly.posterior.predictive import Predictive
-from credibly.posterior.tables import PROB, tails
 from credibly.spec import Spec
 from credibly.work import Seed, generator
 

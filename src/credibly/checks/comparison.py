@@ -13,7 +13,7 @@ from credibly.checks.cross_validation import REFITS, loo
 from credibly.checks.scores import check_comparable, labelled, log_jacobian, total_and_error
 from credibly.errors import ModelError, warn
 from credibly.model import Model
-from credibly.posterior.psis import observations
+from credibly.posterior.leaving_out import observations
 from credibly.work import Seed
 
 

@@ -11,9 +11,9 @@ from scipy import fft, special
 
 from credibly.checks.intervals import Intervals, intervals
 from credibly.checks.weights import are_counts, row_weights
+from credibly.draws import tables
 from credibly.errors import ModelError
 from credibly.inference_data import draws_group
-from credibly.posterior import tables
 from credibly.posterior.grouping import Grouping, grouping
 from credibly.posterior.predictive import Predictive
 from credibly.work import Seed

@@ -15,11 +15,12 @@ from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import labelled, log_densities, log_jacobian, total_and_error
 from credibly.checks.weights import are_counts, written_out
 from credibly.design import Rows
+from credibly.draws import psis
 from credibly.errors import ModelError, check_count, warn
 from credibly.inference_data import draws_group
 from credibly.model import Model
-from credibly.posterior import psis
 from credibly.posterior.grouping import grouping
+from credibly.posterior.leaving_out import loo_scores, observations
 from credibly.posterior.predictive import Predictive
 from credibly.spec import Spec
 from credibly.work import Seed, generator
@@ -70,10 +71,10 @@ def loo(
 
     source, refits = _posterior(idata), check_count("refits", refits, 0)
     model, limit = source.model, psis.good_k(source.size)
-    elpd, within, first_k = psis.scores(source).T
+    elpd, within, first_k = loo_scores(source).T
     k, averaged = first_k.copy(), idata.attrs.get("method") == "average"
     worst = np.argsort(-k)[: 0 if averaged else min(refits, (k > limit).sum())]
-    weights, counts = model.rows.weights, psis.observations(model.rows.weights)
+    weights, counts = model.rows.weights, observations(model.rows.weights)
     jobs = [_HeldOut(row, weights[row] / counts[row]) for row in worst[:, None]]
     for row, result in zip(worst, _refit(model, jobs, executor, seed), strict=True):
         if not isinstance(result, Failure):
@@ -238,7 +239,7 @@ def _with_new_groups(spec: Spec, kept: Rows, scored: Rows) -> tuple[Rows, np.nda
 
 def _totals(source: Predictive, elpd: np.ndarray, within: np.ndarray) -> dict[str, Any]:
     """The fields that every ArviZ result has, from the scores of one observation of each row."""
-    counts = psis.observations(source.rows.weights)
+    counts = observations(source.rows.weights)
     on_own_scale = elpd * counts + log_jacobian(source.model)
     total, error = total_and_error(on_own_scale, counts, ddof=1)
     return {

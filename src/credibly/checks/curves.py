@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from credibly.posterior import tables
+from credibly.draws import tables
 
 type Curve = tuple[np.ndarray, np.ndarray]
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from credibly.checks.censoring import limits
 from credibly.checks.weights import are_counts, row_weights
+from credibly.draws import psis, tables
 from credibly.errors import ModelError, warn
-from credibly.posterior import psis, tables
+from credibly.families import Family
 from credibly.posterior.distributions import Tabulated, distribution
+from credibly.posterior.leaving_out import logp_of_one
 from credibly.posterior.predictive import Chunk, Predictive
 
 
@@ -40,7 +42,7 @@ def intervals(predictive: Predictive, probs: Sequence[float], loo: bool = False)
         if not loo:
             return _judged(chunk, None, ends, np.zeros(len(chunk.rows)))
         tail = psis.tail_length(predictive.size)
-        weights, k = psis.weights_without(psis.logp_of_one(chunk, counted), tail)
+        weights, k = psis.weights_without(logp_of_one(chunk, counted), tail)
         return _judged(chunk, weights, ends, k)
 
     ordered, back = predictive.by_largest_group()
@@ -73,7 +75,7 @@ def _judged(chunk: Chunk, weights: np.ndarray | None, ends: np.ndarray, k: np.nd
     start, stop = found.share(low, np.less), found.share(high, np.less_equal)
     below, above = (high < lower).astype(float), (low > upper).astype(float)
     under, upto = (np.broadcast_to(levels, lower.shape) for levels in ends)
-    if discrete or spec.family.support == "nonnegative":  # an interval's end may be an atom
+    if discrete or _has_atoms(spec.family, found):  # an interval's end may be one
         under, upto = found.share(lower, np.less), found.share(upper, np.less_equal)
     elif weights is None and isinstance(found, Tabulated):
         _settle_close_calls(chunk, start, ends, below, above)
@@ -85,6 +87,13 @@ def _judged(chunk: Chunk, weights: np.ndarray | None, ends: np.ndarray, k: np.nd
     mass, y = (upto - under).clip(0, 1), np.where(np.isinf(low), high, low)[:, 0]
     unseen = (censored * (stop - start))[:, 0]
     return Intervals(lower, upper, mass, below, above, found.mean(), y, pit, unseen, k)
+
+
+def _has_atoms(family: Family, found: object) -> bool:
+    """Whether some outcomes have mass of their own. A user's family shows that only by its ties."""
+    if family.built_in or not isinstance(found, Tabulated):
+        return family.support == "nonnegative"
+    return bool((found.values[:, 1:] == found.values[:, :-1]).any())
 
 
 def _settle_close_calls(

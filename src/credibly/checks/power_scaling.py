@@ -10,10 +10,9 @@ import xarray as xr
 from credibly import engines
 from credibly.checks.refits import refitted_draws
 from credibly.checks.scores import log_likelihood
-from credibly.engines.resampling import WORST_K, pareto_k
+from credibly.draws.psis import WORST_K, check_draws, pareto_k
 from credibly.errors import ModelError, warn
 from credibly.model import Model
-from credibly.posterior import psis
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.quantities import Of, quantities
 from credibly.work import Seed, generator
@@ -54,7 +53,7 @@ class _Scaled(NamedTuple):
 def power_scaling(idata: xr.DataTree, of: Of, seed: Seed) -> pd.DataFrame:
     """Each quantity's sensitivity to the top-level priors and to the likelihood."""
     predictive, named = Predictive(idata), quantities(idata, of)
-    psis.check_draws(predictive.size, "Power-scaling")
+    check_draws(predictive.size, "Power-scaling")
     draws = np.array(list(named.values()))
     densities = predictive.spec.parameters.log_prior(predictive.values).values()
     log_prior = np.column_stack(list(densities)).sum(axis=1)

@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from credibly.checks.replicates import Replicates
+from credibly.draws import tables
 from credibly.errors import ModelError, unknown
-from credibly.posterior import tables
 from credibly.posterior.predictive import Predictive
 from credibly.spec import Spec
 from credibly.work import Seed, blocks

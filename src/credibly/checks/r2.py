@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
+from credibly.draws import tables
 from credibly.errors import ModelError
-from credibly.posterior import tables
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.grouping import distinct
 from credibly.posterior.predictive import Predictive

@@ -7,8 +7,8 @@ import xarray as xr
 
 from credibly.errors import ModelError
 from credibly.model import Model
-from credibly.posterior import psis
 from credibly.posterior.chunks import Chunk
+from credibly.posterior.leaving_out import logp_of_one
 from credibly.posterior.predictive import Predictive
 from credibly.spec import ROW
 
@@ -23,7 +23,7 @@ def log_densities(source: Predictive, counted: bool) -> np.ndarray:
     """The log predictive density of one observation of each row."""
 
     def log_mean(chunk: Chunk) -> np.ndarray:  # SciPy's logsumexp takes four times as long
-        logs = psis.logp_of_one(chunk, counted)
+        logs = logp_of_one(chunk, counted)
         most = np.nan_to_num(logs.max(axis=1), neginf=0)
         shifted = logs - most[:, None]
         with np.errstate(divide="ignore"):

@@ -11,11 +11,11 @@ import xarray as xr
 
 from credibly.checks.power_scaling import power_scaling
 from credibly.checks.refits import Draws, Said, map_refits, model_to_refit, survivors
+from credibly.draws.tables import PROB, describe
 from credibly.errors import ModelError
 from credibly.inference_data import draws_group
 from credibly.model import Model
 from credibly.posterior.quantities import Of, quantities
-from credibly.posterior.tables import PROB, describe
 from credibly.work import Seed
 
 

@@ -18,10 +18,10 @@ from credibly.checks.refits import (
     survivors,
 )
 from credibly.checks.sensitivity import tabulate, with_only
+from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, ModelWarning, listing
 from credibly.model import Model
 from credibly.posterior.quantities import Of
-from credibly.posterior.tables import PROB, tails
 from credibly.priors import Horseshoe, Prior, Written
 from credibly.work import Seed, generator
 

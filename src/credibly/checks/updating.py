@@ -17,10 +17,10 @@ from credibly.checks.refits import (
     survivors,
 )
 from credibly.checks.sensitivity import tabulate
+from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count
 from credibly.model import Model
 from credibly.posterior.quantities import Of
-from credibly.posterior.tables import PROB, tails
 from credibly.posterior.updating import fitting_of
 from credibly.priors import Prior
 from credibly.work import Seed

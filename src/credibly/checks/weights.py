@@ -3,8 +3,8 @@
 import numpy as np
 
 from credibly.errors import ModelError
+from credibly.posterior.leaving_out import observations
 from credibly.posterior.predictive import Predictive
-from credibly.posterior.psis import observations
 
 MOST_COPIES = 2_000_000  # of rows, beyond the rows themselves
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from credibly.draws.mixing import mixing
 from credibly.engines.mixture import fitted
 
 
@@ -22,8 +23,6 @@ def bridge(
     Half of the draws, which are near standard normal, shape the proposal. The other half meet
     its draws on the bridge.
     """
-    from arviz_stats.base import array_stats
-
     shaping, kept = np.array_split(draws, 2)
     proposal = fitted(shaping, np.ones(len(shaping)), rng)[0]
     proposal = proposal._replace(freedom=proposal.freedom * 10)
@@ -34,7 +33,7 @@ def bridge(
         log += (change := np.log(inward.mean() / outward.mean()))
         if abs(change) < 1e-8:
             break
-    effective = array_stats.ess(outward[None], method="mean")
+    effective = mixing(outward[:, None], chains=1)[0, 0]
     variance = inward.var() / inward.mean() ** 2 / len(inward)
     variance += outward.var() / outward.mean() ** 2 / effective
     return Evidence(float(log), float(np.sqrt(variance)))

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credibly.draws.mixing import mixing
 from credibly.spec import Block, Parameters, Point
 
-EFFECTS = 4  # of each block that are checked, beside every top-level parameter
+EFFECTS = 4  # of each block that are checked
 WORST_R_HAT = 1.01
 
 
@@ -47,33 +48,28 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(parameters: Parameters, point: Point, diverging: np.ndarray, chains: int) -> Diagnosis:
-    from arviz_stats.base import array_stats
+    names, draws = _watched(parameters, point)
+    length = len(draws) // chains
+    if length < 8:
+        return Diagnosis(int(diverging.sum()), np.nan, np.nan, "", True)
+    bulk, tail, r_hats = mixing(draws, chains).T
+    ess, r_hat = np.nan_to_num(np.fmin(bulk, tail)), r_hats.max() if chains > 1 else 1.0
+    # Short chains, which the user asked for, are held to what their length allows.
+    allowance = 1 + (WORST_R_HAT - 1) * max(1, 1000 / length)
+    mixed = bool(ess.min() >= min(400, len(draws) / 10) and r_hat <= allowance)
+    return Diagnosis(int(diverging.sum()), ess.min(), float(r_hat), names[ess.argmin()], mixed)
 
-    names, columns = list(parameters.population), [point.top]
-    for block, _, _ in parameters.blocks:
-        own = (
-            (*block.sd_names, *block.cor_names)
-            if isinstance(block, Block)
-            else [block.name] * len(block.hyperpriors)
-        )
-        names += own
+
+def _watched(parameters: Parameters, point: Point) -> tuple[list[str], np.ndarray]:
+    """The names and draws of every top-level parameter, and of a few effects in each block."""
+    names, effect_names, columns = list(parameters.population), [], [point.top]
     for (block, _, _), effects in zip(parameters.blocks, point.effects, strict=True):
         flat = effects.reshape(len(effects), -1)
-        columns.append(flat[:, :: flat.shape[1] // EFFECTS + 1])
-        names += [block.effects[0].name if isinstance(block, Block) else "the slopes"] * columns[
-            -1
-        ].shape[1]
-    draws = np.hstack(columns).T.reshape(len(names), chains, -1)
-    if draws.shape[2] < 8:
-        return Diagnosis(int(diverging.sum()), np.nan, np.nan, "", True)
-    ess = np.nan_to_num(array_stats.ess(draws))
-    # The other two measures follow the bulk's, so only the slowest few parameters need them.
-    slow = np.argsort(ess)[:4]
-    ess[slow] = np.fmin(ess[slow], array_stats.ess(draws[slow], method="tail", prob=(0.05, 0.95)))
-    r_hat = array_stats.rhat(draws[slow]).max() if chains > 1 else 1.0
-    # Short chains, which the user asked for, are held to what their length allows.
-    allowance = 1 + (WORST_R_HAT - 1) * max(1, 1000 / draws.shape[2])
-    mixed = ess.min() >= min(400, len(diverging) / 10) and r_hat <= allowance
-    return Diagnosis(
-        int(diverging.sum()), ess.min(), float(r_hat), names[ess.argmin()], bool(mixed)
-    )
+        columns.append(some := flat[:, :: flat.shape[1] // EFFECTS + 1])
+        if isinstance(block, Block):
+            names += [*block.sd_names, *block.cor_names]
+            effect_names += [block.effects[0].name] * some.shape[1]
+        else:
+            names += [block.name] * len(block.hyperpriors)
+            effect_names += ["the slopes"] * some.shape[1]
+    return names + effect_names, np.hstack(columns)

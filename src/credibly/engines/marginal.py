@@ -165,24 +165,6 @@ class Marginal:
         parts = in_threads(some, blocks(len(x), self._numbers, self._batch), "Weighing draws")
         return defined(np.concatenate(parts) + (self.space.log_prior(x) if len(self.space) else 0))
 
-    def profile(self, values: np.ndarray) -> np.ndarray:
-        """The log likelihood at these scales, with flat-prior coefficients at their best.
-
-        Their integral is that maximum times the volume of their normal distribution, with the
-        effects integrated out, so that volume is taken out again.
-        """
-        solved, own = self._solve(self.space.unconstrain(values)), self._normal
-        if self.factor:
-            log_pivots = stacked.log_determinant(solved.root[:, own, own])
-        else:
-            effects = np.multiply.outer(solved.sigma**-2, self.gram[: own.start, : own.start])
-            self._add_priors(effects, solved.top)
-            log_pivots = np.log(solved.first[:, 0]).sum(axis=1)
-            log_pivots += stacked.log_determinant(solved.root)
-            log_pivots -= stacked.log_determinant(stacked.cholesky(effects))
-        volume = np.linalg.slogdet(self.frame.basis)[1] + len(self.normal) * np.log(2 * np.pi) / 2
-        return defined(solved.log_density - volume + log_pivots)
-
     def complete(
         self, x: np.ndarray, index: np.ndarray, rng: np.random.Generator, largest: bool = True
     ) -> Point:

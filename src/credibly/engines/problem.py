@@ -10,7 +10,6 @@ from scipy import sparse
 
 from credibly.design import Groups, Rows
 from credibly.engines.space import Space
-from credibly.engines.triangles import invert_triangle, triangle  # noqa: F401
 from credibly.families.tuned import summed
 from credibly.spec import Block, Linear, Point, Spec
 from credibly.work import blocks, in_threads

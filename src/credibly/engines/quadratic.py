@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from credibly.draws.psis import WORST_K, pareto_k
 from credibly.engines import peaks, starts
 from credibly.engines.contract import CheckFailed, Request, Result
 from credibly.engines.findings import findings
 from credibly.engines.problem import Problem
-from credibly.engines.resampling import WORST_K, pareto_k
 from credibly.spec import Point
 
 OPTIONS = ()

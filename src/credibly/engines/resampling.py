@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from credibly.draws.psis import WORST_K, pareto_k
 from credibly.engines.contract import CheckFailed, Request
 from credibly.engines.mixture import effective_size, fitted, near_normal
 from credibly.engines.peaks import Density, Peak
@@ -13,7 +14,6 @@ from credibly.engines.warp import Warp
 
 GOOD = 0.75  # effective draws per proposal at which adapting stops
 LEAST = 0.04  # and below which the check fails, unless the caller has a better way
-WORST_K = 0.7  # Vehtari and others (2024), Pareto smoothed importance sampling
 HARMLESS = 12.0  # a tail of weights that ends below this many times their mean cannot matter
 DEFENCE = 0.1  # the share of proposals that come from heavy-tailed components
 SCOUTING = 0.4  # and their share while adapting, to find what the proposal misses
@@ -105,14 +105,6 @@ def _resample(sampler: "_Sampler", size: int) -> Resampled:
         "log_evidence_error": np.sqrt(max(1 / batch.effective - 1 / len(weights), 0)),
     }
     return Resampled(sampler.placed(batch.points[distinct]), index, batch.log_density[picks], attrs)
-
-
-def pareto_k(log_weights: np.ndarray) -> float:
-    """The shape of the weights' upper tail, from ArviZ."""
-    from arviz_stats.base import array_stats
-
-    floored = np.maximum(log_weights - log_weights.max(), -700)
-    return float(array_stats.psislw(-floored)[1]) if np.ptp(floored) > 1e-9 else 0.0
 
 
 class _Sampler:

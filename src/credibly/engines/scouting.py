@@ -20,7 +20,7 @@ _ALONG = np.linspace(0, 1.8, 14) ** 2  # in typical changes
 
 def other_starts(problem: Problem, mode: laplace.Mode) -> list[np.ndarray]:
     """Other modes of the posterior, given some of the rows and no groups."""
-    if problem.spec.likelihood.normal_scale or len(problem.space) > MOST:
+    if problem.spec.likelihood.normal_scale or not 0 < len(problem.space) <= MOST:
         return []
     rng, found = np.random.default_rng(0), list[laplace.Mode]()
     if len(problem.rows) > ROWS:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.draws.tables import PROB
 from credibly.inference_data import specification
 from credibly.plots import style
 from credibly.plots.labels import LINE, brief, label, label_figure, legend, name_ticks, setting
 from credibly.posterior.effects import effects
 from credibly.posterior.grouping import Names
-from credibly.posterior.tables import PROB
 from credibly.spec.spec import Spec
 
 MOST_LINES = 6  # in one panel

@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from credibly.checks import curves
+from credibly.draws import tables
 from credibly.errors import ModelError, listing
 from credibly.inference_data import specification
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, legend, name_ticks, number
-from credibly.posterior import tables
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.summary import inclusion, labelled_draws
 from credibly.work import Seed, blocks

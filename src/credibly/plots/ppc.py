@@ -8,11 +8,11 @@ import xarray as xr
 from credibly.checks.coverage import scope_of
 from credibly.checks.ppc import DRAWS, Stats, statistics
 from credibly.checks.replicates import Replicates
+from credibly.draws import tables
 from credibly.errors import ModelError, check_count, unknown
 from credibly.inference_data import draws_group, specification
 from credibly.plots import ppc_panels, style
 from credibly.plots.labels import label, label_figure, legend, setting
-from credibly.posterior import tables
 from credibly.posterior.predictive import Predictive
 from credibly.work import Seed, whole_seed
 

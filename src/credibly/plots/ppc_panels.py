@@ -10,10 +10,10 @@ from scipy.special import smirnovi
 from credibly.checks import curves, intervals as row_intervals, ppc
 from credibly.checks.censoring import EVERYWHERE, Window, limits
 from credibly.checks.replicates import Replicates
+from credibly.draws import tables
 from credibly.errors import ModelError
 from credibly.plots import style
 from credibly.plots.labels import label, name_ticks
-from credibly.posterior import tables
 
 type Entries = dict[str, Any]
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from credibly.posterior import tables
+from credibly.draws import tables
 from credibly.posterior.chunks import Chunk
 
 # Within these, the Cornish-Fisher error in a 95% interval's end is under 0.005 sd.

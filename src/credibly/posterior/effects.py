@@ -11,9 +11,9 @@ from credibly.design import as_frame
 from credibly.design.columns import Numbers
 from credibly.design.frames import plain
 from credibly.design.intake import empty_rows
+from credibly.draws import tables
 from credibly.errors import ModelError, check_count, rows_at_fault, unknown, warn
 from credibly.families.family import TRIALS
-from credibly.posterior import tables
 from credibly.posterior.grouping import Names, names_in, per_row, split
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.row_averages import Averager, shares_of

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.draws import mixing, tables
 from credibly.errors import ModelError
-from credibly.posterior import mixing, tables
 from credibly.posterior.expressions import Reader
 from credibly.posterior.summary import held_draws
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.draws import tables
 from credibly.errors import ModelError
 from credibly.inference_data import draws_dataset, draws_group, observed_name, specification
-from credibly.posterior import tables
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.predictive import Chunk, Predictive, with_stand_ins
 from credibly.spec import ROW

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.draws import mixing, tables
 from credibly.errors import unknown
 from credibly.inference_data import specification, stored_draws
-from credibly.posterior import mixing, tables
 from credibly.posterior.predictive import check_any_draws, is_mixed
 from credibly.spec import Variable
 from credibly.work import blocks, in_threads

@@ -6,10 +6,10 @@ from importlib.resources import files
 
 import xarray as xr
 
+from credibly.draws import tables
 from credibly.errors import ModelError, ModelWarning
 from credibly.inference_data import draws_group
 from credibly.plots.style import unshown
-from credibly.posterior import tables
 from credibly.posterior.storage import Location, destination, replacing
 from credibly.reporting import description, estimates, predictions
 from credibly.reporting.comparisons import comparisons

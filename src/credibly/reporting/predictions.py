@@ -7,7 +7,7 @@ import pandas as pd
 
 from credibly.checks.coverage import Covered, covered
 from credibly.checks.ppc import ppc
-from credibly.engines.resampling import WORST_K
+from credibly.draws.psis import WORST_K
 from credibly.errors import ModelWarning
 from credibly.plots.coverage import draw_coverage
 from credibly.plots.ppc import plot_ppc, suited

@@ -6,11 +6,8 @@ The numbers are ArviZ's, which loops over rows in Python and sorts every draw of
 import numpy as np
 
 from credibly.errors import ModelError
-from credibly.posterior.chunks import Chunk
-from credibly.posterior.grouping import distinct
-from credibly.posterior.mixing import mixing
-from credibly.posterior.predictive import Predictive
 
+WORST_K = 0.7  # above which no number of draws gives a reliable estimate
 LEAST_DRAWS = 100
 
 
@@ -26,30 +23,12 @@ def tail_length(draws: int, efficiency: float = 1) -> int:
 
 def good_k(draws: int) -> float:
     """The largest Pareto k at which this many draws give a reliable estimate."""
-    return min(1 - 1 / np.log10(draws), 0.7)
+    return min(1 - 1 / np.log10(draws), WORST_K)
 
 
-def observations(weights: np.ndarray) -> np.ndarray:
-    """How many observations each row stands for: its weight if all are whole, and else one."""
-    return np.sign(weights) if (weights % 1).any() else weights
-
-
-def logp_of_one(chunk: Chunk, counted: bool) -> np.ndarray:
-    """(rows, draws): the log likelihood of one of each row's observations."""
-    weights = chunk.rows.data.get("weights")
-    return chunk.weighted_logp(np.sign(weights) if counted and weights is not None else weights).T
-
-
-def scores(source: Predictive) -> np.ndarray:
-    """`leave_one_out` for one observation of each row. Equal rows are scored once."""
-    check_draws(source.size, "Leaving rows out")
-    few = [draws for draws in source.values.values() if draws.ndim == 1][:8]
-    sizes = mixing(np.column_stack(few).astype(float), source.shape[0])[:, 0] if few else np.nan
-    tail = tail_length(source.size, np.nan_to_num(sizes / source.size, nan=1).mean())
-    counted, (places, kept) = not (source.rows.weights % 1).any(), distinct(source.frame)
-    ordered, back = source.take(kept).by_largest_group()
-    found = ordered.stack(lambda chunk: leave_one_out(logp_of_one(chunk, counted), tail), "LOO")
-    return found[back][places]
+def pareto_k(log_weights: np.ndarray) -> float:
+    """The shape of one set of weights' upper tail."""
+    return float(weights_without(-log_weights[None], tail_length(len(log_weights)))[1][0])
 
 
 def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from credibly.posterior import psis
+from credibly.draws import psis
 
 
 def test_the_weights_are_arviz_s():

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
-from credibly.posterior.tables import in_order, quantiles
+from credibly.draws.tables import in_order, quantiles
 
 COLUMNS = ["ess_bulk", "ess_tail", "r_hat"]
 

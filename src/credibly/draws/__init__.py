@@ -1,0 +1,1 @@
+"""Statistics of arrays of draws, whatever model they came from."""
