@@ -3,10 +3,10 @@ from .averaging import average as average, best_model as best_model, top_models 
 from .checks.bayes_factor import bayes_factor as bayes_factor
 from .checks.calibration import calibrate as calibrate
 from .checks.comparison import compare as compare
-from .checks.r2 import r2 as r2
 from .checks.coverage import coverage as coverage
 from .checks.cross_validation import kfold as kfold, loo as loo
 from .checks.ppc import ppc as ppc
+from .checks.r2 import r2 as r2
 from .checks.sensitivity import sensitivity as sensitivity, vary_priors as vary_priors
 from .checks.sweep import sweep_prior as sweep_prior
 from .checks.updating import updating as updating

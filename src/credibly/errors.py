@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -37,6 +37,18 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> ModelError:
     hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
     among = f" The choices are {listing(choices, 24)}." if choices else ""
     return ModelError(f"There is no {kind} {name!r}.{hint}{among}")
+
+
+def meant(typed: object, names: Collection[str]) -> str | None:
+    """The name that the user meant, whatever its spaces and back-ticks."""
+    if typed in names:
+        return str(typed)
+    for ignored in (" ", " `"):
+        table = str.maketrans("", "", ignored)
+        for name in names:
+            if name.translate(table) == str(typed).translate(table):
+                return name
+    return None
 
 
 def rows_at_fault(values: pd.Series, faulty: np.ndarray | pd.Series, most: int = 5) -> str:

@@ -15,6 +15,7 @@ from credibly.errors import ModelError
 from credibly.spec import ROW, Spec, Variable, escape
 
 SPECIFICATION = "credibly"  # the attribute that holds it
+AVERAGE = "average"  # the attribute `method` of a mixture of models
 _INDEX = "_index{}"  # no escaped column name has this form
 
 
@@ -110,6 +111,10 @@ def stored_frame(idata: xr.DataTree) -> pd.DataFrame:
     levels = [stored[_INDEX.format(k)].values for k in range(len(names))]
     index = pd.MultiIndex.from_arrays(levels, names=names)
     return frame.set_axis(index if len(names) > 1 else index.get_level_values(0))
+
+
+def is_average(idata: xr.DataTree) -> bool:
+    return idata.attrs.get("method") == AVERAGE
 
 
 def draws_group(idata: xr.DataTree) -> str:

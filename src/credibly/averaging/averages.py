@@ -5,13 +5,13 @@ from typing import Any
 
 import xarray as xr
 
-from credibly.averaging import layout
 from credibly.averaging.fits import average_fits
 from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.space import ModelSpace
 from credibly.averaging.subsets import average_subsets
 from credibly.averaging.weighing import check_priors, scorer_of
 from credibly.errors import ModelError, check_count
+from credibly.inference_data import AVERAGE
 from credibly.model import Model
 from credibly.work import Seed, check_memory, generator, whole_seed
 
@@ -69,7 +69,7 @@ def average(
     >>> cr.top_models(averaged)
     """
     size, seed = check_count("draws", draws) * check_count("chains", chains), whole_seed(seed)
-    rng, attrs = generator(seed), {"method": layout.METHOD, "seed": seed}
+    rng, attrs = generator(seed), {"method": AVERAGE, "seed": seed}
     if isinstance(model, Mapping) and not isinstance(model, xr.DataTree):
         if always is not None or max_size is not None or g is not None or search != "auto":
             raise ModelError("always=, max_size=, g= and search= are for a Model, not for fits.")

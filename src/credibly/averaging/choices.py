@@ -12,7 +12,6 @@ from credibly.averaging.layout import stored_models
 from credibly.averaging.least_squares import LeastSquares
 from credibly.averaging.scoring import Scorer, distinct
 from credibly.averaging.space import ModelSpace
-from credibly.averaging.submodels import labels, reported
 from credibly.averaging.weighing import scorer_of
 from credibly.design import MAIN
 from credibly.engines.triangles import triangle
@@ -106,8 +105,8 @@ def stored_scorer(idata: xr.DataTree, space: ModelSpace, evidence: str) -> Score
 def _nearest(idata: xr.DataTree, space: ModelSpace, best: np.ndarray) -> np.ndarray:
     """Squared error loss picks the model whose posterior mean fit is nearest to the mixture's."""
     model, values = space.model, inference_data.stored_draws(idata)[0]
-    draws = np.column_stack([values[variable.name] for variable in reported(model.spec)])
-    names, exact = labels(model.spec), idata["inclusion"].variables["mean"].values
+    draws = model.spec.parameters.columns(values)
+    names, exact = model.spec.parameters.labels, idata["inclusion"].variables["mean"].values
     owners, target = space.owners(names), np.where(np.isnan(exact), draws.mean(axis=0), exact)
     drawn, index = distinct((draws != 0) @ (owners[:, None] == np.arange(len(space))))
     masks, means = _exact_means(stored_scorer(idata, space, idata.attrs["evidence"]), best, drawn)

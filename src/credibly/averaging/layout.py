@@ -7,9 +7,7 @@ import xarray as xr
 
 from credibly.averaging.scoring import Moments
 from credibly.errors import ModelError
-from credibly.inference_data import specification
-
-METHOD = "average"
+from credibly.inference_data import is_average, specification
 
 
 def inclusion_group(
@@ -42,6 +40,6 @@ def texts(names: Sequence[str]) -> np.ndarray:
 
 def stored_models(idata: xr.DataTree) -> xr.Dataset:
     specification(idata)
-    if idata.attrs.get("method") != METHOD or "models" not in idata.children:
+    if not is_average(idata) or "models" not in idata.children:
         raise ModelError("This is a single fit. Pass what cr.average(model) returns.")
     return idata["models"].to_dataset()

@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from credibly import inference_data
-from credibly.averaging import layout
 from credibly.averaging.submodels import Draws, written
 from credibly.errors import ModelError
 from credibly.families import lognormal, normal
+from credibly.inference_data import is_average
 from credibly.model import Model
 
 
@@ -41,7 +41,7 @@ def members_of(fits: Mapping) -> list[Member]:
 
 
 def _member(name: str, fit: xr.DataTree) -> Member:
-    if inference_data.draws_group(fit) != "posterior" or fit.attrs.get("method") == layout.METHOD:
+    if inference_data.draws_group(fit) != "posterior" or is_average(fit):
         raise ModelError(f"{name!r} must be a single fit, as model.fit() returns it.")
     values, (chains, draws) = inference_data.stored_draws(fit)
     if not chains * draws:

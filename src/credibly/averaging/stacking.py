@@ -6,8 +6,9 @@ from scipy import special
 from credibly.averaging.members import Member
 from credibly.draws.psis import WORST_K
 from credibly.errors import warn
-from credibly.posterior.leaving_out import loo_scores, observations
+from credibly.posterior.leaving_out import loo_scores
 from credibly.posterior.predictive import Predictive
+from credibly.posterior.weights import observations
 
 
 def stacking_weights(members: list[Member], rng: np.random.Generator) -> np.ndarray:

@@ -74,19 +74,10 @@ def parameter_count(model: Model) -> int:
     return len(replace(model.spec, given={}).parameters.top)
 
 
-def reported(spec: Spec) -> list[Variable]:
-    """The variables that a summary lists."""
-    return [variable for variable in spec.parameters.variables if not variable.varying]
-
-
-def labels(spec: Spec) -> list[str]:
-    return [label for variable in reported(spec) for label in variable.labels]
-
-
 def by_name(spec: Spec, columns: np.ndarray) -> Draws:
-    """Draws with a column for each of `labels`, as variables."""
+    """Draws with a column for each row of the summary, as variables."""
     values, start = {}, 0
-    for variable in reported(spec):
+    for variable in spec.parameters.listed:
         own = columns[:, start : (start := start + len(variable.labels))]
         values[variable.name] = own[:, 0] if variable.levels is None else own
     return values

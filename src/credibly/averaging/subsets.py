@@ -10,7 +10,7 @@ from credibly.averaging.maximum import fit_statistics, maximum
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.scoring import CRITERIA, Scorer, observations
 from credibly.averaging.space import ModelSpace, spread
-from credibly.averaging.submodels import labels, submodel
+from credibly.averaging.submodels import submodel
 from credibly.averaging.tally import Found
 from credibly.averaging.weighing import weigh
 from credibly.design import MAIN
@@ -30,12 +30,12 @@ def average_subsets(
         scorer.warnings += _crowding(space, found)
     with one_blas_thread(), np.errstate(all="ignore"):
         values, models = scorer.draw(found.drawn), _models(scorer, found)
-    owners, stats = space.owners(labels(spec)), {"terms": found.drawn.sum(axis=1)}
+    owners, stats = space.owners(spec.parameters.labels), {"terms": found.drawn.sum(axis=1)}
     by_label = spread(found.inclusion, owners, 1.0), spread(found.error, owners, 0.0)
     groups = {
         "posterior": inference_data.draws_dataset(spec.parameters.variables, values, chains),
         "sample_stats": inference_data.draws_dataset(map(Variable, stats), stats, chains),
-        "inclusion": layout.inclusion_group(labels(spec), *by_label, found.moments),
+        "inclusion": layout.inclusion_group(spec.parameters.labels, *by_label, found.moments),
         "models": models,
     }
     messages = list(dict.fromkeys(scorer.warnings))

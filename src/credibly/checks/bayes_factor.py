@@ -13,7 +13,7 @@ from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.design import Rows
 from credibly.draws.tables import labelled_texts
 from credibly.engines.evidence import Evidence, evidence
-from credibly.errors import ModelError, listing, unknown, warn
+from credibly.errors import ModelError, listing, meant, unknown, warn
 from credibly.model import Model
 from credibly.priors import Prior
 from credibly.spec import Linear, Spec
@@ -93,9 +93,8 @@ def _find(spec: Spec, term: str) -> Tested:
     known: dict[str, Tested] = {}
     for key in spec.design.predictors:
         known |= _testable([linear for linear in spec.parameters.linears if linear.key == key])
-    loose = {_loosely(name): tested for name, tested in known.items()}
-    if found := known.get(str(term)) or loose.get(_loosely(str(term))):
-        return found
+    if name := meant(str(term), known):
+        return known[name]
     raise unknown("term to test called", term, known)
 
 
@@ -123,10 +122,6 @@ def _testable(linears: list[Linear]) -> dict[str, Tested]:
     return {first.prefix * (len(linears) == 1) + name: tested for name, tested in found.items()}
 
 
-def _loosely(name: str) -> str:
-    return name.replace(" ", "").replace("`", "")
-
-
 def _alternatives(spec: Spec, tested: Tested, priors: object) -> tuple[list, list[Spec]]:
     if priors is None:
         own = {label: spec.parameters.priors[label] for label in tested.labels}
@@ -136,10 +131,7 @@ def _alternatives(spec: Spec, tested: Tested, priors: object) -> tuple[list, lis
         names, texts = labelled_texts(priors)
         specs = [_with(spec, dict.fromkeys(tested.labels, text)) for text in texts]
     every = (*tested.labels, *tested.scales)
-    used = [
-        (label, alternative.parameters.priors[label]) for alternative in specs for label in every
-    ]
-    if flat := {label for label, prior in used if isinstance(prior, Prior) and not prior.proper}:
+    if flat := {label for own in specs for label in own.parameters.flat if label in every}:
         raise ModelError(
             f"A flat prior on {listing(sorted(flat))} makes the Bayes factor zero whatever the "
             "data. Say what sizes you expect, as in priors=['normal(0, 1)']."

@@ -13,7 +13,7 @@ from scipy import special
 from credibly import engines
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import log_likelihood
-from credibly.checks.simulation import Simulator, Values, ranges
+from credibly.checks.simulation import Simulator, ranges
 from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count, unknown, warn
 from credibly.model import Model
@@ -110,11 +110,6 @@ class _Study:
     tails: tuple[float, float]
     fitting: dict[str, Any]
 
-    def columns(self, values: Values) -> np.ndarray:
-        """All but the group effects, side by side."""
-        variables = self.spec.parameters.variables
-        return np.column_stack([values[v.name] for v in variables if not v.varying])
-
 
 class _Trial(NamedTuple):
     truth: np.ndarray
@@ -132,7 +127,7 @@ def _trial(study: _Study, _: int, seed: int) -> _Trial:
     actual, rows, tries = study.simulator.simulate(rng)
     result = engines.sample(spec, rows, seed=rng, **study.fitting)
     values = spec.parameters.report(result.point)
-    truth, draws = study.columns(actual)[0], study.columns(values)
+    truth, draws = spec.parameters.columns(actual)[0], spec.parameters.columns(values)
     if not np.isfinite(draws).all():
         raise ModelError("The draws are not all finite.")
     # A new draw falls below the k-th of n with probability k / (n + 1): Weibull's positions.

@@ -12,8 +12,9 @@ from scipy.special import softmax
 from credibly.checks.cross_validation import REFITS, loo
 from credibly.checks.scores import check_comparable, labelled, log_jacobian, total_and_error
 from credibly.errors import ModelError, warn
+from credibly.inference_data import is_average
 from credibly.model import Model
-from credibly.posterior.leaving_out import observations
+from credibly.posterior.weights import observations
 from credibly.work import Seed
 
 
@@ -60,7 +61,7 @@ def compare(
             "These models had different folds, which adds noise. Give cr.kfold the same k and seed."
         )
     table = _ranked(results)
-    single = {k: model for k, model in models.items() if fits[k].attrs.get("method") != "average"}
+    single = {k: model for k, model in models.items() if not is_average(fits[k])}
     bic = pd.Series([_bic(single[name]) if name in single else np.nan for name in fits])
     table = table.assign(bic=bic, bic_diff=bic - bic.min(), bic_weight=np.nan)
     if bic.notna().all():

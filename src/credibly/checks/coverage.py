@@ -10,12 +10,12 @@ import xarray as xr
 from scipy import fft, special
 
 from credibly.checks.intervals import Intervals, intervals
-from credibly.checks.weights import are_counts, row_weights
 from credibly.draws import tables
 from credibly.errors import ModelError
 from credibly.inference_data import draws_group
 from credibly.posterior.grouping import Grouping, grouping
 from credibly.posterior.predictive import Predictive
+from credibly.posterior.weights import are_counts, row_weights
 from credibly.work import Seed
 
 BAND = (0.025, 0.975)

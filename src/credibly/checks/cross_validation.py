@@ -13,15 +13,15 @@ from scipy.special import logsumexp
 from credibly import engines
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import labelled, log_densities, log_jacobian, total_and_error
-from credibly.checks.weights import are_counts, written_out
 from credibly.design import Rows
 from credibly.draws import psis
 from credibly.errors import ModelError, check_count, warn
-from credibly.inference_data import draws_group
+from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
 from credibly.posterior.grouping import grouping
-from credibly.posterior.leaving_out import loo_scores, observations
+from credibly.posterior.leaving_out import loo_scores
 from credibly.posterior.predictive import Predictive
+from credibly.posterior.weights import are_counts, observations, written_out
 from credibly.spec import Spec
 from credibly.work import Seed, generator
 
@@ -72,7 +72,7 @@ def loo(
     source, refits = _posterior(idata), check_count("refits", refits, 0)
     model, limit = source.model, psis.good_k(source.size)
     elpd, within, first_k = loo_scores(source).T
-    k, averaged = first_k.copy(), idata.attrs.get("method") == "average"
+    k, averaged = first_k.copy(), is_average(idata)
     worst = np.argsort(-k)[: 0 if averaged else min(refits, (k > limit).sum())]
     weights, counts = model.rows.weights, observations(model.rows.weights)
     jobs = [_HeldOut(row, weights[row] / counts[row]) for row in worst[:, None]]

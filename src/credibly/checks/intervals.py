@@ -6,13 +6,13 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from credibly.checks.censoring import limits
-from credibly.checks.weights import are_counts, row_weights
 from credibly.draws import psis, tables
 from credibly.errors import ModelError, warn
 from credibly.families import Family
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.leaving_out import logp_of_one
 from credibly.posterior.predictive import Chunk, Predictive
+from credibly.posterior.weights import are_counts, row_weights
 
 
 @dataclass(frozen=True)

@@ -123,8 +123,7 @@ def _draws(model: Model, of: Of, rng: np.random.Generator) -> list[np.ndarray]:
     for message in result.warnings:
         warn(message)
     parameters = model.spec.parameters
-    values = parameters.report(result.point)
-    return list(np.column_stack([values[v.name] for v in parameters.variables if not v.varying]).T)
+    return list(parameters.columns(parameters.report(result.point)).T)
 
 
 def _carried(draws: np.ndarray, others: np.ndarray) -> np.ndarray:

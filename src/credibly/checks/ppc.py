@@ -158,11 +158,7 @@ def ppc(
     batches = blocks(len(replicates.labels), predictive.size * len(chosen), 2**23)
     found = [compared(*measured(replicates.select(part), chosen), ends) for part in batches]
     index = pd.Index(list(chosen), name="statistic")
-    if by is not None:
-        groups = replicates.labels.repeat(len(index))
-        levels = [groups.get_level_values(level) for level in range(groups.nlevels)]
-        every = index[np.tile(np.arange(len(index)), len(replicates.labels))]
-        index = pd.MultiIndex.from_arrays([*levels, every])
+    index = index if by is None else tables.crossed(replicates.labels, index)
     return pd.DataFrame(np.vstack(found), index, ["observed", "lower", "upper", "p"])
 
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,7 +84,10 @@ def _linear(
     source: Predictive, shares: np.ndarray, deviations: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same where the fitted values are A b: their mean square is b' (A' W A) b."""
-    parts, weights = _columns(source, shares), sparse.diags_array(shares)
+    # Centring the dense columns keeps the squares small.
+    pairs = source.products(source.rows)
+    parts = [(A if sparse.issparse(A) else A - shares @ A, b.T) for A, b in pairs]
+    weights = sparse.diags_array(shares)
     sums = np.stack([shares, shares * deviations])
     mean, covariance = np.sum([sums @ columns @ draws.T for columns, draws in parts], axis=0)
     explained = -(mean**2)
@@ -94,20 +96,3 @@ def _linear(
         for some in blocks(source.size, a.shape[1] + b.shape[1], 2**19):
             explained[some] += np.vecdot(a[some], (products @ b[some].T).T)
     return explained, covariance
-
-
-def _columns(source: Predictive, shares: np.ndarray) -> list[tuple[Any, np.ndarray]]:
-    """The linear predictor, less a constant, as pairs of columns and their coefficients' draws."""
-    (linear,), values = source.spec.parameters.linears, source.values
-    own = source.rows.matrices[linear.key]
-    dense = [(own.offset[:, None], np.ones((source.size, 1)))]
-    dense += [(own.X, linear.coefficients(values))] if linear.terms else []
-    bars = []
-    for block, groups in zip(linear.blocks, own.groups, strict=True):
-        if block.kind == "smooth":
-            dense.append((groups.Z, values[block.effects[0].name]))
-        elif source.groups == "fitted":
-            at, shape = (np.arange(len(shares)), groups.codes), (len(shares), block.shape[0])
-            for effect, z in zip(block.effects, groups.Z.T, strict=True):
-                bars.append((sparse.csr_array((z, at), shape), values[effect.name]))
-    return [(columns - shares @ columns, draws) for columns, draws in dense] + bars

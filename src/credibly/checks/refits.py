@@ -17,6 +17,7 @@ import numpy as np
 import xarray as xr
 
 from credibly.errors import ModelError, ModelWarning, warn
+from credibly.inference_data import is_average
 from credibly.model import Model
 from credibly.posterior.quantities import Of, quantities
 from credibly.work import Seed, blocks, cores, generator, one_blas_thread, progress
@@ -48,7 +49,7 @@ def model_to_refit(given: object, caller: str) -> Model:
         return given
     if not isinstance(given, xr.DataTree):
         raise ModelError(f"{caller} takes a cr.Model or a fit, not a {type(given).__name__}.")
-    if given.attrs.get("method") == "average":
+    if is_average(given):
         raise ModelError(
             f"{caller} refits one model, and this is an average of many. Pass one cr.Model, such "
             "as cr.best_model(idata)."

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from credibly.checks.censoring import EVERYWHERE, Window, limits, paired, window
-from credibly.checks.weights import are_counts, row_weights, written_out
 from credibly.errors import warn
 from credibly.families.supports import SUPPORTS
 from credibly.posterior.grouping import grouping
 from credibly.posterior.predictive import Predictive
+from credibly.posterior.weights import are_counts, row_weights, written_out
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from credibly.checks.power_scaling import power_scaling
 from credibly.checks.refits import Draws, Said, map_refits, model_to_refit, survivors
 from credibly.draws.tables import PROB, describe
 from credibly.errors import ModelError
-from credibly.inference_data import draws_group
+from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
 from credibly.posterior.quantities import Of, quantities
 from credibly.work import Seed
@@ -105,7 +105,7 @@ def sensitivity(
     >>> cr.sensitivity(idata)
     """
     if isinstance(fits, xr.DataTree):
-        if fits.attrs.get("method") == "average":
+        if is_average(fits):
             from credibly.averaging import evidence_sensitivity
 
             if of is not None:

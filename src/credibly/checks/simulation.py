@@ -7,11 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from credibly.checks.censoring import censored_like
-from credibly.checks.weights import are_counts
 from credibly.design import Rows
-from credibly.errors import ModelError, unknown
+from credibly.errors import ModelError, meant, unknown
 from credibly.families.supports import SUPPORTS
-from credibly.priors import Prior
+from credibly.posterior.weights import are_counts
 from credibly.spec import Block, Linear, Spec
 from credibly.work import check_memory
 
@@ -36,9 +35,7 @@ class Simulator:
     def of(cls, spec: Spec, rows: Rows, truth: Mapping[str, object] | None) -> Self:
         fixed = {} if truth is None else _read_truth(spec, truth)
         # Nothing can be drawn from a flat prior, and nothing need be where the truth replaces it.
-        priors = spec.parameters.priors.items()
-        flat = [name for name, prior in priors if isinstance(prior, Prior) and not prior.proper]
-        stand_ins = {name: "normal(0, 1)" for name in flat if name in fixed}
+        stand_ins = {name: "normal(0, 1)" for name in spec.parameters.flat if name in fixed}
         return cls(spec.with_priors(stand_ins or None), _unweighted(rows), fixed)
 
     def simulate(self, rng: np.random.Generator) -> Simulated:
@@ -83,19 +80,16 @@ class Simulator:
         for linear in parameters.linears:
             if linear.terms:
                 self._move_coefficients(linear, values)
-        for variable in parameters.variables:
-            for column, label in enumerate(() if variable.varying else variable.labels):
+        for variable in parameters.listed:
+            for column, label in enumerate(variable.labels):
                 if label in self.truth:
                     values[variable.name].flat[column] = self.truth[label]
         if parameters.thresholds and (np.diff(values[parameters.thresholds[0].name]) <= 0).any():
             raise ValueError("the thresholds are not in rising order")
         for block, _, _ in parameters.blocks:
             if isinstance(block, Block):
-                root = np.linalg.cholesky(block.correlation(values))
-                sds = np.concatenate([values[name] for name in block.sd_names])
-                effects = rng.standard_normal((1, *block.shape)) @ root.mT * sds
-                columns = [effects[:, 0]] if block.kind == "smooth" else effects.transpose(2, 0, 1)
-                values |= {v.name: c for v, c in zip(block.effects, columns, strict=True)}
+                scores = rng.standard_normal((1, *block.shape))
+                values |= block.by_name(scores @ block.covariance_root(values).mT)
         return values
 
     def _move_coefficients(self, linear: Linear, values: Values) -> None:
@@ -116,8 +110,7 @@ class Simulator:
 def ranges(spec: Spec) -> dict[str, tuple[float, float]]:
     """The values that each parameter other than a group effect can take."""
     parameters = spec.parameters
-    labels = (label for v in parameters.variables if not v.varying for label in v.labels)
-    found = dict.fromkeys(labels, (-np.inf, np.inf))
+    found = dict.fromkeys(parameters.labels, (-np.inf, np.inf))
     for block, _, _ in parameters.blocks:
         if isinstance(block, Block):
             found |= dict.fromkeys(block.sd_names, (0, np.inf))
@@ -131,10 +124,8 @@ def _read_truth(spec: Spec, truth: Mapping[str, object]) -> dict[str, float]:
     if not hasattr(truth, "items") or len(truth) == 0:
         raise ModelError(f"truth is a dict such as {{'x': 0.3, 'sigma': 1}}, not {truth!r:.80}.")
     limits, fixed = ranges(spec), {}
-    spellings = {label.replace(" ", ""): label for label in limits}
     for typed, value in truth.items():
-        name = typed if typed in limits else spellings.get(str(typed).replace(" ", ""))
-        if name is None:
+        if (name := meant(typed, limits)) is None:
             raise unknown("parameter for the truth", typed, limits)
         lower, upper = limits[name]
         number = isinstance(value, int | float | np.number)

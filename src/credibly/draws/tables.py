@@ -29,6 +29,14 @@ def labelled_texts(given: Any) -> tuple[list, list]:
     return list(map(str, texts)), texts
 
 
+def crossed(*axes: pd.Index) -> pd.Index:
+    """Each entry of one index with each of the next. The last varies fastest."""
+    places = np.indices([*map(len, axes)]).reshape(len(axes), -1)
+    pairs = zip(axes, places, strict=True)
+    levels = [axis.get_level_values(k)[at] for axis, at in pairs for k in range(axis.nlevels)]
+    return pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+
+
 def in_order(draws: np.ndarray) -> np.ndarray:
     """(draws, ...) as (quantities, draws), each sorted. Sorting rows beats `np.quantile`."""
     ordered = np.array(draws.reshape(len(draws), -1).T, dtype=float, order="C")

@@ -9,10 +9,10 @@ from credibly.checks import curves
 from credibly.checks.censoring import limits
 from credibly.checks.coverage import Covered, covered
 from credibly.checks.intervals import Intervals
-from credibly.checks.weights import row_weights
 from credibly.draws import tables
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, setting
+from credibly.posterior.weights import row_weights
 from credibly.work import Seed
 
 MOST_POINTS = 5000

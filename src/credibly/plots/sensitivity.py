@@ -10,6 +10,7 @@ import xarray as xr
 from credibly.checks.power_scaling import NOTABLE
 from credibly.checks.sensitivity import draws_by_fit, sensitivity
 from credibly.errors import ModelError
+from credibly.inference_data import is_average
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, legend
 from credibly.plots.shapes import draw_shape, names_in
@@ -46,7 +47,7 @@ def plot_sensitivity(
     if not isinstance(fits, xr.DataTree):
         return _overlaid(fits, of)
     table = sensitivity(fits, of, seed=seed)
-    return _inclusion(table) if fits.attrs.get("method") == "average" else _power_scaling(table)
+    return _inclusion(table) if is_average(fits) else _power_scaling(table)
 
 
 def _overlaid(fits: Mapping[Any, xr.DataTree], of: Of) -> Any:

@@ -222,16 +222,11 @@ def _sizes(given: pd.Series) -> np.ndarray:
 
 def _index(averager: Averager, strata: pd.DataFrame, values: pd.Index | None) -> pd.Index:
     """Every stratum with every value and category, in the order of the draws' axes."""
-    axes: list[Any] = [
-        [pd.Index(strata[name]) for name in strata],
-        [] if values is None else [values],
-    ]
+    axes = [pd.MultiIndex.from_frame(strata)] if len(strata.columns) else []
+    axes += [] if values is None else [values]
     if averager.categories:
-        axes.append([pd.Index(averager.categories, name=averager.source.spec.design.response.name)])
-    axes = [axis for axis in axes if axis]
-    places = np.indices([len(axis[0]) for axis in axes]).reshape(len(axes), -1)
-    levels = [level[place] for axis, place in zip(axes, places, strict=True) for level in axis]
-    return pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+        axes.append(pd.Index(averager.categories, name=averager.source.spec.design.response.name))
+    return tables.crossed(*axes)
 
 
 def _shown(value: object, digits: int) -> str:

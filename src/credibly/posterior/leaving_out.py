@@ -7,11 +7,7 @@ from credibly.draws.mixing import mixing
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.grouping import distinct
 from credibly.posterior.predictive import Predictive
-
-
-def observations(weights: np.ndarray) -> np.ndarray:
-    """How many observations each row stands for: its weight if all are whole, and else one."""
-    return np.sign(weights) if (weights % 1).any() else weights
+from credibly.posterior.weights import are_counts
 
 
 def logp_of_one(chunk: Chunk, counted: bool) -> np.ndarray:
@@ -26,7 +22,7 @@ def loo_scores(source: Predictive) -> np.ndarray:
     few = [draws for draws in source.values.values() if draws.ndim == 1][:8]
     sizes = mixing(np.column_stack(few).astype(float), source.shape[0])[:, 0] if few else np.nan
     tail = psis.tail_length(source.size, np.nan_to_num(sizes / source.size, nan=1).mean())
-    counted, (places, kept) = not (source.rows.weights % 1).any(), distinct(source.frame)
+    counted, (places, kept) = are_counts(source.rows.weights), distinct(source.frame)
     ordered, back = source.take(kept).by_largest_group()
     found = ordered.stack(
         lambda chunk: psis.leave_one_out(logp_of_one(chunk, counted), tail), "LOO"

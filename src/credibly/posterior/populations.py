@@ -27,14 +27,6 @@ def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, Block, Groups]]:
                 yield linear.slot, block, groups
 
 
-def _root(block: Block, values: Arrays) -> np.ndarray:
-    """R with R R' the covariance of a group's effects: (draws, width, width)."""
-    sds = np.column_stack([values[name] for name in block.sd_names])
-    # The jitter admits a correlation that has been rounded to one.
-    correlation = block.correlation(values) + 1e-12 * np.eye(block.shape[1])
-    return sds[:, :, None] * (np.linalg.cholesky(correlation) if block.lkj else correlation)
-
-
 def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.ndarray, Rows]:
     """Read new rows whose groups are to be integrated out, and so need not be named."""
     design, table = model.spec.design, as_frame(data).copy(deep=False)
@@ -63,7 +55,7 @@ def effects(
     found = [values[variable.name][:, known] for variable in block.effects]
     if not new:
         return found, places
-    root = _root(block, values)
+    root = block.covariance_root(values)
     if isinstance(streams, np.random.Generator):
         scores = streams.standard_normal((len(root), width, len(new)))
     else:
@@ -77,7 +69,7 @@ def spreads(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     variances: dict[str, np.ndarray] = {}
     for slot, block, groups in bars(spec, rows):
         Z = groups.Z[:1] if (groups.Z[:1] == groups.Z).all() else groups.Z
-        own = sum((Z @ column) ** 2 for column in _root(block, values).T)
+        own = sum((Z @ column) ** 2 for column in block.covariance_root(values).T)
         variances[slot] = variances.get(slot, 0) + np.transpose(own)
     return {slot: np.sqrt(variance) for slot, variance in variances.items()}
 

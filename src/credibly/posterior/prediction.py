@@ -8,7 +8,13 @@ import xarray as xr
 
 from credibly.draws import tables
 from credibly.errors import ModelError
-from credibly.inference_data import draws_dataset, draws_group, observed_name, specification
+from credibly.inference_data import (
+    draws_dataset,
+    draws_group,
+    is_average,
+    observed_name,
+    specification,
+)
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.predictive import Chunk, Predictive, with_stand_ins
 from credibly.spec import ROW
@@ -71,7 +77,9 @@ def predict(
 
     ordered, back = predictive.by_largest_group()
     found = ordered.stack(describe).reshape(-1, width, len(tables.COLUMNS))[back]
-    index = _by_category(predictive.index, categories) if categories else predictive.index
+    index = predictive.index
+    if categories:
+        index = tables.crossed(index, pd.CategoricalIndex(categories, categories, name=CATEGORY))
     return pd.DataFrame(predictive.expand(found).reshape(-1, 4), index, tables.COLUMNS)
 
 
@@ -84,14 +92,6 @@ def _outcome_moments(chunk: Chunk, prob: float) -> np.ndarray:
     with np.errstate(all="ignore"):
         mean = chunk.draws("mean").mean(axis=0) if simulated and closed else found.mean()
         return np.column_stack([mean, found.sd(), ends])
-
-
-def _by_category(index: pd.Index, categories: tuple[str, ...]) -> pd.MultiIndex:
-    repeated = index.repeat(len(categories))
-    codes = np.tile(np.arange(len(categories)), len(index))
-    levels = [repeated.get_level_values(level) for level in range(index.nlevels)]
-    last = pd.Categorical.from_codes(codes, pd.Index(categories))
-    return pd.MultiIndex.from_arrays([*levels, last], names=[*index.names, CATEGORY])
 
 
 def posterior_predictive(
@@ -144,7 +144,7 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
     """
     predictive = Predictive(idata, data, response=True, seed=seed)
     groups = {"log_likelihood": _filled(idata, predictive, Chunk.weighted_logp, "cr.loo")}
-    if idata.attrs.get("method") != "average":
+    if not is_average(idata):
         parameters = predictive.spec.parameters
         densities = parameters.log_prior(predictive.values)
         dataset = draws_dataset(parameters.variables, densities, predictive.shape[0])

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 from scipy.special import ndtri
 
 from credibly.design import Matrices, Rows, as_frame
@@ -250,6 +251,21 @@ class Predictive:
         pairs = zip(linear.blocks, own.groups, strict=True)
         smooths = [(g.Z, self.values[b.effects[0].name].T) for b, g in pairs if b.kind == "smooth"]
         return [(own.X, self._coefficients[linear.slot]), *smooths]
+
+    def products(self, rows: Rows) -> list[tuple[Any, np.ndarray]]:
+        """The main linear predictor as a sum of products of (rows, columns) and (columns, draws).
+
+        A group effect's columns are sparse. The rows must have no new groups.
+        """
+        linear = self.spec.parameters.linears[0]
+        own = rows.matrices[linear.key]
+        found = [(own.offset[:, None], np.ones((1, self.size))), *self.factors(linear, own)]
+        for slot, block, groups in populations.bars(self.spec, rows):
+            if slot == linear.slot and self.groups == "fitted":
+                at, shape = (np.arange(len(rows)), groups.codes), (len(rows), block.shape[0])
+                for effect, z in zip(block.effects, groups.Z.T, strict=True):
+                    found.append((sparse.csr_array((z, at), shape), self.values[effect.name].T))
+        return found
 
     @cached_property
     def _coefficients(self) -> dict[str, np.ndarray]:

@@ -120,19 +120,11 @@ class Averager:
 
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""
-        source, linear = self.source, self.source.spec.parameters.linears[0]
-        own = rows.matrices[linear.key]
-        total = sum(
-            (B.T @ (shares @ X).T for X, B in source.factors(linear, own)), shares @ own.offset
-        )
-        for slot, block, groups in bars(source.spec, rows):
-            if slot != linear.slot or source.groups != "fitted":
-                continue
-            for effect, z in zip(block.effects, groups.Z.T, strict=True):
-                entries = (z, groups.codes, np.arange(len(z) + 1))
-                loads = shares @ sparse.csr_array(entries, shape=(len(z), block.shape[0]))
-                for part in blocks(len(total), block.shape[0], 2**18):
-                    total[part] += (loads @ source.values[effect.name][part].T).T
+        total = np.zeros((self.source.size, shares.shape[0]))
+        for columns, draws in self.source.products(rows):
+            loads = shares @ columns
+            for part in blocks(len(total), len(draws), 2**18):
+                total[part] += (loads @ draws[:, part]).T
         return total
 
     def thinned(self, draws: int) -> Self:

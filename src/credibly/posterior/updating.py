@@ -10,7 +10,7 @@ import xarray as xr
 
 from credibly.errors import ModelError, listing, warn
 from credibly.families.family import TRIALS
-from credibly.inference_data import draws_group
+from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
 from credibly.priors import Prior
 from credibly.spec import Spec
@@ -55,7 +55,7 @@ def update(idata: xr.DataTree, rows: object, *, seed: Seed = None, **fitting: An
 def fitting_of(idata: xr.DataTree, given: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `Model.fit` that made a fit, with those given laid over them."""
     group = draws_group(idata)
-    if idata.attrs.get("method") == "average":
+    if is_average(idata):
         raise ModelError(
             "An average cannot be updated, since new rows also change which models count. Call "
             "cr.average on a model of all the rows, or update a fit of cr.best_model(idata)."

@@ -72,7 +72,7 @@ def _predictors(subject: Subject) -> list[str]:
         scores, otherwise = subject.idata["models"]["inclusion"].to_series().to_dict(), 1
     elif len(names) > MOST_PREDICTORS:
         z = (subject.summary["mean"] / subject.summary["sd"]).abs()
-        held = (variable for variable in spec.parameters.variables if not variable.varying)
+        held = spec.parameters.listed
         scores, otherwise = {own.name: z[list(own.labels)].max() for own in held}, 0
     else:
         return list(names)

@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 import xarray as xr
 
-from credibly.averaging.layout import METHOD
+from credibly.inference_data import is_average
 from credibly.model import Model
 from credibly.posterior.summary import summary
 
@@ -41,7 +41,7 @@ class Subject:
 
     @property
     def is_average(self) -> bool:
-        return self.idata.attrs.get("method") == METHOD
+        return is_average(self.idata)
 
     @property
     def is_average_of_fits(self) -> bool:

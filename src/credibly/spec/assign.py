@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from credibly.design import MAIN, Term, Varying
-from credibly.errors import ModelError, unknown
+from credibly.errors import ModelError, meant, unknown
 from credibly.priors import POSITIVE, REAL, UNIT, Bounds, Horseshoe, Lkj, Prior, Written, parse
 from credibly.spec.blocks import Block, Shrinkage, cor_names, sd_names
 from credibly.spec.defaults import CORRELATION, WIDTH
@@ -31,16 +31,9 @@ class Assignment:
         self.parameters = self._parameters()
 
     def key_for(self, typed: object) -> str | None:
-        """The key that the user meant, whatever the spaces and back-ticks; None if unused."""
-        if typed in self.keys:
-            return str(typed)
-        for loose in (" ", " `"):
-            if matches := [
-                k for k in self.keys if _without(loose, k) == _without(loose, str(typed))
-            ]:
-                return matches[0]
-        if typed in CLASSES:
-            return None
+        """The key that the user meant, or None for a class that this model lacks."""
+        if (key := meant(typed, self.keys)) or typed in CLASSES:
+            return key
         raise unknown("parameter for the prior", typed, [*self.parameters.priors, *self.keys])
 
     def _choose[P](self, keys: list[str], default: str, kind: type[P], limits: Bounds = REAL) -> P:
@@ -139,7 +132,3 @@ def _shrinkage(prefix: str, priors: list[Written | None], units: np.ndarray) -> 
     if not shrunk:
         return None
     return Shrinkage(f"{prefix}sd(slopes)", shrunk[min(shrunk)], (*shrunk,), units[[*shrunk]])
-
-
-def _without(characters: str, text: str) -> str:
-    return text.translate(dict.fromkeys(map(ord, characters)))

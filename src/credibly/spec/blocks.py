@@ -110,6 +110,13 @@ class Block:
             matrix[:, a, b] = matrix[:, b, a] = values[name]
         return matrix
 
+    def covariance_root(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """R with R R' the covariance of one level's effects, for each reported draw."""
+        sds, root = np.column_stack([values[n] for n in self.sd_names]), self.correlation(values)
+        if self.lkj:  # the jitter admits a correlation that has been rounded to one
+            root = np.linalg.cholesky(root + 1e-12 * np.eye(self.shape[1]))
+        return sds[:, :, None] * root
+
     def draw(self, hyper: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Effects from their population: (draws, levels, width)."""
         effects = rng.standard_normal((len(hyper), *self.shape))
@@ -124,8 +131,11 @@ class Block:
             root = self.correlation_root(hyper)
             for name, (a, b) in zip(self.cor_names, self.pairs, strict=True):
                 values[name] = (root[:, a] * root[:, b]).sum(axis=1)
+        return values | self.by_name(effects)
+
+    def by_name(self, effects: np.ndarray) -> dict[str, np.ndarray]:
         columns = [effects[:, 0]] if self.kind == "smooth" else np.moveaxis(effects, 2, 0)
-        return values | {v.name: column for v, column in zip(self.effects, columns, strict=True)}
+        return {v.name: column for v, column in zip(self.effects, columns, strict=True)}
 
     def log_prior(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The hyperparameters' log densities. The correlations share their matrix's equally."""

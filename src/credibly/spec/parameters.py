@@ -91,6 +91,25 @@ class Parameters:
         return tuple(sorted(found, key=lambda variable: variable.varying))
 
     @cached_property
+    def listed(self) -> tuple[Variable, ...]:
+        """The variables that a summary lists: all but the group effects."""
+        return tuple(variable for variable in self.variables if not variable.varying)
+
+    @property
+    def labels(self) -> list[str]:
+        """The summary's rows."""
+        return [label for variable in self.listed for label in variable.labels]
+
+    def columns(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Reported draws, with a column for each of `labels`."""
+        return np.column_stack([values[variable.name] for variable in self.listed])
+
+    @property
+    def flat(self) -> list[str]:
+        """The names of the improper priors."""
+        return [name for name, p in self.priors.items() if isinstance(p, Prior) and not p.proper]
+
+    @cached_property
     def priors(self) -> dict[str, Written]:
         """Each prior, under the name that would set it."""
         found: dict = {self.thresholds[0].name: self.thresholds[1]} if self.thresholds else {}
@@ -122,11 +141,9 @@ class Parameters:
 
     def draw(self, size: int, rng: np.random.Generator) -> Point:
         """Draws from the prior."""
-        if flat := [
-            name for name, p in self.priors.items() if isinstance(p, Prior) and not p.proper
-        ]:
+        if self.flat:
             raise ModelError(
-                f"Nothing can be drawn from the flat prior on {listing(flat)}. Give a proper "
+                f"Nothing can be drawn from the flat prior on {listing(self.flat)}. Give a proper "
                 "one, such as 'normal(0, 10)'."
             )
         top = np.column_stack([prior.draw(size, rng) for prior in self.top])

@@ -3,7 +3,6 @@
 import numpy as np
 
 from credibly.errors import ModelError
-from credibly.posterior.leaving_out import observations
 from credibly.posterior.predictive import Predictive
 
 MOST_COPIES = 2_000_000  # of rows, beyond the rows themselves
@@ -18,7 +17,12 @@ def row_weights(predictive: Predictive) -> np.ndarray:
 
 
 def are_counts(weights: np.ndarray) -> bool:
-    return np.array_equal(observations(weights), weights)
+    return not (weights % 1).any()
+
+
+def observations(weights: np.ndarray) -> np.ndarray:
+    """How many observations each row stands for: its weight if all are whole, and else one."""
+    return weights if are_counts(weights) else np.sign(weights)
 
 
 def written_out(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
