@@ -133,6 +133,9 @@ def test_bad_models(model, idata):
         cr.average(cr.Model("kid_score ~ mom_iq + (1|mom_age)", model.data), "g")
     with pytest.raises(cr.ModelError, match="from_fit"):
         cr.average(idata)
+    coin = cr.Model("y ~ 0 + x", {"y": [0, 0, 1, 1] * 5, "x": [-1, 1] * 10}, family="bernoulli")
+    with pytest.raises(cr.ModelError, match="no parameters"):
+        cr.best_model(cr.average(coin))
     with pytest.raises(cr.ModelError, match="single fit"):
         cr.top_models(model.fit(seed=1))
 

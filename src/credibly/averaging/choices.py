@@ -68,10 +68,12 @@ def best_model(idata: xr.DataTree, which: str = "highest") -> Model:
     space, free = stored_space(idata), models["forced"].values == 0
     best = models["included"].values[:, free] > 0
     if which == "predictive":
-        return space.submodel(_nearest(idata, space, best))
-    return space.submodel(
-        best[0] if which == "highest" else models["inclusion"].values[free] >= 0.5
-    )
+        mask = _nearest(idata, space, best)
+    else:
+        mask = best[0] if which == "highest" else models["inclusion"].values[free] >= 0.5
+    if not space.parameters(mask):
+        raise ModelError(f"The {which} model has no parameters to fit. Add an intercept.")
+    return space.submodel(mask)
 
 
 def _best_fit(idata: xr.DataTree, which: str) -> Model:
