@@ -103,8 +103,8 @@ class Model:
 
     @property
     def predictors(self) -> tuple[str, ...]:
-        """The columns behind the first formula's population terms."""
-        terms = self.spec.design.predictors[MAIN].terms
+        """The columns behind the formulas' population terms."""
+        terms = (term for own in self.spec.design.predictors.values() for term in own.terms)
         return tuple(dict.fromkeys(name for term in terms for name in sorted(term.variables)))
 
     @property

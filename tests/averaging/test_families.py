@@ -258,3 +258,9 @@ def test_a_likelihood_without_a_maximum_has_no_bic():
         else:
             assert robust > bic(cr.Model("y ~ .", rows)) - 4 * len(rows)
     assert refused
+
+
+def test_a_maximum_at_the_edge_of_the_range_has_no_bic():
+    rows = {"x": np.arange(10.0), "y": [0, 0, 0, 0, 0, 1, 3, 4, 7, 9]}  # the best rate at 0 is 0
+    with pytest.raises(cr.ModelError, match="inside its parameters' range"):
+        bic(cr.Model("y ~ x", rows, cr.families.poisson(link="identity")))

@@ -185,3 +185,15 @@ def test_an_average_is_scored_but_not_refitted(kids):
     assert table["bic"].isna().to_dict() == {"average": True, "fit": False}
     with pytest.raises(cr.ModelError, match="average"):
         cr.kfold(average)
+
+
+@pytest.mark.parametrize("outlier", [8, 40, 1000])
+def test_a_gross_outlier_is_scored_as_the_closed_form_says(outlier):
+    y = np.append(outlier, np.random.default_rng(1).normal(size=24))
+    priors = {"Intercept": "flat", "sigma": "flat"}
+    found = cr.loo(cr.Model("y ~ 1", {"y": y}, priors=priors).fit(seed=1))
+    # Under flat priors, n other rows predict a t distribution with n - 2 degrees of freedom.
+    scale = np.sqrt(y[1:].var() * 24 / 22 * (1 + 1 / 24))
+    exact = stats.t.logpdf(outlier, 22, y[1:].mean(), scale)
+    assert float(found.elpd_i[0]) == pytest.approx(exact, abs=4 * 0.15)
+    assert found.pareto_k[0] == 0

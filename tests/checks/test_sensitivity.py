@@ -185,3 +185,10 @@ def test_an_average_varies_its_evidence_and_is_not_refitted(kids):
 def test_bad_input(kids, fits, call, message):
     with pytest.raises(cr.ModelError, match=message):
         call(kids, fits)
+
+
+def test_an_end_that_stays_at_zero_is_no_change_of_conclusion():
+    data = {"y": [1.959964], "s": [1.0]}  # under any wide prior, the interval ends at zero
+    model = cr.Model("y | se(s) ~ 1", data, priors={"Intercept": "normal(0, 100)"})
+    table = cr.sweep_prior(model, "Intercept", np.geomspace(100, 1000, 12), seed=1)
+    assert table["changes_at"].isna().all()

@@ -111,7 +111,7 @@ def test_a_loaded_fit_gives_the_same_file(fit, tmp_path):
         ("count ~ x", "poisson", r"average of count is about \S+ higher"),
         ("rating ~ x", "cumulative", r"rating is low is about \S+ percentage points lower"),
         ("time | cens(late) ~ x", "lognormal", r"average of time is about \S+ higher"),
-        ("time | trunc(lb=0) ~ x", "normal", r"the model's mu for time is about \S+ higher"),
+        ("time | trunc(lb=0) ~ x", "normal", r"average of time is about \S+ higher"),
         ("y ~ x + day + (1 | g)", "normal", r"day is 2024-03-\d\d rather than 2024-01-\d\d"),
     ],
 )
@@ -221,3 +221,14 @@ def test_the_command_writes_a_report(tmp_path):
     path = tmp_path / "report.html"
     assert cli.main(["kid_score ~ mom_iq", "--data=kidiq", "--seed=3", f"--report={path}"]) == 0
     assert "Seed of fit 3" in Page(path).text
+
+
+def test_a_column_of_another_formula_is_compared_if_it_moves_the_mean(read, made):
+    for family, moves in [("lognormal", True), ("normal", False)]:
+        page = read(cr.Model(["time ~ x", "sigma ~ won"], made, family).fit(seed=1))
+        assert ("Where won is" in page.findings) == moves
+
+
+def test_a_quantile_regression_is_told_as_one(read, made):
+    model = cr.Model("y ~ x", made, cr.families.asymmetric_laplace(quantile=0.9))
+    assert "the 0.9 quantile of y is" in read(model.fit(seed=1)).findings

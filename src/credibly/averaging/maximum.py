@@ -36,8 +36,9 @@ def bic(model: Model) -> float:
 def check_maximum(model: Model, height: float) -> None:
     if not np.isfinite(height):
         raise ModelError(
-            f"These rows give {model.spec.design.formulas[0]!r} no maximum likelihood, so it has "
-            "no BIC or AIC. Weigh it by its marginal likelihood, or by LOO."
+            f"These rows give {model.spec.design.formulas[0]!r} no maximum likelihood inside its "
+            "parameters' range, so it has no BIC or AIC. "
+            "Weigh it by its marginal likelihood, or by LOO."
         )
 
 

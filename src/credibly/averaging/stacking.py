@@ -33,6 +33,7 @@ def best_mixture(scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
     limits, options = [(1e-12, 1)] * models, {"ftol": 1e-15, "gtol": 1e-9}
     found = minimize(loss, np.full(models, 1 / models), jac=True, bounds=limits, options=options).x
+    found[found <= limits[0][0]] = 0
     return found / found.sum()
 
 

@@ -23,8 +23,18 @@ class Ungrouped(Surface):
         return self.problem.log_likelihood(Point(self.problem.space.constrain(x), ()))
 
     def climb(self, every: Climbers, par: np.ndarray) -> None:
-        """Heavy tails can let a scale shrink for ever, about a few rows that are fitted exactly."""
+        """A climb may find no peak, at which BIC's approximation would hold.
+
+        It can stall at a wall, as where an identity link takes a rate to zero. And heavy tails can
+        let a scale shrink for ever, about a few rows that are fitted exactly.
+        """
         super().climb(every, par)
+        stalled = np.flatnonzero(np.square(every.slopes).sum(axis=1) > self.roughest)
+        if len(stalled := stalled[every.heights[stalled] > par[stalled] - 50]):
+            onward = np.vecmat(every.slopes[stalled], every.directions[stalled])
+            onward /= np.sqrt(np.vecdot(onward @ self.guess.information, onward))[:, None]
+            walled = np.isinf(self.heights(every.x[stalled] + 1e-3 * onward))
+            every.heights[stalled[walled]] = np.inf
         if self.problem.spec.likelihood.scalars and not self.problem.spec.likelihood.discrete:
             absurd = self.heights(self.guess.x[None]) + 2 * self.problem.weights.sum()
             every.heights[every.heights > absurd] = np.inf

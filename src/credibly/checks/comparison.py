@@ -55,11 +55,7 @@ def compare(
         }
     )
     results = [loo(v, refits, executor, seed) if k in models else v for k, v in fits.items()]
-    dealt = [result.elpd_i.fold.values for result in results if "fold" in result.elpd_i.coords]
-    if any((fold != dealt[0]).any() for fold in dealt):
-        warn(
-            "These models had different folds, which adds noise. Give cr.kfold the same k and seed."
-        )
+    _check_folds([result.elpd_i for result in results])
     table = _ranked(results)
     single = {k: model for k, model in models.items() if not is_average(fits[k])}
     bic = pd.Series([_bic(single[name]) if name in single else np.nan for name in fits])
@@ -68,6 +64,20 @@ def compare(
         table["bic_weight"] = pd.Series(softmax(-bic / 2))
     names = pd.Index(list(fits), name="model", tupleize_cols=False)
     return table.set_axis(names[table.index])
+
+
+def _check_folds(scores: list[xr.DataArray]) -> None:
+    dealt = [own.fold.values for own in scores if "fold" in own.coords]
+    differ = any((fold != dealt[0]).any() for fold in dealt)
+    if differ and scores[0].whole_groups:
+        raise ModelError(
+            "These models held out different groups, so they had different tasks. Give cr.kfold "
+            "the same by=, k and seed for each."
+        )
+    if differ:
+        warn("These models had different folds, which adds noise. Use the same k and seed.")
+    elif 0 < len(dealt) < len(scores):
+        warn("K-fold fits to fewer rows than LOO, and so scores lower. Use one for every model.")
 
 
 def _is_result(given: object) -> bool:

@@ -1,6 +1,6 @@
 """How well a model predicts rows that it has not seen: leave-one-out and k-fold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +11,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from credibly import engines
+from credibly.checks.one_left_out import without_row
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import labelled, log_densities, log_jacobian, total_and_error
 from credibly.design import Rows
@@ -19,7 +20,7 @@ from credibly.errors import ModelError, check_count, warn
 from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
 from credibly.posterior.grouping import grouping
-from credibly.posterior.leaving_out import loo_scores
+from credibly.posterior.leaving_out import logp_of_one, loo_scores
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, observations, written_out
 from credibly.spec import Spec
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
 REFITS = 20
+WORST_ERROR = 0.7  # of a refitted row's log density
 NEW_GROUP_ROUNDS = 16  # draws of a held-out group's effects for each posterior draw, at most
 NEW_GROUP_WORK = 2**25  # draws × rows × rounds
 IN_SAMPLE_WORK, IN_SAMPLE_DRAWS = 2**24, 500  # k-fold's `p` is then within a few percent
@@ -74,11 +76,12 @@ def loo(
     elpd, within, first_k = loo_scores(source).T
     k, averaged = first_k.copy(), is_average(idata)
     worst = np.argsort(-k)[: 0 if averaged else min(refits, (k > limit).sum())]
-    weights, counts = model.rows.weights, observations(model.rows.weights)
-    jobs = [_HeldOut(row, weights[row] / counts[row]) for row in worst[:, None]]
-    for row, result in zip(worst, _refit(model, jobs, executor, seed), strict=True):
-        if not isinstance(result, Failure):
-            elpd[row], k[row] = result[0], 0.0
+    counted = are_counts(model.rows.weights)
+    under_whole = source.take(worst).stack(lambda chunk: logp_of_one(chunk, counted))
+    jobs = list(zip(worst, under_whole, strict=True))
+    for row, found in zip(worst, _refit(without_row, model, jobs, executor, seed), strict=True):
+        if not isinstance(found, Failure) and found.error < WORST_ERROR:
+            elpd[row], k[row] = found.log, 0.0
     if bad := int((k > limit).sum()):
         advice = (
             f"Use cr.kfold, or allow more refits with cr.loo(idata, refits={bad + len(worst)})."
@@ -139,7 +142,7 @@ def kfold(
     held_out = _deal(source, check_count("k", k, 2), by, stratify, rng)
     whole = model.rows.weights
     elpd, fold = np.zeros(len(whole)), np.full(len(whole), -1)
-    for number, result in enumerate(_refit(model, held_out, executor, rng)):
+    for number, result in enumerate(_refit(_without, model, held_out, executor, rng)):
         if isinstance(result, Failure):
             raise ModelError(f"The fit without fold {number} failed. {result.message}")
         some, part = held_out[number]
@@ -190,9 +193,9 @@ def _posterior(idata: xr.DataTree) -> Predictive:
 
 
 def _refit(
-    model: Model, held_out: Sequence[_HeldOut], executor: Executor | None, seed: Seed
-) -> list[np.ndarray | Failure]:
-    results = map_refits(_without, (model.spec, model.rows), held_out, seed=seed, executor=executor)
+    function: Callable, model: Model, jobs: Sequence, executor: Executor | None, seed: Seed
+) -> list:
+    results = map_refits(function, (model.spec, model.rows), jobs, seed=seed, executor=executor)
     if said := [result[1] for result in results if not isinstance(result, Failure) and result[1]]:
         warn(f"{len(said)} of {len(results)} refits gave a warning. The first: {said[0][0]}")
     return [result if isinstance(result, Failure) else result[0] for result in results]

@@ -42,9 +42,9 @@ def r2(
     source = Predictive(idata, groups=groups, seed=seed)
     if np.any(source.rows.data.get("cens", 0)):
         raise ModelError("R² needs every outcome, but some are censored. Compare by cr.loo.")
-    if not source.rows.weights.any():
-        raise ModelError("This fit has no rows, so it has no variance to explain.")
     likelihood, y = source.spec.likelihood, np.asarray(source.rows.y)
+    if len(np.unique(y[source.rows.weights > 0])) < 2:
+        raise ModelError("This fit has no rows that differ, so it has no variance to explain.")
     shares = source.rows.weights / source.rows.weights.sum()
     outcomes = np.eye(likelihood.levels)[y.astype(int)] if likelihood.levels else y[:, None]
     centre = shares @ outcomes

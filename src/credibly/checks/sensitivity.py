@@ -124,8 +124,9 @@ def sensitivity(
 
 def draws_by_fit(fits: object, of: Of) -> dict[Any, Draws]:
     if not (isinstance(fits, Mapping) and fits):
+        given = "an empty dict" if isinstance(fits, Mapping) else f"a {type(fits).__name__}"
         raise ModelError(
-            f"Expected a fit, or a dict of fits as cr.vary_priors returns, not {fits!r:.80}."
+            f"Expected a fit, or a dict of fits as cr.vary_priors returns, not {given}."
         )
     return {name: quantities(fit, of) for name, fit in fits.items()}
 

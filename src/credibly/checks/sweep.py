@@ -28,6 +28,7 @@ from credibly.work import Seed, generator
 STEPS = 11  # scales, unless the user gives them
 CLOSER = 3  # further scales between two whose conclusions differ
 
+NOISE = 0.1  # in sds: twice the Monte Carlo error of an interval's end
 _SCALES = {
     **dict.fromkeys(["Normal", "StudentT", "HalfNormal", "HalfStudentT", "LogNormal"], "sigma"),
     **{"Cauchy": "beta", "HalfCauchy": "beta", "Laplace": "b", "Logistic": "s"},
@@ -152,12 +153,19 @@ def _rounded(scales: np.ndarray) -> np.ndarray:
 
 
 def _changes(table: pd.DataFrame) -> list[tuple[str, float, float, float]]:
-    """Each name, two scales that differ in their conclusion, and the crossing between them."""
+    """Each name, two scales that differ in their conclusion, and the crossing between them.
+
+    An end that only jitters about zero, never clear of it on both sides, makes no change.
+    """
     found = []
-    clearance = np.maximum(table["lower"], -table["upper"])
-    for name, own in clearance.groupby(level="name", sort=False):
-        for (low, before), (high, after) in pairwise(own.droplevel("name").items()):
-            if (before > 0) != (after > 0):
+    table = table.assign(clear=np.maximum(table["lower"], -table["upper"]))
+    for name, own in table.groupby(level="name", sort=False):
+        scales, clear = own.index.get_level_values("scale"), own["clear"].to_numpy()
+        for first, last in pairwise(np.flatnonzero(np.abs(clear) > NOISE * own["sd"])):
+            if clear[first] * clear[last] < 0:
+                flips = first + np.flatnonzero(np.diff(clear[first : last + 1] > 0))
+                at = flips[len(flips) // 2]
+                (low, high), (before, after) = scales[at : at + 2], clear[at : at + 2]
                 found.append((name, low, high, low * (high / low) ** (before / (before - after))))
     return found
 

@@ -26,7 +26,11 @@ def bridge(
     shaping, kept = np.array_split(draws, 2)
     proposal = fitted(shaping, np.ones(len(shaping)), rng)[0]
     proposal = proposal._replace(freedom=proposal.freedom * 10)
-    own, other = (density(w) - proposal.logpdf(w) for w in (kept, proposal.draw(len(kept), rng)))
+    return ratio(*(density(w) - proposal.logpdf(w) for w in (kept, proposal.draw(len(kept), rng))))
+
+
+def ratio(own: np.ndarray, other: np.ndarray) -> Evidence:
+    """One density's mass over another's, from the log of their ratio at the draws of each."""
     log = float(np.median(own))
     for _ in range(200):
         inward, outward = special.expit(other - log), special.expit(log - own)
@@ -35,5 +39,5 @@ def bridge(
             break
     effective = mixing(outward[:, None], chains=1)[0, 0]
     variance = inward.var() / inward.mean() ** 2 / len(inward)
-    variance += outward.var() / outward.mean() ** 2 / effective
+    variance += outward.var() / outward.mean() ** 2 / np.fmin(effective, len(outward))
     return Evidence(float(log), float(np.sqrt(variance)))

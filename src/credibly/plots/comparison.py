@@ -60,6 +60,8 @@ def plot_bayes_factor(model: Any, *arguments: Any, **options: Any) -> Any:
     from matplotlib.ticker import MaxNLocator
 
     given = isinstance(model, pd.DataFrame)
+    if not (given or arguments or "term" in options):
+        raise ModelError("Name the term to test, as in cr.plot_bayes_factor(model, 'x').")
     table = _table(model, "log_bf10") if given else bayes_factor(model, *arguments, **options)
     figure, (axes,) = style.rows(table.index)
     # Drawn in powers of ten, since a Bayes factor can be too large for a float.

@@ -14,6 +14,7 @@ from credibly.inference_data import draws_group, specification
 from credibly.plots import ppc_panels, style
 from credibly.plots.labels import label, label_figure, legend, setting
 from credibly.posterior.predictive import Predictive
+from credibly.spec import ROW
 from credibly.work import Seed, whole_seed
 
 # Each kind's panel, and how many data sets it simulates.
@@ -103,9 +104,11 @@ def suited(idata: xr.DataTree) -> str:
         return "calibration"
     if spec.design.response.levels:
         return "bars"
-    if spec.likelihood.censored:
-        return "ecdf"
-    return "rootogram" if spec.likelihood.discrete else "density"
+    if spec.likelihood.censored or spec.likelihood.discrete:
+        return "ecdf" if spec.likelihood.censored else "rootogram"
+    # A density needs several rows, and cannot show a prior's many orders of magnitude.
+    vague = draws_group(idata) == "prior" and spec.family.support in ("positive", "nonnegative")
+    return "ecdf" if vague or idata["observed_data"].sizes[ROW] < 3 else "density"
 
 
 def _align(cells: list[Cell], panels: list) -> None:

@@ -109,6 +109,9 @@ def ecdf(axes: Any, view: View) -> Entries:
         lines = [(x, curves.LEVELS) for x in observed[:MOST_COMPLETIONS]]
         entries = {view.observed: _lines(axes, lines, observed=True)} | entries
     _frame(axes, view, simulated, (low, high))
+    if group.bounds[0] >= 0 and axes.get_xlim()[1] > 20 * group.y.max() > 0:
+        axes.set_xscale("symlog", linthresh=np.quantile(group.y[group.y > 0], 0.1))
+        axes.set_xlim(left=0)
     seen = np.vstack([observed, simulated])[:, :, None] <= axes.get_xlim()
     shares = seen.mean(axis=1)  # each curve's height at the two edges
     axes.set(ylim=(shares.min(), 1.02 * shares.max()), ylabel="share at or below")

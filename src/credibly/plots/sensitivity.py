@@ -42,7 +42,7 @@ def plot_sensitivity(
     """
     if isinstance(fits, pd.DataFrame):
         if "changes_at" not in fits or of is not None:
-            raise ModelError("Pass the fits themselves, or a table from sweep_prior without of=.")
+            raise ModelError("Pass the fits themselves. The one table drawn is sweep_prior's.")
         return _sweep(fits)
     if not isinstance(fits, xr.DataTree):
         return _overlaid(fits, of)

@@ -21,7 +21,9 @@ def quantities(idata: xr.DataTree, of: Of = None) -> dict[str, np.ndarray]:
     dict of those.
     """
     if of is None:
-        return labelled_draws(idata)
+        if not (listed := labelled_draws(idata)):
+            raise ModelError("This average's members share no parameter. Use each one's own fit.")
+        return listed
     if isinstance(of, Mapping):
         pairs = [(str(label), item) for label, item in of.items()]
     else:

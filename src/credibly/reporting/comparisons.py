@@ -11,6 +11,7 @@ from credibly.plots.labels import brief, number
 from credibly.posterior.effects import contrast
 from credibly.reporting.parts import Finding, Section, as_is, series, with_precision
 from credibly.reporting.subject import Subject
+from credibly.spec import Spec
 
 MOST_PREDICTORS = 30
 MOST_LEVELS = 30  # of one factor
@@ -68,6 +69,9 @@ def comparisons(section: Section, subject: Subject) -> None:
 def _predictors(subject: Subject) -> list[str]:
     """In the formula's order. An average's likeliest come first, as do the clearest of too many."""
     names, spec = subject.model.predictors, subject.model.spec
+    if not _has_mean(subject) or not _others_move_the_mean(spec):
+        main = {name for term in spec.design.predictors[MAIN].terms for name in term.variables}
+        names = tuple(name for name in names if name in main)
     if subject.is_average:
         scores, otherwise = subject.idata["models"]["inclusion"].to_series().to_dict(), 1
     elif len(names) > MOST_PREDICTORS:
@@ -83,10 +87,21 @@ def _predictors(subject: Subject) -> list[str]:
     return sorted(names, key=best.__getitem__, reverse=True)
 
 
+def _others_move_the_mean(spec: Spec) -> bool:
+    """Whether a parameter with a formula of its own bears on the mean, as zi does."""
+    likelihood, trial = spec.likelihood, np.array([[0.3, 0.7]])
+    inputs = dict.fromkeys([*likelihood.slots, *likelihood.scalars, *likelihood.data], trial[:, :1])
+    moved = inputs | {name: trial for name, _ in likelihood.linked}
+    means = likelihood.closed_form("mean", moved) if likelihood.linked else None
+    return likelihood.truncated or (means is not None and bool(np.ptp(means)))
+
+
 def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.DataFrame, str]]:
     kind = "mean" if _has_mean(subject) else "linear"
     for name in names:
         values = _values(subject.model.frame[name])
+        if len(set(values)) < 2:
+            continue
         if len(values) > MOST_LEVELS:
             warn(f"Only the first {MOST_LEVELS} of {name}'s {len(values):,} levels are compared.")
             values = values[:MOST_LEVELS]
@@ -131,9 +146,9 @@ def _labels(values: list) -> list[str]:
 
 
 def _has_mean(subject: Subject) -> bool:
-    """Simulating a mean that has no formula takes milliseconds a row, and so minutes in all."""
-    likelihood = subject.model.spec.likelihood
-    closed = subject.model.family.mean is not None and not likelihood.truncated
+    """A mean that has no formula may take milliseconds a row, and so minutes in all."""
+    family = subject.model.family
+    closed = family.mean is not None and "quantile" not in family.constants
     # The linear predictors of different fits may be on different scales.
     return closed or _in_points(subject) or subject.is_average_of_fits
 
@@ -148,6 +163,8 @@ def _in_points(subject: Subject) -> bool:
 
 def _measure(subject: Subject, category: str = "") -> str:
     if not _has_mean(subject):
+        if quantile := subject.model.family.constants.get("quantile"):
+            return f"the {quantile:g} quantile of {subject.outcome}"
         link, main = subject.model.family.link, subject.model.family.main
         side = main if link == "identity" else f"{link}({main})"
         return f"the model's {side} for {subject.outcome}"
@@ -170,8 +187,9 @@ def _told(table: pd.DataFrame, subject: Subject) -> Iterator[str]:
     # Naming the largest of many would overstate it, so they are only counted.
     clear, first = ((table["lower"] > 0) | (table["upper"] < 0)).sum(), table.iloc[0]
     measure = _measure(subject, first["category"] if table["category"].nunique() == 1 else "")
+    other = "other" if table["after"].nunique() > 1 else f"{first['after']} rather"
     yield (
-        f"Where {first['name']} is other than {first['before']}, {measure} is clearly different "
+        f"Where {first['name']} is {other} than {first['before']}, {measure} is clearly different "
         f"in {clear or 'none'} of {len(table)} comparisons ({subject.level} intervals). "
         "The table of comparisons has each."
     )

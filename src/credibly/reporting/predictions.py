@@ -74,7 +74,7 @@ def reproduced(table: pd.DataFrame, outcome: str) -> Finding:
     if len(missed):
         return Finding(
             "caution",
-            f"The model does not reproduce the {series(missed)} of {outcome}. Be careful with "
+            f"The model does not reproduce the {_features(missed)} of {outcome}. Be careful with "
             "predictions that depend on that.",
         )
     if all(name == "mean" or name.startswith("share[") for name in table.index):
@@ -83,7 +83,11 @@ def reproduced(table: pd.DataFrame, outcome: str) -> Finding:
             f"Simulated data match how often each value of {outcome} occurs. That is an easy "
             "test, so look at the picture too.",
         )
-    return Finding("passed", f"Simulated data match the {series(table['name'])} of {outcome}.")
+    return Finding("passed", f"Simulated data match the {_features(table['name'])} of {outcome}.")
+
+
+def _features(names: pd.Series) -> str:
+    return series(names, most=len(_STATISTICS))
 
 
 def covering(section: Section, subject: Subject) -> None:

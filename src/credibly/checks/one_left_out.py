@@ -1,0 +1,51 @@
+"""A row's density given all the others, by refitting.
+
+That density is the ratio of two posteriors' normalising constants: with the row, and without it.
+Its plain average over the second's draws misses the tail where an outlier is likely, so the two
+sets of draws are bridged. If they lie too far apart, fits with part of the row's weight go between
+them (Gelman and Meng 1998).
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from credibly import engines
+from credibly.checks.refits import Said
+from credibly.design import Rows
+from credibly.engines.bridge import Evidence, ratio
+from credibly.posterior.weights import observations
+from credibly.spec import Spec
+from credibly.work import generator
+
+PRECISION = 0.15  # the Monte Carlo error that is aimed for, in the log density
+MOST_FITS = 12
+
+
+def without_row(
+    shared: tuple[Spec, Rows], job: tuple[int, np.ndarray], seed: int
+) -> Said[Evidence]:
+    """The job is a row, and the log likelihood of one of its observations under the whole fit."""
+    (spec, rows), (row, under_whole), rng, said = shared, job, generator(seed), list[str]()
+    one = rows.weights[row] / observations(rows.weights)[row]
+
+    def fitted(share: float) -> np.ndarray:
+        weights = rows.weights.copy()
+        weights[row] -= (1 - share) * one
+        lighter = replace(rows, data=rows.data | {"weights": weights})
+        result = engines.sample(spec, lighter, seed=rng)
+        said.extend(result.warnings)
+        inputs = spec.row_inputs(spec.parameters.report(result.point), rows.take(np.array([row])))
+        return one * spec.likelihood.logp(inputs)[:, 0]
+
+    under = {0.0: fitted(0), 1.0: under_whole}
+    while True:
+        spans = list(pairwise(sorted(under)))
+        steps = [ratio((b - a) * under[b], (b - a) * under[a]) for a, b in spans]
+        logs, errors = np.nan_to_num(steps, nan=np.inf).T
+        if np.linalg.norm(errors) < PRECISION or len(under) > MOST_FITS:
+            return Evidence(logs.sum(), float(np.linalg.norm(errors))), said
+        low, high = spans[errors.argmax()]
+        share = np.sqrt(low * high) or high / 10
+        under[share] = fitted(share)
