@@ -167,4 +167,7 @@ def _rows(lines: Iterable[str], separator: str, width: int, skip: int) -> Iterat
                 )
             line = skip + reader.line_num + 1
     except csv.Error as error:
-        raise ModelError(f"The quotes from line {line} on do not pair up ({error}).") from error
+        raise ModelError(
+            f"The quotes from line {line} on do not pair up ({error}). Mend them or, if spaces "
+            "divide the cells, give separator=' '."
+        ) from error

@@ -13,6 +13,7 @@ import xarray as xr
 
 from credibly import display, engines, graph, inference_data
 from credibly.design import MAIN, Rows
+from credibly.engines.widening import widened
 from credibly.errors import check_count, warn
 from credibly.families import Family, registry
 from credibly.priors.prior import Written
@@ -60,8 +61,8 @@ class Model:
         center: bool = True,
     ) -> None:
         spec, frame, rows = Spec.learn(formula, data, registry.find(family), bool(center))
-        vars(self).update(spec=spec.with_priors(priors), frame=frame, rows=rows)
-        review(self.spec, rows)
+        review(spec := spec.with_priors(priors), rows)
+        vars(self).update(spec=widened(spec, rows), frame=frame, rows=rows)
 
     @classmethod
     def of(cls, spec: Spec, frame: pd.DataFrame, rows: Rows | None = None) -> Self:

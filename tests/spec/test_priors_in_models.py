@@ -172,3 +172,37 @@ def test_a_class_with_no_members_is_pointed_out():
 def test_flat_priors_cannot_be_drawn_from():
     with pytest.raises(cr.ModelError, match="flat prior on 'Days'"):
         cr.Model("Reaction ~ Days", SLEEP, priors={"Days": "flat"}).prior_predictive()
+
+
+@pytest.mark.parametrize("kind", ["censored", "truncated", "shifted"])
+def test_defaults_allow_for_outcomes_that_vary_more_than_their_record(kind):
+    x, noise = np.random.default_rng(5).normal(size=(2, 3000))
+    z, limit = x + noise, np.quantile(x + noise, 0.05)
+    formula, data, family = {
+        "censored": ("y | cens(c) ~ x", {"y": z.clip(max=limit), "c": z > limit, "x": x}, "normal"),
+        "truncated": ("y | trunc(lb=2) ~ x", {"y": z[z > 2], "x": x[z > 2]}, "normal"),
+        "shifted": ("y ~ x", {"y": 300 + np.exp(3 + z / 5), "x": x}, "shifted_lognormal"),
+    }[kind]
+    model = cr.Model(formula, data, family)
+    intercept, slope = (3, 0.2) if kind == "shifted" else (0, 1)
+    truth = {"Intercept": intercept + slope * data["x"].mean(), "x": slope}
+    for name, value in truth.items():
+        mean, sd = model.priors[name].values
+        assert abs(value - mean) < 1.5 * sd, name
+
+
+@pytest.mark.parametrize("top", [30, 100, 10_000])
+def test_a_far_dose_neither_shrinks_the_slope_nor_counts_as_separation(top):
+    doses = {"x": [0, 0.01, 0.1, 1, 10, top], "k": [2, 3, 3, 10, 20, 20], "n": [20] * 6}
+    fit = cr.Model("k | trials(n) ~ x", doses, "binomial").fit(seed=1)
+    assert not fit.attrs["warnings"]
+    assert fit.posterior["x"].mean() == pytest.approx(1.949, abs=0.609 / 3)  # from R's glm
+
+
+@pytest.mark.parametrize("rows", [80, 8000])
+def test_the_difference_of_near_copies_is_not_shrunk_away(rows):
+    before, change, noise = np.random.default_rng(2).normal(size=(3, rows))
+    data = pd.DataFrame({"a": 15 * before, "b": 15 * before + change, "y": change + noise})
+    slopes = np.linalg.lstsq(data[["a", "b"]].assign(one=1), data.y)[0]
+    drawn = cr.Model("y ~ a + b", data).fit(seed=1).posterior["b"]
+    assert drawn.mean() == pytest.approx(slopes[1], abs=float(drawn.std()) / 3)

@@ -105,3 +105,29 @@ def test_a_model_with_no_rows_needs_priors_and_gives_them_back():
     drawn = cr.Model("y ~ 1", DATA[:0], priors=priors).fit(seed=1).posterior
     assert drawn["Intercept"].mean() == pytest.approx(3, abs=0.15)
     assert drawn["sigma"].mean() == pytest.approx(2, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("noise", "family", "message"),
+    [
+        (0, "normal", "never varies"),
+        (0, "gamma", "never varies"),
+        (1e-8, "normal", "differ"),
+    ],
+)
+def test_an_outcome_with_no_scatter_within_groups_is_refused(noise, family, message):
+    g, rng = np.arange(200) % 20, np.random.default_rng(1)
+    data = {"g": g, "y": rng.lognormal(size=20)[g] + noise * rng.normal(size=200)}
+    with pytest.raises(cr.ModelError, match=message):
+        cr.Model("y ~ (1 | g)", data, family).fit()
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "message"),
+    [("rating ~ x", "cumulative", "separation"), ("t | cens(b) ~ b", "weibull", "is censored")],
+)
+def test_ordered_and_censored_outcomes_can_be_separated_too(formula, family, message):
+    x, noise = np.random.default_rng(1).normal(size=(2, 100))
+    data = {"x": x, "rating": np.digitize(x, [-0.5, 0.5]), "t": np.exp(noise), "b": x > 1}
+    with pytest.warns(cr.ModelWarning, match=message):
+        cr.Model(formula, data, family).fit(seed=1)

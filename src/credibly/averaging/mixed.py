@@ -18,6 +18,7 @@ from credibly.engines.elimination import Factor
 from credibly.engines.marginal import Marginal
 from credibly.engines.problem import Problem, defined
 from credibly.engines.scales import first_scales
+from credibly.errors import ModelError
 from credibly.spec import Block
 from credibly.work import check_memory
 
@@ -86,10 +87,21 @@ class NormalMixed(Mixed):
         super().__init__(problem, [fit.noise] * len(spec.parameters.blocks))
         self.marginal = Marginal(kept, fit)
 
+    def _points(self, x: np.ndarray) -> np.ndarray:
+        population = self.problem.space.constrain(x[:, : self.ends[0]])
+        return self.marginal.space.unconstrain(np.hstack([population, *self.hyper(x)]))
+
     def heights(self, x: np.ndarray) -> np.ndarray:
-        population, space = self.problem.space.constrain(x[:, : self.ends[0]]), self.marginal.space
-        points = space.unconstrain(np.hstack([population, *self.hyper(x)]))
-        return defined(self.marginal.log_density(points) - space.log_prior(points))
+        points = self._points(x)
+        return defined(self.marginal.log_density(points) - self.marginal.space.log_prior(points))
+
+    def climb(self, every: Climbers, par: np.ndarray) -> None:
+        super().climb(every, par)
+        if self.marginal.rounding(self._points(every.x[[every.heights.argmax()]])[0]) > 0.02:
+            raise ModelError(
+                "The groups differ by so much more than the rows within them that rounding would "
+                "blur the likelihood's maximum. Weigh models by their marginal likelihood, or LOO."
+            )
 
     def slopes(self, at: Climbers) -> np.ndarray:
         """Wide central differences, since the heights are noisy where groups differ hugely."""

@@ -73,6 +73,9 @@ _INSTEAD = {  # of functions that people know from R
     "cut": "Make the classes a column first, with pd.cut.",
     "gr": "Write the group alone, as in (1 | g).",
     "interaction": "Write a:b.",
+    **dict.fromkeys(("mi", "me"), "There is no imputation or error in predictors. See se()."),
+    "mvbind": "Fit a model for each outcome.",
+    "Surv": "For Surv(t, event), write t | cens(1 - event).",
     "mo": 'C(f, "successive") gives each step from one level to the next its own coefficient.',
     "ordered": 'C(f, "poly") gives polynomial contrasts.',
     "rate": "Add offset(log(exposure)) on the right.",
@@ -129,7 +132,7 @@ def _quoted(key: str, arg: Expression) -> Expression:
 
 def function_name(typed: str) -> str:
     """Our name for a function that may be spelt as in R or NumPy."""
-    return _SPELLINGS.get(name := typed.removeprefix("np."), name)
+    return _SPELLINGS.get(name := typed.removeprefix("np.").removeprefix("resp_"), name)
 
 
 def _bind(call: Expression) -> Expression:
@@ -144,7 +147,8 @@ def _bind(call: Expression) -> Expression:
     keys = [word.rstrip("?") for word in words]
     args = arguments(call, keys)
     if not args or any(word not in args for word in words if "?" not in word):
-        raise ModelError(f"Cannot read {call.source}. Write {name}({', '.join(keys)}).")
+        hint = " For another base, use log2, log10 or log(x) / log(base)." * (name == "log")
+        raise ModelError(f"Cannot read {call.source}. Write {name}({', '.join(keys)}).{hint}")
     return replace(call, op="C" if name in ("factor", "relevel") else name, args=args)
 
 

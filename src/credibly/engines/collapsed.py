@@ -3,17 +3,20 @@
 import numpy as np
 
 from credibly.engines import peaks, starts
-from credibly.engines.contract import Request, Result
+from credibly.engines.contract import CheckFailed, Request, Result
 from credibly.engines.findings import findings
-from credibly.engines.marginal import Marginal
+from credibly.engines.marginal import ROUNDING, Marginal
 from credibly.engines.problem import Problem
 from credibly.engines.reduction import Order
 from credibly.engines.resampling import Resampled, resample
 from credibly.engines.scales import first_scales
+from credibly.errors import ModelError
 
 OPTIONS = ()
 MOST_KEPT = 60  # parameters that cannot be integrated out
 MOST_TABLE = 2**27  # numbers in the table of the largest factor's cross-products
+MOST_ROUNDING = 2  # in the log density, by a bound that is far above the usual error
+MOST_RATIO = 500_000  # of the groups' sd to sigma
 
 
 def objection(problem: Problem, automatic: bool = False) -> str | None:
@@ -43,6 +46,8 @@ def sample(problem: Problem, request: Request) -> Result:
     fit = starts.least_squares(problem)
     marginal, pooled = Marginal(problem, fit), starts.pool(problem, fit)
     modes = _modes(marginal, pooled, fit) if len(marginal.space) else []
+    if modes and problem.effects:
+        _check_rounding(problem, marginal.rounding(modes[0].centre))
     if len(marginal.space):
         drawn = resample(marginal.log_density, modes, marginal.space, request)
     else:  # with known errors and normal priors, the posterior is normal
@@ -52,6 +57,16 @@ def sample(problem: Problem, request: Request) -> Result:
     point = marginal.complete(drawn.points, drawn.picks, request.rng, request.effects)
     warnings = findings(problem, pooled, modes)
     return Result(point, {"lp": drawn.log_density}, drawn.attrs, warnings)
+
+
+def _check_rounding(problem: Problem, rounding: float) -> None:
+    if rounding > ROUNDING * MOST_RATIO**2 * problem.weights.sum():
+        raise ModelError(
+            f"The groups differ by over {MOST_RATIO:,} times the scatter within them, which is "
+            "more than can be fitted. Model each group's mean, or the rows' gaps from those means."
+        )
+    if rounding > MOST_ROUNDING:
+        raise CheckFailed("groups differ by so much more than rows that rounding would blur sigma")
 
 
 def _modes(marginal: Marginal, pooled: starts.Pooled, fit: starts.LeastSquares) -> list[peaks.Peak]:

@@ -49,7 +49,9 @@ def _conflict(problem: Problem, pooled: Pooled, modes: int) -> str | None:
 
 
 def _separation(problem: Problem, pooled: Pooled) -> str | None:
-    if not (pooled.unbounded.any() and problem.spec.likelihood.discrete and len(problem.rows)):
+    likelihood, main = problem.spec.likelihood, problem.spec.parameters.spans[0]
+    coarse = likelihood.discrete or likelihood.censored
+    if not (pooled.unbounded.any() and coarse and len(problem.rows)):
         return None
     names = np.array(list(problem.spec.parameters.population))
     flat = np.array([not prior.proper for prior in pooled.priors])
@@ -60,7 +62,10 @@ def _separation(problem: Problem, pooled: Pooled) -> str | None:
             f"The data set no limit on {listing(names[free])} (perfect separation), so a flat "
             "prior leaves no posterior. Give a proper one, such as 'normal(0, 2.5)'."
         )
+    cause = ": some outcomes are predicted perfectly (separation)"
+    cause = cause if likelihood.discrete else ": in some set of rows, every outcome is censored"
     return (
-        f"The data set no limit on {listing(names[pooled.unbounded])}: some outcomes are predicted "
-        "perfectly (separation). The posterior is finite, but the prior decides its size."
+        f"The data set no limit on {listing(names[pooled.unbounded])}"
+        f"{cause if pooled.unbounded[main].any() else ''}. The posterior is finite, but the prior "
+        "decides its size."
     )

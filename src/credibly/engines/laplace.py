@@ -55,13 +55,13 @@ def climb(
     problem: Problem,
     space: Space,
     start: np.ndarray,
-    pooled: bool = False,
+    pooled: float = 0,
     held: np.ndarray | None = None,
 ) -> Mode:
     """Newton's method from `start`, with the blocks' scales re-estimated between its steps.
 
-    `pooled` leaves the blocks out, and adds a weak ridge about the start. `held` coordinates stay
-    put until the others have adjusted to them.
+    If `pooled`, the blocks are left out, and that many times a weak ridge holds it to the start.
+    `held` coordinates stay put until the others have adjusted to them.
     """
     scalars = problem.spec.parameters.scalar_span
     crowded = len(start[scalars]) and 4 * scalars.start > problem.weights.sum() > 0
@@ -79,7 +79,7 @@ class _Climber:
     """If `crowded`, rows are blurred by the coefficients' uncertainty as well as the effects'."""
 
     def __init__(
-        self, problem: Problem, space: Space, start: np.ndarray, pooled: bool, crowded: bool
+        self, problem: Problem, space: Space, start: np.ndarray, pooled: float, crowded: bool
     ) -> None:
         self.problem, self.space, self.x, self.crowded = problem, space, start, crowded
         self.curvature = Curvature(problem, with_blocks=not pooled)

@@ -19,6 +19,7 @@ from credibly.spec import Block, Point
 from credibly.work import blocks, in_threads
 
 BATCH = 2**18  # numbers in the algebra of the points that are solved together
+ROUNDING = 4e-15  # of a sum of squares, in what is left of it after elimination
 
 
 class _Remainder(NamedTuple):
@@ -139,7 +140,7 @@ class Marginal:
         lower = stacked.cholesky(bordered)
         root, half = lower[:, :-1, :-1], lower[:, -1, :-1]
         # The residual is noise where sigma is absurdly small. Its bound keeps such points low.
-        rounding = 4e-15 * np.square(tail) @ np.diag(self.gram)[self._tail] / sigma**2
+        rounding = ROUNDING * np.square(tail) @ np.diag(self.gram)[self._tail] / sigma**2
         residual = np.maximum(squares - np.vecdot(half, half), 0) + rounding
         log_density -= stacked.log_determinant(root) + residual / 2
         return _Solved(log_density, top, sigma, tail, root, half, first)
@@ -164,6 +165,10 @@ class Marginal:
 
         parts = in_threads(some, blocks(len(x), self._numbers, self._batch), "Weighing draws")
         return defined(np.concatenate(parts) + (self.space.log_prior(x) if len(self.space) else 0))
+
+    def rounding(self, x: np.ndarray) -> float:
+        """A bound on the log density's error at a point. It grows with (group sd / sigma)²."""
+        return float(ROUNDING * self.gram[-1, -1] / self._solve(x[None]).sigma[0] ** 2)
 
     def complete(
         self, x: np.ndarray, index: np.ndarray, rng: np.random.Generator, largest: bool = True

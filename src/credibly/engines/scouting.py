@@ -29,7 +29,7 @@ def other_starts(problem: Problem, mode: laplace.Mode) -> list[np.ndarray]:
     starts = [*_past_valleys(problem, mode.centre, rng), *_from_priors(problem, mode.centre, rng)]
     for start in [mode.centre, *starts] if starts else []:
         with suppress(laplace.Infeasible):
-            laplace.note(laplace.climb(problem, problem.space, start, pooled=True), found)
+            laplace.note(laplace.climb(problem, problem.space, start, pooled=1), found)
     return [other.centre for other in weighty(found, WITHIN) if other is not found[0]]
 
 

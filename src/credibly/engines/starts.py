@@ -10,11 +10,12 @@ from scipy import linalg, special
 from credibly.engines import laplace, scouting
 from credibly.engines.normal_rows import NormalRows
 from credibly.engines.peaks import weighty
-from credibly.engines.problem import Problem
+from credibly.engines.problem import WEAK, Problem
 from credibly.engines.space import Space
 from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
 from credibly.priors import Prior, univariate
+from credibly.spec import Point
 
 SUSPECT = 0.02  # a prior that gives the estimate less than this tail probability may hide a mode
 
@@ -113,24 +114,58 @@ def _scalar_defaults(problem: Problem) -> list[Prior]:
 
 def pool(problem: Problem, fit: LeastSquares | None = None, priors: bool = False) -> Pooled:
     """The estimate without groups. With `priors`, the coefficients' own priors count."""
+    if not problem.spec.likelihood.normal_scale:
+        return _climbed(problem, priors)
+    own, fit = problem.space.priors, fit or least_squares(problem)
+    root = invert_triangle(triangle(fit.root[:, :-1] / fit.sigma, problem.columns[0].ridge))
+    spare = max(problem.weights.sum() - len(root), 0.01)
+    errors = np.append(np.linalg.norm(root, axis=1), fit.sigma / np.sqrt(2 * spare))
+    values = np.append(fit.coefficients, fit.sigma)
+    return Pooled(values[: len(own)], errors[: len(own)], own, np.zeros(len(own), bool))
+
+
+def _climbed(problem: Problem, priors: bool) -> Pooled:
+    """A weak ridge keeps the estimate finite. One that gives way with the ridge is unbounded."""
     parameters, own = problem.spec.parameters, problem.space.priors
     count, unbounded = parameters.spans[-1].stop, np.zeros(len(own), bool)
-    if problem.spec.likelihood.normal_scale:
-        fit = fit or least_squares(problem)
-        root = invert_triangle(triangle(fit.root[:, :-1] / fit.sigma, problem.columns[0].ridge))
-        spare = max(problem.weights.sum() - count, 0.01)
-        errors = np.append(np.linalg.norm(root, axis=1), fit.sigma / np.sqrt(2 * spare))
-        values = np.append(fit.coefficients, fit.sigma)
-        return Pooled(values[: len(own)], errors[: len(own)], own, unbounded)
     coefficients = own[:count] if priors else [univariate("flat")] * count
-    cuts = [univariate("normal(0, 10)")] * len(problem.spec.likelihood.thresholds)
-    space = Space([*coefficients, *_scalar_defaults(problem), *cuts], parameters.ordered)
-    mode = laplace.climb(problem, space, space.unconstrain(_first_guess(problem), 0.1), pooled=True)
-    root = space.jacobian(mode.centre) @ mode.root
-    # Where the weak ridge gives more than a hundredth of the curvature, the data give no limit.
+
+    def held(start: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
+        """The estimate under a ridge, and a root of its covariance."""
+        cut = univariate(f"normal(0, {1 / (WEAK * strength)})")
+        cuts = [cut] * len(problem.spec.likelihood.thresholds)
+        space = Space([*coefficients, *_scalar_defaults(problem), *cuts], parameters.ordered)
+        mode = laplace.climb(problem, space, space.unconstrain(start, 0.1), pooled=strength)
+        return space.constrain(mode.centre), space.jacobian(mode.centre) @ mode.root
+
+    values, root = held(guess := _first_guess(problem), 1)
+    errors = np.linalg.norm(root, axis=1)
     ridge = linalg.block_diag(*(columns.ridge for columns in problem.columns))
-    unbounded[:count] = np.square(ridge @ root[:count]).sum(axis=1) > 0.01
-    return Pooled(space.constrain(mode.centre), np.linalg.norm(root, axis=1), own, unbounded)
+    # The ridge may be what stopped a coefficient that went far, or that owes it any curvature.
+    suspect = np.square(ridge @ root[:count]).sum(axis=1) > 0.01
+    suspect |= np.abs(ridge @ (values - guess)[:count]) > 20 * WEAK
+    last = values, errors
+    for strength in (3e-2, 1e-3, 3e-5) if suspect.any() else ():
+        further, root = held(last[0], strength)
+        looser = np.linalg.norm(root, axis=1)
+        gives = (looser > 2 * last[1]) | (np.abs(further - last[0]) > 2 * last[1])
+        gives = suspect & (gives[:count] | _rises_beyond(problem, guess, further))
+        last = further, looser
+        # Far out, a climb also stops for want of slope, but then its errors are vast.
+        clear = (np.abs(further - guess) > 2 * looser)[:count][suspect].any()
+        if not gives.any() and (clear or not unbounded.any()):
+            return Pooled(further, looser, own, np.zeros(len(own), bool))
+        unbounded[:count] |= gives
+    return Pooled(values, errors, own, unbounded)
+
+
+def _rises_beyond(problem: Problem, start: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the likelihood is higher still with coefficients and thresholds twice as far out."""
+    parameters, twice = problem.spec.parameters, 2 * values - start
+    scalars = slice(parameters.scalar_span.start, parameters.ordered.start)
+    twice[scalars] = values[scalars]
+    here, there = problem.log_likelihood(Point(np.array([values, twice]), ()))
+    return bool(there > here)
 
 
 def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:

@@ -256,6 +256,8 @@ def _unpickled(token: str, state: bytes) -> Family:
 def _relinked(family: Family, link: str) -> Family:
     if link not in LINKS:
         raise unknown("link", link, LINKS)
+    if (family.support, link) == ("categorical", "logit"):  # as its log odds already are
+        return family
     own = family.bounds.get(family.main, LINKS[family.link].range)
     onto, bounds = LINKS[link].range, {**family.bounds, family.main: own}
     fits = link == "identity" or own == onto

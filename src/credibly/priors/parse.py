@@ -120,7 +120,9 @@ def _number(node: Expression) -> np.ndarray:
 def _in_order(call: Expression, keys: tuple[str, ...]) -> dict[str, float]:
     given = arguments(call, keys)
     if given is None or len(given) < len(keys):
-        raise ModelError(f"The prior {call.source!r} takes the numbers ({', '.join(keys)}).")
+        bounded = {"lb", "ub", "lower", "upper"} & (set(call.args) - set(keys))
+        hint = " For bounds, write TruncatedNormal(mu=0, sigma=1, lower=0)." * bool(bounded)
+        raise ModelError(f"The prior {call.source!r} takes the numbers ({', '.join(keys)}).{hint}")
     return {key: float(arg.value) for key, arg in given.items()}
 
 

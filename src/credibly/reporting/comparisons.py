@@ -11,7 +11,6 @@ from credibly.plots.labels import brief, number
 from credibly.posterior.effects import contrast
 from credibly.reporting.parts import Finding, Section, as_is, series, with_precision
 from credibly.reporting.subject import Subject
-from credibly.spec import Spec
 
 MOST_PREDICTORS = 30
 MOST_LEVELS = 30  # of one factor
@@ -69,9 +68,9 @@ def comparisons(section: Section, subject: Subject) -> None:
 def _predictors(subject: Subject) -> list[str]:
     """In the formula's order. An average's likeliest come first, as do the clearest of too many."""
     names, spec = subject.model.predictors, subject.model.spec
-    if not _has_mean(subject) or not _others_move_the_mean(spec):
-        main = {name for term in spec.design.predictors[MAIN].terms for name in term.variables}
-        names = tuple(name for name in names if name in main)
+    keys = [k for k in spec.design.predictors if k == MAIN or _moves_the_mean(subject, k)]
+    used = {name for k in keys for t in spec.design.predictors[k].terms for name in t.variables}
+    names = tuple(name for name in names if name in used)
     if subject.is_average:
         scores, otherwise = subject.idata["models"]["inclusion"].to_series().to_dict(), 1
     elif len(names) > MOST_PREDICTORS:
@@ -87,13 +86,12 @@ def _predictors(subject: Subject) -> list[str]:
     return sorted(names, key=best.__getitem__, reverse=True)
 
 
-def _others_move_the_mean(spec: Spec) -> bool:
+def _moves_the_mean(subject: Subject, parameter: str) -> bool:
     """Whether a parameter with a formula of its own bears on the mean, as zi does."""
-    likelihood, trial = spec.likelihood, np.array([[0.3, 0.7]])
+    likelihood, trial = subject.model.spec.likelihood, np.array([[0.3, 0.7]])
     inputs = dict.fromkeys([*likelihood.slots, *likelihood.scalars, *likelihood.data], trial[:, :1])
-    moved = inputs | {name: trial for name, _ in likelihood.linked}
-    means = likelihood.closed_form("mean", moved) if likelihood.linked else None
-    return likelihood.truncated or (means is not None and bool(np.ptp(means)))
+    means = likelihood.closed_form("mean", inputs | {parameter: trial})
+    return _has_mean(subject) and (likelihood.truncated or means is None or np.ptp(means) > 1e-12)
 
 
 def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.DataFrame, str]]:

@@ -11,8 +11,9 @@ import numpy as np
 from credibly.design import MAIN, Design, Matrices, Predictor, Rows
 from credibly.families import Family, Scale
 from credibly.families.links import link_onto
-from credibly.priors import REAL, UNIT, Bounds
+from credibly.priors import REAL, Bounds
 from credibly.spec.centring import Centring, centre, column_scale
+from credibly.spec.outcome_scale import outcome_scale
 
 WIDTH = 2.5  # a default's sd, in typical changes of the outcome; as in Gelman and others (2008)
 CORRELATION = "lkj(2)"
@@ -56,8 +57,7 @@ class Defaults:
 
     @classmethod
     def learn(cls, design: Design, rows: Rows, family: Family) -> Self:
-        scale = _outcome_scale(family, rows)
-        scale = scale._replace(y=_not_exceeded(rows, scale.y))
+        scale = outcome_scale(family, rows)
         priors = {name: family.default_prior(name, scale) for name in family.parameters}
         ranges = {name: family.range(name, prior) for name, prior in priors.items()}
         predictors = {}
@@ -84,36 +84,6 @@ class Defaults:
         predictors = {k: PredictorDefaults.from_dict(v) for k, v in saved["predictors"].items()}
         ranges = {name: (float(low), float(high)) for name, (low, high) in saved["ranges"].items()}
         return cls(predictors, saved["parameters"], ranges, saved["rows"])
-
-
-def _outcome_scale(family: Family, rows: Rows) -> Scale:
-    assert rows.y is not None
-    y, offset = rows.y, rows.matrices[MAIN].offset
-    if family.link == "identity" and family.range(family.main) == UNIT:
-        return Scale(0.5, 0.2, y)
-    if len(y) == 0:
-        inside = link_onto(family.range(family.main)).name == "log" and family.link == "identity"
-        return Scale(float(inside), 1.0, np.ones(1))
-    if family.link == "log":
-        mean = y.mean() if y.mean() > 0 else np.abs(y).mean() or 0.5 / len(y)
-        return Scale(float(np.log(mean) - np.log(np.exp(offset).mean())), 1.0, y)
-    if family.link != "identity" or family.support in ("ordered", "categorical"):
-        return Scale(0.0 - float(offset.mean()), 1.0, y)
-    observed = y > 0 if family.log_scale else slice(None)
-    values = (np.log(y[observed]) if family.log_scale else y) - offset[observed]
-    if len(values) == 0:
-        return Scale(0.0, 1.0, y)
-    variance = values.var(ddof=1) if len(values) > 1 else 0.0
-    spread = np.sqrt(max(variance, np.median(rows.data.get("se", 0.0)) ** 2))
-    return Scale(float(values.mean()), float(spread or abs(values.mean()) or 1), y)
-
-
-def _not_exceeded(rows: Rows, y: np.ndarray) -> np.ndarray:
-    """Values that the true outcomes are at most. A row censored on the right has none."""
-    code = rows.data.get("cens")
-    if code is None or (code == 1).all():
-        return y
-    return np.where(code == 2, rows.data.get("cens_upper", y), y)[code != 1]
 
 
 def _for_predictor(

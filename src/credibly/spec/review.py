@@ -28,6 +28,7 @@ def review(spec: Spec, rows: Rows) -> None:
         for linear in parameters.linears:
             _check_columns(linear, rows.matrices[linear.key].X)
     _check_outcome_varies(spec, rows)
+    _check_varies_within_groups(spec, rows)
     _warn_of_probability_prior(spec)
     _warn_of_empty_grouping(spec, rows)
 
@@ -53,8 +54,9 @@ def _check_columns(linear: Linear, X: np.ndarray) -> None:
         )
     gram = _correlations(X, loose, linear)
     if tangle := _dependent(gram, pairs_only=len(loose) + linear.has_intercept > len(X)):
+        others = "simpler terms" if len(tangle) == 1 else "one another"
         raise ModelError(
-            f"The columns {listing(labels[tangle])} repeat one another"
+            f"The columns {listing(labels[tangle])} repeat {others}"
             f"{' or the intercept' * linear.has_intercept}: one is an exact combination of the "
             f"rest, so the data cannot tell their effects apart. Remove one, {advice}"
         )
@@ -92,6 +94,24 @@ def _check_outcome_varies(spec: Spec, rows: Rows) -> None:
             f"{spec.design.response.name} is {rows.y[0]:g} in every row, so there is no variation "
             "to model. Check the column."
         )
+
+
+def _check_varies_within_groups(spec: Spec, rows: Rows) -> None:
+    """If each group's own intercept fits its rows exactly, their scale runs to zero."""
+    linear, y = spec.parameters.linears[0], np.asarray(rows.y)
+    scales = [prior for prior in spec.parameters.scalars.values() if prior.default]
+    if spec.likelihood.discrete or not scales or "se" in rows.data:
+        return
+    for block, groups in zip(linear.blocks, rows.matrices[linear.key].groups, strict=True):
+        one_each = np.empty(block.shape[0])
+        one_each[groups.codes] = y
+        intercepts = (groups.Z[:, 0] == 1).all() and len(y) > block.shape[0] + 1
+        if intercepts and block.shape[0] > 1 and np.array_equal(one_each[groups.codes], y):
+            raise ModelError(
+                f"{spec.design.response.name} never varies within a level of "
+                f"{block.varying.group}, so the rows' own scatter has no posterior above zero. "
+                "Keep one row for each level, and remove that group term."
+            )
 
 
 def _warn_of_empty_grouping(spec: Spec, rows: Rows) -> None:
