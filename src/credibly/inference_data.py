@@ -117,6 +117,11 @@ def is_average(idata: xr.DataTree) -> bool:
     return idata.attrs.get("method") == AVERAGE
 
 
+def is_mixed(idata: xr.DataTree) -> bool:
+    """Whether this is an average whose members cannot be written as one model."""
+    return "members" in idata.children
+
+
 def draws_group(idata: xr.DataTree) -> str:
     """`"posterior"`, or `"prior"` for InferenceData that has only prior draws."""
     specification(idata)

@@ -141,3 +141,10 @@ def test_fits_that_cannot_be_mixed(kids):
     for words, other in others.items():
         with pytest.raises(cr.ModelError, match=words):
             cr.average({"a": first, "b": other})
+
+
+def test_sigma_is_not_pooled_over_families():
+    kids = cr.datasets.load("kidiq")
+    families = ["normal", "asymmetric_laplace"]
+    fits = {name: cr.Model("kid_score ~ mom_iq", kids, name).fit(seed=1) for name in families}
+    assert list(cr.summary(cr.average(fits, seed=1)).index) == ["Intercept", "mom_iq"]

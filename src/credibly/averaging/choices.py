@@ -16,8 +16,8 @@ from credibly.averaging.weighing import scorer_of
 from credibly.design import MAIN
 from credibly.engines.triangles import triangle
 from credibly.errors import ModelError, check_count, unknown
+from credibly.inference_data import is_mixed
 from credibly.model import Model
-from credibly.posterior.predictive import is_mixed
 from credibly.spec import Spec
 from credibly.work import generator
 

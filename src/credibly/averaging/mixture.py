@@ -102,7 +102,8 @@ def _mixes(variable: Variable, whole: Model, members: list[Member]) -> bool:
         if _scale(model) != _scale(whole) or _codings_differ(model, whole):
             return False
         if variable.name in known:
-            if known[variable.name].levels != variable.levels:
+            own = _of_family(variable, whole) and model.family.name != whole.family.name
+            if own or known[variable.name].levels != variable.levels:
                 return False
         elif sorted(variable.name.split(":")) in (sorted(name.split(":")) for name in known):
             return False  # the member spells this interaction in another order
@@ -112,6 +113,11 @@ def _mixes(variable: Variable, whole: Model, members: list[Member]) -> bool:
         ):
             return False
     return True
+
+
+def _of_family(variable: Variable, model: Model) -> bool:
+    """Such as sigma, which is an sd in one family and another kind of scale in the next."""
+    return any(f"{variable.name}_".startswith(f"{name}_") for name in model.family.parameters)
 
 
 def _codings_differ(model: Model, whole: Model) -> bool:

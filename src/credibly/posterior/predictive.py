@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from credibly.design import Matrices, Rows, as_frame
 from credibly.errors import ModelError, check_count, unknown
 from credibly.families.family import TRIALS
-from credibly.inference_data import specification, stored_draws
+from credibly.inference_data import is_mixed, specification, stored_draws
 from credibly.model import Model
 from credibly.posterior import populations
 from credibly.posterior.chunks import MEMBERS, SCORES, Chunk, MixedChunk
@@ -306,11 +306,6 @@ def with_stand_ins(spec: Spec, data: object, kind: str) -> pd.DataFrame:
 def check_any_draws(shape: tuple[int, int]) -> None:
     if 0 in shape:
         raise ModelError("This fit has no draws left. Select at least one.")
-
-
-def is_mixed(idata: xr.DataTree) -> bool:
-    """Whether this is an average whose members cannot be written as one model."""
-    return "members" in idata.children
 
 
 def _member_draws(idata: xr.DataTree) -> tuple[dict[str, np.ndarray], tuple[int, int]]:

@@ -8,8 +8,8 @@ import xarray as xr
 
 from credibly.draws import mixing, tables
 from credibly.errors import unknown
-from credibly.inference_data import specification, stored_draws
-from credibly.posterior.predictive import check_any_draws, is_mixed
+from credibly.inference_data import is_mixed, specification, stored_draws
+from credibly.posterior.predictive import check_any_draws
 from credibly.spec import Variable
 from credibly.work import blocks, in_threads
 
