@@ -191,9 +191,11 @@ def test_an_average_is_scored_but_not_refitted(kids):
 def test_a_gross_outlier_is_scored_as_the_closed_form_says(outlier):
     y = np.append(outlier, np.random.default_rng(1).normal(size=24))
     priors = {"Intercept": "flat", "sigma": "flat"}
-    found = cr.loo(cr.Model("y ~ 1", {"y": y}, priors=priors).fit(seed=1))
+    fit = cr.Model("y ~ 1", {"y": y}, priors=priors).fit(seed=1)
+    found = cr.loo(fit)
     # Under flat priors, n other rows predict a t distribution with n - 2 degrees of freedom.
     scale = np.sqrt(y[1:].var() * 24 / 22 * (1 + 1 / 24))
     exact = stats.t.logpdf(outlier, 22, y[1:].mean(), scale)
     assert float(found.elpd_i[0]) == pytest.approx(exact, abs=4 * 0.15)
     assert found.pareto_k[0] == 0
+    assert float(cr.kfold(fit, k=25).elpd_i[0]) == pytest.approx(exact, abs=4 * 0.15)

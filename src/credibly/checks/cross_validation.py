@@ -11,11 +11,12 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from credibly import engines
-from credibly.checks.one_left_out import without_row
-from credibly.checks.refits import Failure, map_refits, model_to_refit
+from credibly.checks.one_left_out import given_others, without_row
+from credibly.checks.refits import Failure, Said, map_refits, model_to_refit
 from credibly.checks.scores import labelled, log_densities, log_jacobian, total_and_error
 from credibly.design import Rows
 from credibly.draws import psis
+from credibly.engines.mixture import effective_size
 from credibly.errors import ModelError, check_count, warn
 from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 REFITS = 20
 WORST_ERROR = 0.7  # of a refitted row's log density
+OUTLIERS, FEWEST_DRAWS = 5, 30  # rows of a fold that are checked, and the effective draws they need
 NEW_GROUP_ROUNDS = 16  # draws of a held-out group's effects for each posterior draw, at most
 NEW_GROUP_WORK = 2**25  # draws × rows × rounds
 IN_SAMPLE_WORK, IN_SAMPLE_DRAWS = 2**24, 500  # k-fold's `p` is then within a few percent
@@ -201,29 +203,36 @@ def _refit(
     return [result if isinstance(result, Failure) else result[0] for result in results]
 
 
-def _without(
-    shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int
-) -> tuple[np.ndarray, tuple[str, ...]]:
+def _without(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Said[np.ndarray]:
     """Score one observation of each held-out row by a fit to the rest."""
     (spec, rows), counted = shared, are_counts(shared[1].weights)
     left = rows.weights - np.bincount(*held_out, len(rows))
+    left[left <= 1e-9 * rows.weights] = 0
     kept = replace(rows, data=rows.data | {"weights": left}) if "weights" in rows.data else rows
-    kept = kept.take(np.flatnonzero(left > 1e-9 * rows.weights))
+    kept = kept.take(np.flatnonzero(left))
     result = engines.sample(spec, kept, seed=seed)
     values = spec.parameters.report(result.point)
     scored, new = _with_new_groups(spec, kept, rows.take(held_out.rows))
 
-    def score(some: Rows, turn: int) -> np.ndarray:
+    def source(some: Rows, turn: int) -> Predictive:
         model = Model.of(spec, pd.DataFrame(index=range(len(some))), some)
-        return log_densities(Predictive.of(model, values, seed=seed // 2 + turn), counted)
+        return Predictive.of(model, values, seed=seed // 2 + turn)
 
-    found = score(scored, 0)
+    found = log_densities(source(scored, 0), counted)
     # Few draws of a new group land near its rows where groups differ by far more than the noise.
     if new.any() and (affordable := NEW_GROUP_WORK // (new.sum() * len(result.point.top))) > 1:
         some, rounds = scored.take(np.flatnonzero(new)), min(affordable, NEW_GROUP_ROUNDS)
-        more = [score(some, turn) for turn in range(1, rounds)]
-        found[new] = logsumexp([found[new], *more], axis=0) - np.log(rounds)
-    return found, result.warnings
+        again = [log_densities(source(some, turn), counted) for turn in range(1, rounds)]
+        found[new] = logsumexp([found[new], *again], axis=0) - np.log(rounds)
+    said, rng = list(result.warnings), generator(seed)
+    # An outlier's average rests on a few draws in the tail, so it is bridged as in `loo`.
+    lowest = np.argsort(np.where(new, np.inf, found))[: min(OUTLIERS, (~new).sum())]
+    logs = source(scored.take(lowest), 0).stack(lambda chunk: logp_of_one(chunk, counted))
+    for place, own in zip(lowest, logs, strict=True):
+        if effective_size(np.exp(own - own.max())) < FEWEST_DRAWS:
+            bridged, more = given_others(spec, rows, held_out.rows[place], left, {0.0: own}, rng)
+            found[place], said = bridged.log, [*said, *more]
+    return found, said
 
 
 def _with_new_groups(spec: Spec, kept: Rows, scored: Rows) -> tuple[Rows, np.ndarray]:

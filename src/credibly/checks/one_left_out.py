@@ -1,4 +1,4 @@
-"""A row's density given all the others, by refitting.
+"""A row's density given others, by refitting.
 
 That density is the ratio of two posteriors' normalising constants: with the row, and without it.
 Its plain average over the second's draws misses the tail where an outlier is likely, so the two
@@ -27,19 +27,39 @@ def without_row(
     shared: tuple[Spec, Rows], job: tuple[int, np.ndarray], seed: int
 ) -> Said[Evidence]:
     """The job is a row, and the log likelihood of one of its observations under the whole fit."""
-    (spec, rows), (row, under_whole), rng, said = shared, job, generator(seed), list[str]()
-    one = rows.weights[row] / observations(rows.weights)[row]
+    (spec, rows), (row, under_whole) = shared, job
+    others = rows.weights - weight_of_one(rows, row) * (np.arange(len(rows)) == row)
+    return given_others(spec, rows, row, others, {1.0: under_whole}, generator(seed))
+
+
+def weight_of_one(rows: Rows, row: int) -> float:
+    return rows.weights[row] / observations(rows.weights)[row]
+
+
+def given_others(
+    spec: Spec,
+    rows: Rows,
+    row: int,
+    others: np.ndarray,
+    known: dict[float, np.ndarray],
+    rng: np.random.Generator,
+) -> Said[Evidence]:
+    """The log density of one of a row's observations, given the rows at the weights `others`.
+
+    `known` has draws of its log likelihood under a fit that adds none of it (0) or all of it (1).
+    """
+    one, said = weight_of_one(rows, row), list[str]()
 
     def fitted(share: float) -> np.ndarray:
-        weights = rows.weights.copy()
-        weights[row] -= (1 - share) * one
+        weights = others.copy()
+        weights[row] += share * one
         lighter = replace(rows, data=rows.data | {"weights": weights})
         result = engines.sample(spec, lighter, seed=rng)
         said.extend(result.warnings)
         inputs = spec.row_inputs(spec.parameters.report(result.point), rows.take(np.array([row])))
         return one * spec.likelihood.logp(inputs)[:, 0]
 
-    under = {0.0: fitted(0), 1.0: under_whole}
+    under = {share: known[share] if share in known else fitted(share) for share in (0.0, 1.0)}
     while True:
         spans = list(pairwise(sorted(under)))
         steps = [ratio((b - a) * under[b], (b - a) * under[a]) for a, b in spans]

@@ -97,7 +97,8 @@ def map_refits[S, J, R](
     Results do not depend on where they ran. A `ModelWarning` from a job is not shown, since it
     could not be from another machine: return what the user should hear.
     """
-    if executor is not None and not callable(getattr(executor, "submit", None)):
+    usable = callable(getattr(executor, "submit", None)) and not isinstance(executor, type)
+    if executor is not None and not usable:
         raise ModelError(
             f"executor must be a concurrent.futures.Executor, such as ProcessPoolExecutor() or "
             f"Dask's client.get_executor(), not {executor!r}."
