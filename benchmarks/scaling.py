@@ -1,6 +1,7 @@
 """Time every public function, plot and command beside Bambi's, and print a Markdown table."""
 
 import argparse
+import gc
 import importlib
 import json
 import resource
@@ -28,11 +29,12 @@ SHAPES = {
 RESULTS = Path(__file__).parents[1] / "build" / "scaling.json"
 
 
-def measured(function):
+def measured(function, limit):
     """Seconds and the megabytes needed beyond what the process held, or why there are none."""
+    gc.collect()  # what a stopped step left behind
     Path("/proc/self/clear_refs").write_text("5")
     before, start = megabytes("self", "VmRSS"), time.perf_counter()
-    signal.alarm(LIMIT)
+    signal.alarm(limit)
     try:
         function()
     except KeyboardInterrupt:
@@ -42,10 +44,10 @@ def measured(function):
     finally:
         signal.alarm(0)
     seconds = time.perf_counter() - start
-    return f">{LIMIT}" if seconds > LIMIT else [seconds, megabytes("self", "VmHWM") - before]
+    return f">{limit}" if seconds > limit else [seconds, megabytes("self", "VmHWM") - before]
 
 
-def contest(name, shape):
+def contest(name, shape, limits):
     """Run in a process of its own, and print a line as each step ends."""
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
     signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -55,16 +57,26 @@ def contest(name, shape):
         for _, function in steps(data.mixed(200, 5, 5), Path(folder)):  # off the clock
             function()
         for step, function in steps(data.mixed(*SHAPES[shape]), Path(folder)):
-            print("step", json.dumps([step, measured(function)]), flush=True)
+            print(
+                "step", json.dumps([step, measured(function, limits.get(step, LIMIT))]), flush=True
+            )
 
 
-def run(name, shape):
-    code = f"from benchmarks.scaling import contest; contest({name!r}, {shape!r})"
+def run(name, shape, limits):
+    code = f"from benchmarks.scaling import contest; contest({name!r}, {shape!r}, {limits!r})"
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as child:
         for line in child.stdout:
             if line.startswith("step "):
                 print(name, shape, line[5:], end="", file=sys.stderr)
                 yield json.loads(line[5:])
+    if child.returncode:
+        print(f"{name} failed on {shape}, so its later steps are missing.", file=sys.stderr)
+
+
+def patience(own):
+    """A peer is stopped once it has taken ten times as long, but gets at least ten seconds."""
+    times = {step: result[0] for step, result in own.items() if isinstance(result, list)}
+    return {step: min(int(10 * max(seconds, 1)), LIMIT) for step, seconds in times.items()}
 
 
 def cell(own, peer):
@@ -83,7 +95,9 @@ def main():
     RESULTS.parent.mkdir(exist_ok=True)
     for shape in args.shapes or SHAPES:
         for name in args.only:
-            results.setdefault(shape, {})[name] = dict(run(name, shape))
+            found = results.setdefault(shape, {})
+            limits = {} if name == "credibly" else patience(found.get("credibly", {}))
+            found[name] = dict(run(name, shape, limits))
             RESULTS.write_text(json.dumps(results))
     shapes = {shape: results[shape] for shape in SHAPES if "credibly" in results.get(shape, {})}
     lines = [

@@ -7,6 +7,7 @@ import arviz as az
 import bambi as bmb
 import numpy as np
 
+GROUPS = "g__factor_dim"
 FAMILIES = {
     "normal": "gaussian",
     "lognormal": "gaussian",
@@ -82,11 +83,12 @@ def every_step(frame, folder):
     bmb.config["SPARSE_DOT"] = frame.g.nunique() > 100
     settings = {"inference_method": "nutpie", "cores": os.cpu_count(), "progressbar": False}
     yield "Model", lambda: made.update(model=bmb.Model(formula, frame))
-    model = made["model"]
+    if (model := made.get("model")) is None:  # it ran out of time or memory
+        return
     yield "to_pymc", model.build
     yield "prior_predictive, 100 draws", lambda: model.prior_predictive(100, random_seed=1)
     yield "fit", lambda: model.fit(chains=4, compute_convergence_checks=False, **settings)
-    idata = _stand_in(model.fit(2, 2, chains=1, nuts={"maxdepth": 1}, **settings))
+    idata = _stand_in(frame)
     population = [name for name in idata.posterior if "|" not in name or "sigma" in name]
 
     def predicted(data=None):
@@ -123,11 +125,18 @@ def every_step(frame, folder):
     yield "load", lambda: az.from_netcdf(folder / "fit.nc").load().close()
 
 
-def _stand_in(idata):
-    """A short run's first draw, jittered to 4 chains of 1,000, for steps that need only a size."""
-    rng, groups = np.random.default_rng(1), {"observed_data": idata.observed_data}
-    for name in ("posterior", "sample_stats"):
-        first = idata[name].dataset.isel(chain=0, draw=0, drop=True)
-        wide = first.expand_dims(chain=range(4), draw=range(1000))
-        groups[name] = wide.map(lambda draws: draws * rng.uniform(0.99, 1.01, draws.shape))
-    return type(idata).from_dict(groups)
+def _stand_in(frame):
+    """4 chains of 1,000 in Bambi's layout, for steps whose time depends only on their number."""
+    rng, levels = np.random.default_rng(1), np.unique(frame.g).astype(str)
+
+    def draws(names, centre):
+        return {name: rng.normal(centre, 0.001, (4, 1000)) for name in names}
+
+    posterior = draws(["Intercept", *frame.filter(like="x")], 0) | draws(["sigma", "1|g_sigma"], 1)
+    posterior["1|g"] = rng.normal(0, 0.01, (4, 1000, len(levels)))
+    stats = draws((f"statistic_{k}" for k in range(20)), 0)  # as many as nutpie keeps
+    return az.from_dict(
+        {"posterior": posterior, "sample_stats": stats, "observed_data": {"y": frame.y.to_numpy()}},
+        dims={"1|g": [GROUPS], "y": ["__obs__"]},
+        coords={GROUPS: levels},
+    )
