@@ -57,7 +57,8 @@ def tokenise(
     A language with names of its own gives `read_operand`, which reads wherever an operand is due,
     and the `words` that stand for symbols in it.
     """
-    limits.within(len(text), limits.CHARACTERS, "characters", "`y ~ .` names every column.")
+    advice = "`y ~ .` names every column." if "~" in text else "Shorten the text."
+    limits.within(len(text), limits.CHARACTERS, "characters", advice)
     tokens: list[Token] = []
     at = 0
     while at < len(text):
