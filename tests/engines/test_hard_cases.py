@@ -201,3 +201,15 @@ def test_bridge_sampling_gives_the_evidence_of_many_binomial_groups():
 
     axes = {"Intercept": np.linspace(-1.8, 0.8, 80), "sd(1|g)": np.linspace(0.2, 2.2, 80)}
     agree(model, ["auto"], axes, log_density)
+
+
+def test_a_spike_against_a_wall_keeps_its_long_tail():
+    y = 0.1 + np.exp(-3 + 5 * stats.norm.ppf((np.arange(60) + 0.5) / 60))
+    priors = {"Intercept": "normal(-3, 0.001)", "ndt": "uniform(0, 0.3)"}
+    drawn = cr.Model("y ~ 1", {"y": y}, "shifted_lognormal", priors).fit(seed=1).posterior["ndt"]
+    gaps, sigma = np.geomspace(1e-13, 0.1, 600)[:, None], np.linspace(3, 8, 200)
+    rows = sum(stats.lognorm.logpdf(value + gaps, sigma, scale=np.exp(-3)) for value in y - y[0])
+    mass = special.softmax(rows - sigma + np.log(gaps)).sum(axis=1)
+    below = (y[0] - drawn.values < np.interp(0.9, mass.cumsum(), gaps[:, 0])) * 1.0
+    effective = array_stats.ess(below, method="mean")
+    assert below.mean() == pytest.approx(0.9, abs=4 * np.sqrt(0.09 / effective) + 0.005)

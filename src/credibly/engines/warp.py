@@ -9,8 +9,10 @@ import numpy as np
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
+from credibly.engines.contract import CheckFailed
 from credibly.engines.peaks import Density, Peak
 
+FALL = 8.0  # of the log density by the scan's ends; with less, most of the mass lies beyond them
 _SCAN = np.sinh(np.linspace(-4.6, 4.6, 37))  # in sds at the mode: out to fifty
 _FINE = np.sinh(np.linspace(-4.6, 4.6, 721))
 _SCORES = np.linspace(-4.5, 4.5, 37)
@@ -24,6 +26,8 @@ class Warp:
         narrowing = (sds * np.linalg.norm(np.linalg.inv(peak.root), axis=0))[axes] ** 2
         points = peak.centre + np.diag(sds)[axes, None] * _SCAN[:, None]
         heights = density(points.reshape(-1, len(sds))).reshape(len(axes), -1)
+        if (heights[:, [0, -1]].max(axis=1) > heights.max(axis=1) - FALL).any():
+            raise CheckFailed("the posterior reaches far beyond its curvature at the mode")
         for axis, own, ratio in zip(axes, heights, narrowing, strict=True):
             own = np.fmax((own - np.nanmax(own)) / ratio, -200)
             mass = np.exp(PchipInterpolator(_SCAN, own)(_FINE)) * np.gradient(_FINE)
