@@ -95,6 +95,7 @@ def distorted(monkeypatch, change):
         return replace(result, point=change(result.point, spec, options["seed"]))
 
     monkeypatch.setattr(engines, "sample", wrong)
+    monkeypatch.setenv("CREDIBLY_CORES", "1")  # a worker process would have the right engine
 
 
 @pytest.mark.parametrize(
