@@ -7,7 +7,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special
 
 import credibly as cr
-from credibly.engines import gradient, importance, quadratic, reduction, starts
+from credibly.engines import gradient, quadratic, reduction, starts
 from credibly.engines.marginal import Marginal
 from credibly.engines.normal_rows import condensed
 from credibly.engines.problem import Problem
@@ -129,7 +129,7 @@ def test_the_importance_quadratic_and_grid_densities(case):
     for x in np.random.default_rng(2).normal(size=(3, len(space))):
         values = space.constrain(x[None])
         expected = definition.at(lambda x: Point(space.constrain(x[None]), ()), x)
-        assert importance.log_density(problem, x[None])[0] == pytest.approx(expected, abs=1e-6)
+        assert problem.log_density(x[None])[0] == pytest.approx(expected, abs=1e-6)
         plain = definition.logp(definition.values(Point(values, ())))
         assert quadratic.log_density(problem, values)[0] == pytest.approx(plain, abs=1e-8)
 

@@ -1,7 +1,5 @@
 """The importance engine: propose from the Laplace approximation, and correct by weights."""
 
-from functools import partial
-
 import numpy as np
 
 from credibly.engines import starts
@@ -33,12 +31,6 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
     return None
 
 
-def log_density(problem: Problem, x: np.ndarray) -> np.ndarray:
-    """The log of prior times likelihood for a model without blocks, at coordinates x."""
-    space = problem.space
-    return problem.log_likelihood(Point(space.constrain(x), ())) + space.log_prior(x)
-
-
 def sample(problem: Problem, request: Request) -> Result:
     pooled = starts.pool(problem)
     modes = starts.modes(problem, pooled)
@@ -48,8 +40,7 @@ def sample(problem: Problem, request: Request) -> Result:
         drawn, point = _with_groups(problem, modes[0], request)
     else:
         peaks = [mode.peak for mode in modes]
-        density = partial(log_density, problem)
-        drawn = resample(density, peaks, problem.space, request)
+        drawn = resample(problem.log_density, peaks, problem.space, request)
         point = Point(problem.space.constrain(drawn.points[drawn.picks]), ())
     warnings = findings(problem, pooled, modes)
     return Result(point, {"lp": drawn.log_density}, drawn.attrs, warnings)

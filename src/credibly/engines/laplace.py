@@ -45,10 +45,18 @@ class Mode:
         return Peak(self.centre, self.root, self.log_mass)
 
 
-def note(mode: Mode, found: list[Mode]) -> None:
-    """Add a mode to those found, unless it is one of them."""
-    if not any(known.peak.holds(mode.centre) for known in found):
-        found.append(mode)
+def explore(
+    found: list[Mode],
+    problem: Problem,
+    start: np.ndarray,
+    pooled: float = 0,
+    held: np.ndarray | None = None,
+) -> None:
+    """Climb from a start, if it is feasible, and add its mode unless that is already found."""
+    with suppress(Infeasible):
+        mode = climb(problem, problem.space, start, pooled, held)
+        if not any(known.peak.holds(mode.centre) for known in found):
+            found.append(mode)
 
 
 def climb(

@@ -137,6 +137,10 @@ class Problem:
         parts = blocks(len(point.top), min(len(self.rows), TILE))
         return defined(np.concatenate(in_threads(total, parts, "Weighing draws")))
 
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """The log of prior times likelihood, without the blocks, at coordinates of `space`."""
+        return self.log_likelihood(Point(self.space.constrain(x), ())) + self.space.log_prior(x)
+
 
 def defined(log_density: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(log_density), log_density, -np.inf)

@@ -1,14 +1,11 @@
 """Look for the modes that a likelihood makes on its own, as heavy tails and mixtures do."""
 
-from contextlib import suppress
-
 import numpy as np
 from scipy import linalg
 
 from credibly.engines import laplace
 from credibly.engines.peaks import weighty
 from credibly.engines.problem import WEAK, Problem
-from credibly.spec import Point
 
 ROWS = 300  # enough to show where the modes lie
 RAYS = 60
@@ -28,8 +25,7 @@ def other_starts(problem: Problem, mode: laplace.Mode) -> list[np.ndarray]:
         problem = Problem(problem.spec, problem.rows.take(kept), problem.weights[kept])
     starts = [*_past_valleys(problem, mode.centre, rng), *_from_priors(problem, mode.centre, rng)]
     for start in [mode.centre, *starts] if starts else []:
-        with suppress(laplace.Infeasible):
-            laplace.note(laplace.climb(problem, problem.space, start, pooled=1), found)
+        laplace.explore(found, problem, start, pooled=1)
     return [other.centre for other in weighty(found, WITHIN) if other is not found[0]]
 
 
@@ -47,9 +43,7 @@ def _past_valleys(problem: Problem, centre: np.ndarray, rng: np.random.Generator
     rays = rays @ linalg.block_diag(np.linalg.inv(typical), np.diag(spreads)).T
     rays[:, space.bounded] = 0
     points = centre + _ALONG[:, None, None] * rays
-    flat = points.reshape(-1, len(space))
-    heights = problem.log_likelihood(Point(space.constrain(flat), ())) + space.log_prior(flat)
-    heights = heights.reshape(len(_ALONG), RAYS)
+    heights = problem.log_density(points.reshape(-1, len(space))).reshape(len(_ALONG), RAYS)
     # The mode of these few rows is a little way off, so a rise counts only after a fall.
     slopes = np.diff(heights, axis=0)
     risen = np.where((slopes > 0) & np.logical_or.accumulate(slopes < 0), heights[1:], -np.inf)

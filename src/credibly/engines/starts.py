@@ -1,7 +1,6 @@
 """What the data alone say, and where to start looking for the posterior's modes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -175,12 +174,10 @@ def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
     errors = np.where(pooled.unbounded, pooled.errors / 100, pooled.errors)
     for values in pooled._replace(values=guess).sides(range(len(space))):
         start, held = space.unconstrain(values, errors), values != guess
-        with suppress(laplace.Infeasible):
-            laplace.note(laplace.climb(problem, space, start, held=held), found)
+        laplace.explore(found, problem, start, held=held)
     if not found:  # the user's priors rule out the data's own estimate
         medians = [p.median if p.proper else v for p, v in zip(space.priors, guess, strict=True)]
         found.append(laplace.climb(problem, space, space.unconstrain(np.array(medians), errors)))
     for start in scouting.other_starts(problem, found[0]):
-        with suppress(laplace.Infeasible):
-            laplace.note(laplace.climb(problem, space, start), found)
+        laplace.explore(found, problem, start)
     return weighty(found)
