@@ -13,7 +13,6 @@ import xarray as xr
 
 from credibly import display, engines, graph, inference_data
 from credibly.design import MAIN, Rows
-from credibly.engines.widening import widened
 from credibly.errors import check_count, warn
 from credibly.families import Family, registry
 from credibly.priors.prior import Written
@@ -62,7 +61,7 @@ class Model:
     ) -> None:
         spec, frame, rows = Spec.learn(formula, data, registry.find(family), bool(center))
         review(spec := spec.with_priors(priors), rows)
-        vars(self).update(spec=widened(spec, rows), frame=frame, rows=rows)
+        vars(self).update(spec=spec, frame=frame, rows=rows)
 
     @classmethod
     def of(cls, spec: Spec, frame: pd.DataFrame, rows: Rows | None = None) -> Self:
