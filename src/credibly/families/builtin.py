@@ -14,18 +14,25 @@ from pymc.distributions.shape_utils import rv_size_is_none
 
 from credibly.families.family import Family, Scale
 from credibly.kernels import Tensor, sized
+from credibly.priors import POSITIVE, UNIT
 
 BUILT_IN: dict[str, Family] = {}
+_RANGES = {
+    **dict.fromkeys(["sigma", "beta", "nu", "shape", "phi"], POSITIVE),
+    **dict.fromkeys(["hu", "zi", "quantile"], UNIT),
+}
 
 
 def built_in(name: str, dist: Callable[..., Any], **options: Any) -> Family:
-    BUILT_IN[name] = Family(name, dist, token=f"credibly.{name}", **options)
+    others = [*options.get("priors", ()), *options.get("constants", ())]
+    bounds = {other: _RANGES[other] for other in others if other in _RANGES}
+    BUILT_IN[name] = Family(name, dist, token=f"credibly.{name}", bounds=bounds, **options)
     return BUILT_IN[name]
 
 
 def residual_sd(scale: Scale) -> str:
-    """A prior whose mean is the outcome's own sd."""
-    return f"exponential({1 / scale.spread:.6g})"
+    """Nearly flat up to the outcome's own sd, with a heavy tail beyond."""
+    return f"student_t(3, 0, {2.5 * scale.spread:.6g})"
 
 
 def precision(scale: Scale) -> str:

@@ -136,7 +136,6 @@ asymmetric_laplace = built_in(
     _asymmetric_laplace,
     priors={"sigma": residual_sd},
     constants={"quantile": 0.5},
-    bounds={"quantile": (0, 1)},
     mean=lambda mu, sigma, quantile: mu + sigma * (1 / quantile - 1 / (1 - quantile)),
 )
 

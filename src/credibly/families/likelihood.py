@@ -1,5 +1,6 @@
 """The density, CDF and simulator of a row's outcome, on NumPy arrays."""
 
+from contextlib import suppress
 from dataclasses import fields
 from functools import cache, cached_property, partial
 from typing import Any
@@ -22,6 +23,7 @@ from credibly.work import blocks
 
 _CENSORING = ("cens", "cens_upper")
 _SUMMED = 2**20  # probabilities that are added up together
+_WITNESSES = 32  # draws that are enough to show an atom
 
 
 class Likelihood(Distribution):
@@ -145,6 +147,27 @@ class Likelihood(Distribution):
             if self.family.built_in or isinstance(error, ModelError):
                 raise
             raise self.family.mistake("random", error) from None
+
+    def has_mass(self, values: Values) -> np.ndarray:
+        """Whether each row's likelihood is a probability, which has no units, and not a density.
+
+        It is for counts and censored rows, and at an atom such as a hurdle's zero. There the
+        density differs from that on both sides, or the simulator gives that very outcome.
+        """
+        y = values["y"]
+        if self.discrete:
+            return np.ones(y.shape[1], dtype=bool)
+        values = {name: value[:: 1 + len(value) // _WITNESSES] for name, value in values.items()}
+        exact = {name: value for name, value in values.items() if name not in _CENSORING}
+        step = 1e-14 * np.abs(y) + 1e-300
+        below, at, above = (self.logp({**exact, "y": y + side * step}) for side in (-1, 0, 1))
+        found = (
+            np.isfinite(at) & ~np.isclose(at, below, atol=1e-3) & ~np.isclose(at, above, atol=1e-3)
+        )
+        if not self.family.built_in:
+            with suppress(ModelError):  # a family needs no simulator
+                found |= self.simulate(exact, np.random.default_rng(0)) == y
+        return (found | (values.get("cens", 0) != 0)).any(axis=0)
 
     def closed_form(self, what: str, values: Values) -> np.ndarray | None:
         """The outcome's `"mean"` or `"median"`, or None if it has to be simulated."""

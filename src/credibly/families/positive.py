@@ -33,7 +33,7 @@ shifted_lognormal = built_in(
     "shifted_lognormal",
     lambda mu, sigma, ndt: ndt + pm.LogNormal.dist(mu, sigma),
     # Taking the shift away widens log y, so its sd says little about sigma.
-    priors={"sigma": "exponential(1)", "ndt": _below_the_least},
+    priors={"sigma": "student_t(3, 0, 1)", "ndt": _below_the_least},
     mean=lambda mu, sigma, ndt: ndt + pt.exp(mu + sigma**2 / 2),
     median=lambda mu, sigma, ndt: ndt + pt.exp(mu),
     support="positive",

@@ -91,6 +91,12 @@ class Prior(Written):
         return self.support != self._own_support
 
     @property
+    def _half(self) -> bool:
+        """Whether this is the positive half of a normal or a t, as the default for an sd is."""
+        halved = self.support == POSITIVE and self.arguments.get("mu") == 0
+        return halved and self.distribution in ("Normal", "StudentT") and "sigma" in self.keywords
+
+    @property
     def normal(self) -> tuple[float, float] | None:
         """The mean and the reciprocal of the sd, if this is a whole normal or a flat prior."""
         if self.support == REAL and not self.proper:
@@ -117,6 +123,8 @@ class Prior(Written):
         """The log of the mass that the untruncated distribution has on the support."""
         if not (self.truncated and self.proper):
             return 0.0
+        if self._half:
+            return -math.log(2)
         if self._has_cdf:
             lower, upper = np.exp(self.whole("logcdf", np.array(self.support)))
             mass = (1 if np.isinf(self.support[1]) else upper) - np.nan_to_num(lower)
@@ -163,6 +171,9 @@ class Prior(Written):
         kind = getattr(pm, self.distribution)
         if not self.truncated:
             return kind(name, **self.arguments, **options)
+        if self._half:
+            others = {key: value for key, value in self.arguments.items() if key != "mu"}
+            return getattr(pm, f"Half{self.distribution}")(name, **others, **options)
         limits = [bound if np.isfinite(bound) else None for bound in self.support]
         if self.proper and self._has_cdf:
             return pm.Truncated(name, kind.dist(**self.arguments), *limits, **options)
