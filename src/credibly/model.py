@@ -174,7 +174,7 @@ class Model:
         result = engines.sample(self.spec, self.rows, method, draws, chains, seed, options)
         for message in result.warnings:
             warn(message)
-        values = parameters.report(result.point)
+        values = result.report(parameters)
         groups = {
             "posterior": inference_data.draws_dataset(parameters.variables, values, chains),
             "sample_stats": inference_data.draws_dataset(

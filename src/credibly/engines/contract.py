@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 
 from credibly.engines.problem import Problem
-from credibly.spec import Point
+from credibly.spec import Parameters, Point
+
+type Draws = dict[str, np.ndarray]  # by variable name, each (draws,) or (draws, levels)
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,15 @@ class Request:
 
 @dataclass(frozen=True)
 class Result:
-    point: Point  # chain after chain
+    point: Point | Draws  # chain after chain; read it through `report`
     stats: dict[str, np.ndarray]  # a number for each draw
     attrs: dict[str, Any]  # numbers and text for the fit's attributes
     warnings: tuple[str, ...] = ()
     groups: dict[str, xr.Dataset] = field(default_factory=dict)
+
+    def report(self, parameters: Parameters) -> Draws:
+        """The draws by variable name, whichever form the engine gave them in."""
+        return parameters.report(self.point) if isinstance(self.point, Point) else self.point
 
 
 class CheckFailed(Exception):
