@@ -65,9 +65,10 @@ def calibrate(
     A row for each parameter. `covered` is the share of intervals that held the truth, with its
     standard error `mcse`, and `width` is their median width. Without `truth`, `rank_p` tests
     whether the truth's ranks among the draws are uniform, and `verdict` reads both. With `truth`,
-    `power` is the share of intervals that exclude zero; among those, `wrong_sign` is the share on
-    the wrong side and `exaggeration` the mean of |estimate / truth|. `failed` counts refits that
-    gave no draws, and `warned` those that would have warned; only the failed are left out.
+    `power` is the share of intervals that exclude zero, `mcse` is its standard error, and that of
+    `covered` is `covered_mcse`. Among those intervals, `wrong_sign` is the share on the wrong side
+    and `exaggeration` the mean of |estimate / truth|. `failed` counts refits that gave no draws,
+    and `warned` those that would have warned; only the failed are left out.
 
     Examples
     --------
@@ -126,7 +127,7 @@ def _trial(study: _Study, _: int, seed: int) -> _Trial:
     spec, rng = study.spec, generator(seed)
     actual, rows, tries = study.simulator.simulate(rng)
     result = engines.sample(spec, rows, seed=rng, **study.fitting)
-    values = spec.parameters.report(result.point)
+    values = result.report(spec.parameters)
     truth, draws = spec.parameters.columns(actual)[0], spec.parameters.columns(values)
     if not np.isfinite(draws).all():
         raise ModelError("The draws are not all finite.")
@@ -191,7 +192,7 @@ def _table(study: _Study, trials: list[_Trial]) -> pd.DataFrame:
     hits = ((lower <= truth) & (truth <= upper)).sum(axis=0)
     covered = hits / len(trials)
     table = pd.DataFrame({"covered": covered}, pd.Index(list(limits), name="name"))
-    table["mcse"] = np.sqrt(covered * (1 - covered) / len(trials))
+    table["covered_mcse" if fixed else "mcse"] = _share_error(covered, len(trials))
     table["width"] = np.median(upper - lower, axis=0)
     if fixed:
         table.insert(0, "truth", [fixed.get(name, np.nan) for name in limits])
@@ -211,14 +212,20 @@ def _table(study: _Study, trials: list[_Trial]) -> pd.DataFrame:
     return table
 
 
+def _share_error(share: np.ndarray, count: int) -> np.ndarray:
+    return np.sqrt(share * (1 - share) / count)
+
+
 def _power(
     truth: np.ndarray, mean: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> dict[str, np.ndarray]:
     side = (lower > 0).astype(int) - (upper < 0)
     counted = (side != 0) & (truth != 0)  # a truth of zero has no sign or size to get wrong
+    power = (side != 0).mean(axis=0)
     with np.errstate(all="ignore"):
         return {
-            "power": (side != 0).mean(axis=0),
+            "power": power,
+            "mcse": _share_error(power, len(side)),
             "wrong_sign": (side * truth < 0).sum(axis=0) / counted.sum(axis=0),
             "exaggeration": np.abs(mean / truth).sum(axis=0, where=counted) / counted.sum(axis=0),
         }

@@ -9,8 +9,10 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
-from credibly.checks.cross_validation import REFITS, loo
-from credibly.checks.scores import check_comparable, labelled, log_jacobian, total_and_error
+from credibly import averaging
+from credibly.averaging.stacking import best_mixture
+from credibly.checks.cross_validation import REFITS, fitted_rows, loo
+from credibly.checks.scores import check_comparable, log_jacobian, total_and_error, with_outcomes
 from credibly.errors import ModelError, warn
 from credibly.inference_data import is_average
 from credibly.model import Model
@@ -45,19 +47,13 @@ def compare(
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError("compare takes a dict of two or more fits, such as {'a': a, 'b': b}.")
-    models = {name: Model.from_fit(fit) for name, fit in fits.items() if not _is_result(fit)}
-    check_comparable(
-        {
-            name: labelled(models[name], np.zeros(len(models[name].rows)), outcome=True)
-            if name in models
-            else fit.elpd_i
-            for name, fit in fits.items()
-        }
-    )
-    results = [loo(v, refits, executor, seed) if k in models else v for k, v in fits.items()]
+    sources = {name: fitted_rows(fit) for name, fit in fits.items() if not _is_result(fit)}
+    unscored = {name: with_outcomes(own, np.zeros(len(own.rows))) for name, own in sources.items()}
+    check_comparable({k: unscored[k] if k in sources else fit.elpd_i for k, fit in fits.items()})
+    results = [loo(v, refits, executor, seed) if k in sources else v for k, v in fits.items()]
     _check_folds([result.elpd_i for result in results])
     table = _ranked(results)
-    single = {k: model for k, model in models.items() if not is_average(fits[k])}
+    single = {name: own.model for name, own in sources.items() if not is_average(fits[name])}
     bic = pd.Series([_bic(single[name]) if name in single else np.nan for name in fits])
     table = table.assign(bic=bic, bic_diff=bic - bic.min(), bic_weight=np.nan)
     if bic.notna().all():
@@ -89,8 +85,6 @@ def _is_result(given: object) -> bool:
 
 def _ranked(results: list[Any]) -> pd.DataFrame:
     """ArviZ's columns, by each result's place in the list. ArviZ cannot count weighted rows."""
-    from credibly.averaging.stacking import best_mixture
-
     scores, first = np.column_stack([result.elpd_i for result in results]), results[0].elpd_i
     if (lost := ~np.isfinite(scores).all(axis=1)).any():
         row = first.row.values[lost][0]
@@ -100,14 +94,12 @@ def _ranked(results: list[Any]) -> pd.DataFrame:
     gaps = scores.T - scores[:, table["elpd"].argmax()]
     table[["elpd_diff", "dse"]] = [total_and_error(gap, counts, ddof=0) for gap in gaps]
     table["weight"] = best_mixture(scores / counts.clip(1)[:, None], counts)
-    table["bad_k"] = [int((r.pareto_k > r.good_k).sum()) if r.good_k else 0 for r in results]
+    table["bad_k"] = [result.elpd_i.unreliable for result in results]
     return table.sort_values("elpd", ascending=False, kind="stable")
 
 
 def _bic(model: Model) -> float:
-    from credibly.averaging import bic
-
     try:
-        return bic(model) - 2 * log_jacobian(model).sum()
+        return averaging.bic(model) - 2 * log_jacobian(model).sum()
     except ModelError:
         return np.nan

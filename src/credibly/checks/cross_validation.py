@@ -2,26 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp
 
 from credibly import engines
 from credibly.checks.one_left_out import given_others, without_row
-from credibly.checks.refits import Failure, Said, map_refits, model_to_refit
-from credibly.checks.scores import labelled, log_densities, log_jacobian, total_and_error
+from credibly.checks.refits import Failure, Said, map_refits, model_to_refit, reweighted
+from credibly.checks.scores import by_row, log_jacobian, total_and_error, with_outcomes
 from credibly.design import Rows
 from credibly.draws import psis
-from credibly.engines.mixture import effective_size
-from credibly.errors import ModelError, check_count, warn
+from credibly.errors import ModelError, check_count, listing, warn
 from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
 from credibly.posterior.grouping import grouping
-from credibly.posterior.leaving_out import logp_of_one, loo_scores
+from credibly.posterior.leaving_out import log_densities, log_mean, logp_of_one, loo_scores
+from credibly.posterior.own_effects import as_new_groups, in_new_group
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, observations, written_out
 from credibly.spec import Spec
@@ -31,9 +29,11 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
 REFITS = 20
+HOPELESS = 4  # times as many bad rows as refits, beyond which refitting would change little
 WORST_ERROR = 0.7  # of a refitted row's log density
-OUTLIERS, FEWEST_DRAWS = 5, 30  # rows of a fold that are checked, and the effective draws they need
-NEW_GROUP_ROUNDS = 16  # draws of a held-out group's effects for each posterior draw, at most
+OUTLIERS = 5  # rows of a fold that are bridged, at most
+ENOUGH_DRAWS, FEWEST_DRAWS = 30, 5  # effective ones: to need no bridge, and to need no warning
+ROUNDS = 16  # draws of a held-out group's effects for each posterior draw, at most
 NEW_GROUP_WORK = 2**25  # draws × rows × rounds
 IN_SAMPLE_WORK, IN_SAMPLE_DRAWS = 2**24, 500  # k-fold's `p` is then within a few percent
 
@@ -43,6 +43,11 @@ class _HeldOut(NamedTuple):
     weights: np.ndarray  # the part of each row's weight that is held out
 
 
+class _Scored(NamedTuple):
+    scores: np.ndarray
+    reliable: np.ndarray
+
+
 def loo(
     idata: xr.DataTree, refits: int = REFITS, executor: Executor | None = None, seed: Seed = 0
 ) -> "ELPDDataLOO":
@@ -50,14 +55,16 @@ def loo(
 
     Rows whose Pareto k says that reweighting failed are scored by refitting without them. The
     density is of the outcome's own column, so `log(y) ~ x` has its Jacobian added. Of a row with a
-    whole weight, one observation is left out, and its score counts that many times.
+    whole weight, one observation is left out, and its score counts that many times. The effects
+    of a group that has one row are integrated out.
 
     Parameters
     ----------
     idata
         A fit or an average.
     refits
-        Refit at most this many rows, worst first. A warning counts any that are left.
+        Refit at most this many rows, worst first. A warning counts any that are left. If over
+        four times as many need it, and over 80, none is refitted.
     executor, seed
         Where the refits run, and their seed.
 
@@ -73,31 +80,33 @@ def loo(
     """
     from arviz_stats.utils import ELPDDataLOO
 
-    source, refits = _posterior(idata), check_count("refits", refits, 0)
+    source, refits = fitted_rows(idata), check_count("refits", refits, 0)
     model, limit = source.model, psis.good_k(source.size)
     elpd, within, first_k = loo_scores(source).T
-    k, averaged = first_k.copy(), is_average(idata)
-    worst = np.argsort(-k)[: 0 if averaged else min(refits, (k > limit).sum())]
+    k, bad = first_k.copy(), int((first_k > limit).sum())
+    futile = is_average(idata) or bad > HOPELESS * max(refits, REFITS)
+    worst = np.argsort(-k)[: 0 if futile else min(refits, bad)]
     counted = are_counts(model.rows.weights)
     under_whole = source.take(worst).stack(lambda chunk: logp_of_one(chunk, counted))
     jobs = list(zip(worst, under_whole, strict=True))
     for row, found in zip(worst, _refit(without_row, model, jobs, executor, seed), strict=True):
         if not isinstance(found, Failure) and found.error < WORST_ERROR:
             elpd[row], k[row] = found.log, 0.0
-    if bad := int((k > limit).sum()):
-        advice = (
-            f"Use cr.kfold, or allow more refits with cr.loo(idata, refits={bad + len(worst)})."
-        )
+    if unreliable := int((k > limit).sum()):
+        advice = f"Use cr.kfold, or refit them all with cr.loo(idata, refits={bad})."
+        if is_average(idata):
+            advice = "An average cannot be refitted."
+        elif len(worst) == bad:
+            advice = "Refitting did not settle them. Check those rows for gross errors."
         warn(
-            f"LOO is unreliable, and likely too kind, for {bad:,} of {len(k):,} rows: their Pareto "
-            f"k is above {limit:.2f}. " + ("An average cannot be refitted." if averaged else advice)
+            f"LOO is unreliable, and likely too kind, for {unreliable:,} of {len(k):,} rows: "
+            f"their Pareto k is above {limit:.2f}. {advice}"
         )
     return ELPDDataLOO(
-        **_totals(source, elpd, within),
-        warning=bool(bad),
+        **_totals(source, elpd, within, unreliable),
         good_k=limit,
-        pareto_k=labelled(model, k),
-        influence_pareto_k=labelled(model, first_k),
+        pareto_k=by_row(model, k),
+        influence_pareto_k=by_row(model, first_k),
     )
 
 
@@ -109,7 +118,7 @@ def kfold(
     executor: Executor | None = None,
     seed: Seed = 0,
 ) -> "ELPDDataLOOKFold":
-    """Cross-validation by refitting `k` times, under the first fit's priors and centring.
+    """Cross-validation by refitting `k` times, under the whole fit's priors and centring.
 
     Parameters
     ----------
@@ -139,22 +148,29 @@ def kfold(
     """
     from arviz_stats.utils import ELPDDataLOOKFold
 
-    source, rng = _posterior(idata), generator(seed)
+    source, rng = fitted_rows(idata), generator(seed)
     model = model_to_refit(idata, "kfold")
     held_out = _deal(source, check_count("k", k, 2), by, stratify, rng)
     whole = model.rows.weights
-    elpd, fold = np.zeros(len(whole)), np.full(len(whole), -1)
-    for number, result in enumerate(_refit(_without, model, held_out, executor, rng)):
+    elpd, fold, rough = np.zeros(len(whole)), np.full(len(whole), -1), np.zeros(len(whole), bool)
+    for number, result in enumerate(_refit(_score_fold, model, held_out, executor, rng)):
         if isinstance(result, Failure):
             raise ModelError(f"The fit without fold {number} failed. {result.message}")
         some, part = held_out[number]
-        elpd[some] += result * part / whole[some]
+        elpd[some] += result.scores * part / whole[some]
+        rough[some] |= ~result.reliable
         fold[some] = number
+    if rough.any():
+        warn(
+            f"K-fold's score is unreliable for {rough.sum():,} of {len(rough):,} rows "
+            f"({listing(source.index[rough], 5)}), which lie so far from their predictions that "
+            "few draws reach them. Check those rows for gross errors."
+        )
     few = source.thinned(max(IN_SAMPLE_DRAWS, IN_SAMPLE_WORK // len(elpd)))
-    totals = _totals(source, elpd, log_densities(few, are_counts(whole)))
+    totals = _totals(source, elpd, log_densities(few, are_counts(whole)), int(rough.sum()))
     totals["elpd_i"] = totals["elpd_i"].assign_coords(fold=(totals["elpd_i"].dims, fold))
     totals["elpd_i"].attrs["whole_groups"] = by is not None
-    return ELPDDataLOOKFold(**totals, warning=False, good_k=None, n_folds=len(held_out))  # type: ignore[arg-type]
+    return ELPDDataLOOKFold(**totals, good_k=None, n_folds=len(held_out))  # type: ignore[arg-type]
 
 
 def _deal(
@@ -184,7 +200,7 @@ def _deal(
     return held_out
 
 
-def _posterior(idata: xr.DataTree) -> Predictive:
+def fitted_rows(idata: xr.DataTree) -> Predictive:
     if draws_group(idata) != "posterior":
         raise ModelError("Cross-validation needs a posterior. Call model.fit() first.")
     source = Predictive(idata)
@@ -203,53 +219,58 @@ def _refit(
     return [result if isinstance(result, Failure) else result[0] for result in results]
 
 
-def _without(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Said[np.ndarray]:
+def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Said[_Scored]:
     """Score one observation of each held-out row by a fit to the rest."""
-    (spec, rows), counted = shared, are_counts(shared[1].weights)
+    (spec, rows), counted, rng = shared, are_counts(shared[1].weights), generator(seed)
     left = rows.weights - np.bincount(*held_out, len(rows))
     left[left <= 1e-9 * rows.weights] = 0
-    kept = replace(rows, data=rows.data | {"weights": left}) if "weights" in rows.data else rows
+    kept = reweighted(rows, left) if "weights" in rows.data else rows
     kept = kept.take(np.flatnonzero(left))
-    result = engines.sample(spec, kept, seed=seed)
-    values = spec.parameters.report(result.point)
-    scored, new = _with_new_groups(spec, kept, rows.take(held_out.rows))
-
-    def source(some: Rows, turn: int) -> Predictive:
-        model = Model.of(spec, pd.DataFrame(index=range(len(some))), some)
-        return Predictive.of(model, values, seed=seed // 2 + turn)
-
-    found = log_densities(source(scored, 0), counted)
-    # Few draws of a new group land near its rows where groups differ by far more than the noise.
-    if new.any() and (affordable := NEW_GROUP_WORK // (new.sum() * len(result.point.top))) > 1:
-        some, rounds = scored.take(np.flatnonzero(new)), min(affordable, NEW_GROUP_ROUNDS)
-        again = [log_densities(source(some, turn), counted) for turn in range(1, rounds)]
-        found[new] = logsumexp([found[new], *again], axis=0) - np.log(rounds)
-    said, rng = list(result.warnings), generator(seed)
+    result = engines.sample(spec, kept, seed=rng)
+    values, said = result.report(spec.parameters), list(result.warnings)
+    scored = as_new_groups(spec, rows.take(held_out.rows), kept, most=0)
+    model = Model.of(spec, pd.DataFrame(index=range(len(scored))), scored)
+    scores, effective = _predictive_scores(model, values, counted, rng)
+    reliable = effective >= FEWEST_DRAWS
     # An outlier's average rests on a few draws in the tail, so it is bridged as in `loo`.
-    lowest = np.argsort(np.where(new, np.inf, found))[: min(OUTLIERS, (~new).sum())]
-    logs = source(scored.take(lowest), 0).stack(lambda chunk: logp_of_one(chunk, counted))
-    for place, own in zip(lowest, logs, strict=True):
-        if effective_size(np.exp(own - own.max())) < FEWEST_DRAWS:
-            bridged, more = given_others(spec, rows, held_out.rows[place], left, {0.0: own}, rng)
-            found[place], said = bridged.log, [*said, *more]
-    return found, said
+    outliers = np.flatnonzero(effective < ENOUGH_DRAWS)
+    outliers = outliers[np.argsort(scores[outliers])[:OUTLIERS]]
+    source = Predictive.of(model, values, seed=rng).take(outliers)
+    logs = source.stack(lambda chunk: logp_of_one(chunk, counted))
+    for place, own in zip(outliers, logs, strict=True):
+        bridged, more = given_others(spec, rows, held_out.rows[place], left, {0.0: own}, rng)
+        said += more
+        if bridged.error < WORST_ERROR:
+            scores[place] = bridged.log
+        reliable[place] |= bridged.error < WORST_ERROR
+    return _Scored(scores, reliable), said
 
 
-def _with_new_groups(spec: Spec, kept: Rows, scored: Rows) -> tuple[Rows, np.ndarray]:
-    """Mark as new the groups that have no rows in the fit, and say which rows are in one."""
-    matrices, any_new = {}, np.zeros(len(scored), dtype=bool)
-    for key, own in scored.matrices.items():
-        groups = []
-        terms = spec.design.predictors[key].varying
-        for term, old, seen in zip(terms, own.groups, kept.matrices[key].groups, strict=True):
-            new = ~np.isin(old.codes, seen.codes)
-            groups.append(replace(old, codes=old.codes + new * len(term.levels)))
-            any_new |= new
-        matrices[key] = replace(own, groups=tuple(groups))
-    return replace(scored, matrices=matrices), any_new
+def _predictive_scores(
+    model: Model, values: dict[str, np.ndarray], counted: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's log density under the draws, and how many of them it effectively rests on."""
+
+    def averaged(source: Predictive) -> np.ndarray:
+        ordered, back = source.by_largest_group()
+        found = ordered.stack(lambda chunk: np.transpose(log_mean(logp_of_one(chunk, counted))))
+        return found[back].T
+
+    source = Predictive.of(model, values, seed=rng)
+    scores, effective = averaged(source)
+    # Few draws of a new group land near its rows where groups differ by far more than the noise.
+    new = np.flatnonzero(in_new_group(model.spec, model.rows))
+    if len(new) and (rounds := min(NEW_GROUP_WORK // (len(new) * source.size), ROUNDS)) > 1:
+        again = (averaged(Predictive.of(model, values, seed=rng).take(new)) for _ in range(rounds))
+        logs, sizes = np.stack(list(again), axis=-1)
+        scores[new], even_rounds = log_mean(logs)
+        effective[new] = even_rounds * sizes.mean(axis=1)
+    return scores, np.nan_to_num(effective)
 
 
-def _totals(source: Predictive, elpd: np.ndarray, within: np.ndarray) -> dict[str, Any]:
+def _totals(
+    source: Predictive, elpd: np.ndarray, within: np.ndarray, unreliable: int
+) -> dict[str, Any]:
     """The fields that every ArviZ result has, from the scores of one observation of each row."""
     counts = observations(source.rows.weights)
     on_own_scale = elpd * counts + log_jacobian(source.model)
@@ -261,5 +282,6 @@ def _totals(source: Predictive, elpd: np.ndarray, within: np.ndarray) -> dict[st
         "n_samples": source.size,
         "n_data_points": len(elpd),
         "scale": "log",
-        "elpd_i": labelled(source.model, on_own_scale, outcome=True),
+        "elpd_i": with_outcomes(source, on_own_scale).assign_attrs(unreliable=unreliable),
+        "warning": bool(unreliable),
     }

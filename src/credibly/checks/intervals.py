@@ -10,7 +10,7 @@ from credibly.draws import psis, tables
 from credibly.errors import ModelError, warn
 from credibly.families import Family
 from credibly.posterior.distributions import Tabulated, distribution
-from credibly.posterior.leaving_out import logp_of_one
+from credibly.posterior.leaving_out import as_left_out, logp_left_out
 from credibly.posterior.predictive import Chunk, Predictive
 from credibly.posterior.weights import are_counts, row_weights
 
@@ -37,12 +37,13 @@ def intervals(predictive: Predictive, probs: Sequence[float], loo: bool = False)
     counted = are_counts(row_weights(predictive))
     if loo:
         psis.check_draws(predictive.size, "Leaving rows out")
+        predictive = as_left_out(predictive)
 
     def of_chunk(chunk: Chunk) -> Intervals:
         if not loo:
             return _judged(chunk, None, ends, np.zeros(len(chunk.rows)))
         tail = psis.tail_length(predictive.size)
-        weights, k = psis.weights_without(logp_of_one(chunk, counted), tail)
+        weights, k = psis.weights_without(logp_left_out(chunk, counted), tail)
         return _judged(chunk, weights, ends, k)
 
     ordered, back = predictive.by_largest_group()

@@ -6,13 +6,12 @@ sets of draws are bridged. If they lie too far apart, fits with part of the row'
 them (Gelman and Meng 1998).
 """
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from credibly import engines
-from credibly.checks.refits import Said
+from credibly.checks.refits import Said, reweighted
 from credibly.design import Rows
 from credibly.engines.bridge import Evidence, ratio
 from credibly.posterior.weights import observations
@@ -28,11 +27,11 @@ def without_row(
 ) -> Said[Evidence]:
     """The job is a row, and the log likelihood of one of its observations under the whole fit."""
     (spec, rows), (row, under_whole) = shared, job
-    others = rows.weights - weight_of_one(rows, row) * (np.arange(len(rows)) == row)
+    others = rows.weights - _weight_of_one(rows, row) * (np.arange(len(rows)) == row)
     return given_others(spec, rows, row, others, {1.0: under_whole}, generator(seed))
 
 
-def weight_of_one(rows: Rows, row: int) -> float:
+def _weight_of_one(rows: Rows, row: int) -> float:
     return rows.weights[row] / observations(rows.weights)[row]
 
 
@@ -48,21 +47,21 @@ def given_others(
 
     `known` has draws of its log likelihood under a fit that adds none of it (0) or all of it (1).
     """
-    one, said = weight_of_one(rows, row), list[str]()
+    one, said = _weight_of_one(rows, row), list[str]()
 
     def fitted(share: float) -> np.ndarray:
         weights = others.copy()
         weights[row] += share * one
-        lighter = replace(rows, data=rows.data | {"weights": weights})
-        result = engines.sample(spec, lighter, seed=rng)
+        result = engines.sample(spec, reweighted(rows, weights), seed=rng)
         said.extend(result.warnings)
-        inputs = spec.row_inputs(spec.parameters.report(result.point), rows.take(np.array([row])))
+        inputs = spec.row_inputs(result.report(spec.parameters), rows.take(np.array([row])))
         return one * spec.likelihood.logp(inputs)[:, 0]
 
     under = {share: known[share] if share in known else fitted(share) for share in (0.0, 1.0)}
     while True:
         spans = list(pairwise(sorted(under)))
-        steps = [ratio((b - a) * under[b], (b - a) * under[a]) for a, b in spans]
+        with np.errstate(all="ignore"):  # fits that do not overlap give no number
+            steps = [ratio((b - a) * under[b], (b - a) * under[a]) for a, b in spans]
         logs, errors = np.nan_to_num(steps, nan=np.inf).T
         if np.linalg.norm(errors) < PRECISION or len(under) > MOST_FITS:
             return Evidence(logs.sum(), float(np.linalg.norm(errors))), said

@@ -1,6 +1,5 @@
 """Sensitivity by raising the prior or the likelihood to a power (Kallioinen and others 2024)."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from credibly import engines
-from credibly.checks.refits import refitted_draws
+from credibly.checks.refits import refitted_draws, reweighted
 from credibly.checks.scores import log_likelihood
 from credibly.draws.psis import WORST_K, check_draws, pareto_k
 from credibly.errors import ModelError, warn
@@ -108,8 +107,7 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
     """A power of the likelihood is a weight on every row."""
     rng, rows, weights = generator(seed), model.rows, []
     for power in REFIT_POWERS:
-        data = rows.data | {"weights": power * rows.weights}
-        powered = Model.of(model.spec, model.frame, replace(rows, data=data))
+        powered = Model.of(model.spec, model.frame, reweighted(rows, power * rows.weights))
         pairs = zip(draws, _draws(powered, of, rng), strict=True)
         weights.append(np.array([_carried(*pair) for pair in pairs]))
     return _Scaled(REFIT_POWERS, weights)
@@ -123,7 +121,7 @@ def _draws(model: Model, of: Of, rng: np.random.Generator) -> list[np.ndarray]:
     for message in result.warnings:
         warn(message)
     parameters = model.spec.parameters
-    return list(parameters.columns(parameters.report(result.point)).T)
+    return list(parameters.columns(result.report(parameters)).T)
 
 
 def _carried(draws: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -9,13 +9,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from credibly.design import Rows
 from credibly.errors import ModelError, ModelWarning, warn
 from credibly.inference_data import is_average
 from credibly.model import Model
@@ -55,6 +56,10 @@ def model_to_refit(given: object, caller: str) -> Model:
             "as cr.best_model(idata)."
         )
     return Model.from_fit(given)
+
+
+def reweighted(rows: Rows, weights: np.ndarray) -> Rows:
+    return replace(rows, data=rows.data | {"weights": weights})
 
 
 def refitted_draws(model: Model, of: Of, seed: Seed, fitting: Mapping[str, Any]) -> Said[Draws]:
@@ -204,7 +209,9 @@ class _Run:
                     except BrokenExecutor:
                         lost += batch
                 # On Windows, only a wait with a time limit lets Ctrl-C through.
-                for future in wait(running, 1, FIRST_COMPLETED).done:
+                wait(running, 1, FIRST_COMPLETED)
+                # `wait` never reports a future that was cancelled while it lay in a queue.
+                for future in [future for future in running if future.done()]:
                     batch = running.pop(future)
                     if future.cancelled() or future.exception():
                         lost += batch

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
+from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.model import Model
-from credibly.posterior.chunks import Chunk
-from credibly.posterior.leaving_out import logp_of_one
+from credibly.posterior.masses import check_same_masses, mass_rows
 from credibly.posterior.predictive import Predictive
 from credibly.spec import ROW
 
@@ -17,20 +17,6 @@ def log_likelihood(source: Predictive) -> np.ndarray:
     """Each draw's log likelihood of all the rows."""
     totals = source.map_draws(lambda chunk: chunk.weighted_logp().sum(axis=1), "Scoring")
     return np.concatenate(totals)
-
-
-def log_densities(source: Predictive, counted: bool) -> np.ndarray:
-    """The log predictive density of one observation of each row."""
-
-    def log_mean(chunk: Chunk) -> np.ndarray:  # SciPy's logsumexp takes four times as long
-        logs = logp_of_one(chunk, counted)
-        most = np.nan_to_num(logs.max(axis=1), neginf=0)
-        shifted = logs - most[:, None]
-        with np.errstate(divide="ignore"):
-            return most + np.log(np.exp(shifted, out=shifted).mean(axis=1))
-
-    ordered, back = source.by_largest_group()
-    return ordered.stack(log_mean, "Scoring")[back]
 
 
 def total_and_error(scores: np.ndarray, counts: np.ndarray, ddof: int) -> tuple[float, float]:
@@ -74,15 +60,29 @@ def _outcome(model: Model) -> np.ndarray:
     return column.to_numpy(dtype=float) if transformed and len(response.variables) == 1 else y
 
 
-def labelled(model: Model, values: np.ndarray, outcome: bool = False) -> xr.DataArray:
-    """A number for each row, and with `outcome`, all that `check_comparable` reads."""
-    array = xr.DataArray(values, {ROW: model.frame.index.to_flat_index().to_numpy()}, ROW)
-    if not outcome:
-        return array
-    censored = model.rows.data.get("cens", np.zeros(len(values))) != 0
-    facts = {"outcome": _outcome(model), "weight": model.rows.weights, "censored": censored}
-    array = array.assign_coords({name: (ROW, fact) for name, fact in facts.items()})
-    return array.assign_attrs(discrete=model.spec.likelihood.discrete, whole_groups=False)
+def _censoring(rows: Rows) -> np.ndarray:
+    """Each row's kind of censoring, or for an interval 2 plus its end's rank among the outcomes."""
+    assert rows.y is not None
+    kinds = rows.data.get("cens", np.zeros(len(rows)))
+    if "cens_upper" not in rows.data:
+        return kinds
+    return kinds + (kinds == 2) * np.searchsorted(np.sort(rows.y), rows.data["cens_upper"])
+
+
+def by_row(model: Model, values: np.ndarray) -> xr.DataArray:
+    return xr.DataArray(values, {ROW: model.frame.index.to_flat_index().to_numpy()}, ROW)
+
+
+def with_outcomes(source: Predictive, scores: np.ndarray) -> xr.DataArray:
+    """The rows' scores, with all that `check_comparable` reads."""
+    facts = {
+        "outcome": _outcome(source.model),
+        "weight": source.rows.weights,
+        "censored": _censoring(source.rows),
+        "mass": mass_rows(source),
+    }
+    coords = {name: (ROW, fact) for name, fact in facts.items()}
+    return by_row(source.model, scores).assign_coords(coords).assign_attrs(whole_groups=False)
 
 
 def check_comparable(scores: Mapping[object, xr.DataArray]) -> None:
@@ -95,11 +95,6 @@ def check_comparable(scores: Mapping[object, xr.DataArray]) -> None:
                 f"{both} were fitted to different rows: {len(a):,} and {len(b):,}. Fit each model "
                 "to the same rows; drop those with missing values in any model's columns first."
             )
-        if a.discrete != b.discrete:
-            raise ModelError(
-                f"Of {both}, one gives probabilities of whole numbers and the other a density, "
-                "which cannot be compared. Use families that are both discrete or both continuous."
-            )
         if not np.allclose(a.outcome, b.outcome, rtol=1e-9, atol=0):
             raise ModelError(
                 f"{both} have different outcomes, or different rows. Fit the same rows in the same "
@@ -107,6 +102,7 @@ def check_comparable(scores: Mapping[object, xr.DataArray]) -> None:
             )
         if not all(np.array_equal(a[fact], b[fact]) for fact in ("weight", "censored")):
             raise ModelError(f"{both} differ in weights() or cens(). Give both the same ones.")
+        check_same_masses({first: a.mass.values, name: b.mass.values}, a[ROW].values)
         if a.whole_groups != b.whole_groups:
             raise ModelError(
                 f"Of {both}, one predicts new groups and the other new rows of known groups. "
