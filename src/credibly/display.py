@@ -6,6 +6,7 @@ from html import escape
 from credibly.design import Rows
 from credibly.priors import REAL, Prior, Written
 from credibly.spec import Block, Linear, Spec
+from credibly.spec.review import left_out
 
 type Section = list[tuple[str, ...]]
 
@@ -25,6 +26,7 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
         "Equations": list(_equations(spec)),
         "Priors": list(_priors(spec)),
         "Codings": [(name, "", coding) for name, coding in design.codings.items()],
+        "Left out, for empty cells or nesting": [(label,) for label in left_out(design)],
         "Data": [
             (f"{len(rows):,} rows{dropped}",),
             *((f"{count:,} levels of {group}",) for group, count in groups.items()),

@@ -1,6 +1,7 @@
 """From formulas and a table to matrices and integer group codes."""
 
 from credibly.design.design import Design
+from credibly.design.formulas import Formulas
 from credibly.design.frames import as_frame
 from credibly.design.records import (
     MAIN,
@@ -17,6 +18,7 @@ from credibly.design.records import (
 __all__ = [
     "MAIN",
     "Design",
+    "Formulas",
     "Groups",
     "Matrices",
     "Outcome",

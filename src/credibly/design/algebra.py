@@ -23,6 +23,11 @@ class Bar:
     group: Product
     correlated: bool
 
+    @property
+    def source(self) -> str:
+        bar = "|" if self.correlated else "||"
+        return f"({' + '.join(_addends(self.effects))} {bar} {_written(self.group)})"
+
 
 @dataclass(frozen=True)
 class Side:
@@ -32,10 +37,29 @@ class Side:
     bars: tuple[Bar, ...]
     offsets: tuple[Expression, ...]
 
+    @property
+    def source(self) -> str:
+        rest = [own.source for own in (*self.bars, *self.offsets)]
+        addends = [*_addends(self.terms), *rest]
+        return " + ".join(addends[1:] if addends[0] == "1" and addends[1:] else addends)
+
+    def joined(self, terms: Iterable[Product], bars: Iterable[Bar]) -> "Side":
+        """This side's offsets with these terms and bars, each once and in their usual order."""
+        ordered = sorted(_set(terms).values(), key=len)
+        return Side(tuple(ordered), tuple(dict.fromkeys(bars)), self.offsets)
+
     def expressions(self, *, groups: bool = True) -> Iterator[Expression]:
         bars = [p for bar in self.bars for p in (*bar.effects, bar.group)] if groups else []
         for product in (*self.terms, self.offsets, *bars):
             yield from product
+
+
+def _written(product: Product) -> str:
+    return ":".join(node.source for node in product) or "1"
+
+
+def _addends(products: Sequence[Product]) -> list[str]:
+    return ["0"] * (() not in products) + [_written(product) for product in products]
 
 
 def expand(tree: Expression, columns: Collection[str], dot: Sequence[str]) -> Side:

@@ -1,6 +1,6 @@
 """What is learnt from a formula and its training rows, and replayed on new rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -44,7 +44,7 @@ class Design:
     @classmethod
     def learn(
         cls,
-        formula: str | Sequence[str],
+        formula: str | Sequence[str] | Formulas,
         data: Any,
         *,
         outcome: Outcome = "number",
@@ -56,7 +56,7 @@ class Design:
         Parameters
         ----------
         formula
-            The outcome's formula, then any for the family's other parameters.
+            The outcome's formula, then any for the family's other parameters; or their trees.
         data
             Anything that `as_frame` takes.
         outcome
@@ -70,15 +70,18 @@ class Design:
         -------
         The design, a private copy of the used columns' complete rows, and those rows as numbers.
         """
-        texts = tuple(formula) if isinstance(formula, list | tuple) else (formula,)
-        if not texts or not all(isinstance(text, str) for text in texts):
-            raise ModelError("The formula must be text such as 'y ~ x', or a list of such.")
-        data = as_frame(data)
-        parsed = parse(texts, tuple(data.columns.tolist()), tuple(parameters), tuple(columns))
+        data, parameters, columns = as_frame(data), tuple(parameters), tuple(columns)
+        if isinstance(formula, Formulas):
+            parsed = formula
+        else:
+            texts = tuple(formula) if isinstance(formula, list | tuple) else (formula,)
+            if not texts or not all(isinstance(text, str) for text in texts):
+                raise ModelError("The formula must be text such as 'y ~ x', or a list of such.")
+            parsed = parse(texts, tuple(data.columns.tolist()), parameters, columns)
         types, arrays, index, dropped = learn_columns(data, parsed, outcome)
         memory = Memory({}, learning=True)
         learnt = stored.Learnt(
-            texts, outcome, tuple(parameters), tuple(columns), parsed.names, types, memory, dropped
+            parsed.texts, outcome, parameters, columns, parsed.names, types, memory, dropped
         )
         scope = learnt.scope(arrays, index)
         design = cls._build(learnt, parsed, scope)
@@ -107,7 +110,10 @@ class Design:
         response = responses.learn_response(parsed.left, learnt.outcome, scope, ordered=ordered)
         prefixes = ("sd(", "cor(", "r(", *(f"{name}_" for name in parsed.sides if name))
         namer = make_namer(_RESERVED | set(learnt.parameters), prefixes)
-        plans = {name: Plan.learn(side, scope, namer) for name, side in parsed.sides.items()}
+        plans = {
+            name: Plan.learn(side, scope, namer, learnt.aliases.get(name, {}))
+            for name, side in parsed.sides.items()
+        }
         predictors = {name: plan.predictor for name, plan in plans.items()}
         return cls(response, predictors, learnt, parsed, plans)
 
@@ -115,6 +121,16 @@ class Design:
     def formulas(self) -> tuple[str, ...]:
         """The formulas as typed."""
         return self._learnt.formulas
+
+    @property
+    def trees(self) -> Formulas:
+        """The formulas as trees."""
+        return self._parsed
+
+    @property
+    def left_out(self) -> dict[str, tuple[str, ...]]:
+        """The labels of the columns that empty cells or nesting made redundant, by formula."""
+        return {key: tuple(own) for key, own in self._learnt.aliases.items()}
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -164,12 +180,31 @@ class Design:
             weights = weights or all(name in data.columns for name in node.variables)
         needed = self._parsed.variables(response=response, groups=groups, weights=weights)
         types = {name: self._learnt.types[name] for name in needed}
-        arrays, complete = read_columns(data, types, self._parsed.optional)
+        arrays, complete, scope = self._read(data, types)
         frame = pd.DataFrame(arrays, index=data.index, copy=True)
-        if not complete.all():
-            arrays = {name: values[complete] for name, values in arrays.items()}
-        scope = self._learnt.scope(arrays, data.index if complete.all() else data.index[complete])
         return frame, complete, self._rows(scope, response=response, groups=groups, weights=weights)
+
+    def identified(self, data: Any) -> np.ndarray:
+        """Whether the fitted rows identify each row's prediction. `read` refuses any other row."""
+        data = as_frame(data)
+        found = np.ones(len(data), dtype=bool)
+        if self._learnt.aliases:
+            needed = self._parsed.variables(response=False, groups=False)
+            types = {name: self._learnt.types[name] for name in needed}
+            _, complete, scope = self._read(data, types)
+            for plan in self._plans.values():
+                found[complete] &= plan.identified(scope)
+        return found
+
+    def _read(
+        self, data: pd.DataFrame, types: Mapping[str, Column]
+    ) -> tuple[dict[str, Any], np.ndarray, Scope]:
+        """Some columns in the fit's types, which rows are complete, and those rows' scope."""
+        arrays, complete = read_columns(data, types, self._parsed.optional)
+        if complete.all():
+            return arrays, complete, self._learnt.scope(arrays, data.index)
+        kept = {name: values[complete] for name, values in arrays.items()}
+        return arrays, complete, self._learnt.scope(kept, data.index[complete])
 
     def own_column(self, addition: str) -> str | None:
         """The column that an addition such as `trials(n)` is, if it has no other role."""
@@ -208,10 +243,7 @@ class Design:
         data = as_frame(data)
         needed = self._parsed.variables(response=False)
         types = {n: c for n, c in self._learnt.types.items() if n in needed or n in data.columns}
-        arrays, complete = read_columns(data, types, self._parsed.optional)
-        scope = self._learnt.scope(
-            {n: v[complete] for n, v in arrays.items()}, data.index[complete]
-        )
+        arrays, _, scope = self._read(data, types)
         bars = [bar for plan in self._plans.values() for bar in plan.bars]
         levels = {bar.key: [*bar.varying.levels, *bar.codes(scope)[1]] for bar in bars}
         extended: dict[str, Column] = {
@@ -220,21 +252,58 @@ class Design:
             if isinstance(column, Labels)
         }
         memory = Memory(self._learnt.memory.values | levels)
-        return self._replay(
-            replace(self._learnt, types=self._learnt.types | extended, memory=memory)
-        )
+        learnt = replace(self._learnt, types=self._learnt.types | extended, memory=memory)
+        return self._replay(learnt, self._parsed)
+
+    def without_redundant(self, loose: Mapping[str, Collection[str]], frame: pd.DataFrame) -> Self:
+        """Less the columns that empty cells or nesting make redundant in these rows.
+
+        `loose` has, by formula, the labels of the columns that no prior of the user's identifies.
+        """
+        scope, aliases = self._scope(frame, self.variables), dict(self._learnt.aliases)
+        for key, labels in loose.items():
+            if found := self._plans[key].redundant({*labels, *aliases.get(key, ())}, scope):
+                aliases[key] = found
+        return self._replay(replace(self._learnt, aliases=aliases), self._parsed)
+
+    def with_terms(self, names: Collection[str]) -> Self:
+        """With only these population terms in the first formula, and the same transforms."""
+        terms, shown = [b.term for b in self._plans[MAIN].terms], self.predictors[MAIN].columns
+        kept = [term for term in terms if term.name in names]
+        # A term that lost all its columns still decides how its interactions are coded.
+        hidden = [t for t in terms if t.name not in shown and t.name not in names]
+        kept += [t for t in hidden if any(t.factors < other.factors for other in kept)]
+        return self._derived(self._parsed.with_terms(t.tree for t in terms if t in kept))
+
+    def unlogged(self) -> Self | None:
+        """With `y` on the left in place of `log(y)`, or None if the left side is no plain log."""
+        left = self._parsed.left.unlogged()
+        return left and self._derived(self._parsed.with_parts(left, self._parsed.sides))
 
     def rewritten(self, formulas: Sequence[str]) -> Self:
         """Formulas made of this design's own variables, with its transforms, levels and groups."""
-        learnt = replace(self._learnt, formulas=tuple(formulas))
-        used = learnt.parsed().variables()
-        return self._replay(replace(learnt, types={name: learnt.types[name] for name in used}))
+        return self._derived(replace(self._learnt, formulas=tuple(formulas)).parsed())
+
+    def _derived(self, parsed: Formulas) -> Self:
+        """A column stays left out if it and those that stand in for it are still as they were."""
+        types = {name: self._learnt.types[name] for name in parsed.variables()}
+        learnt = replace(self._learnt, formulas=parsed.texts, types=types, aliases={})
+        whole, aliases = self._replay(learnt, parsed), {}
+        for key in self._learnt.aliases.keys() & parsed.sides.keys():
+            before = {built.term for built in self._plans[key].terms}
+            same = {
+                c for term in whole.predictors[key].terms if term in before for c in term.labels
+            }
+            old = self._learnt.aliases[key].items()
+            if still := {label: own for label, own in old if same >= {label, *own.weights}}:
+                aliases[key] = still
+        return self._replay(replace(learnt, aliases=aliases), parsed) if aliases else whole
 
     @classmethod
-    def _replay(cls, learnt: stored.Learnt) -> Self:
+    def _replay(cls, learnt: stored.Learnt, parsed: Formulas) -> Self:
         """Rebuild the terms from what was learnt, by running the formulas on no rows."""
         scope = learnt.empty_scope()
-        design = cls._build(learnt, learnt.parsed(), scope)
+        design = cls._build(learnt, parsed, scope)
         design._rows(scope)
         return design
 
@@ -246,7 +315,8 @@ class Design:
     def from_dict(cls, saved: Mapping[str, Any]) -> Self:
         """Rebuild a design. The formulas are checked like typed ones, and nothing in them runs."""
         try:
-            return cls._replay(stored.load(saved))
+            learnt = stored.load(saved)
+            return cls._replay(learnt, learnt.parsed())
         except ModelError:
             raise
         except (

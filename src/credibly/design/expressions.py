@@ -88,6 +88,22 @@ def column(name: str) -> Expression:
     return Expression(quote(name), name, "column", value=name)
 
 
+def call(function: str, *operands: Expression) -> Expression:
+    """The tree that `function(a, b)` is parsed to."""
+    source, name = (", ".join(getattr(x, text) for x in operands) for text in ("source", "name"))
+    args = _numbered(operands)
+    return Expression(f"{function}({source})", f"{function}({name})", "call", args, function)
+
+
+def add(a: Expression, b: Expression) -> Expression:
+    """The tree of `a + b`."""
+    source, name = (
+        " + ".join(f"({getattr(x, text)})" if x.args else getattr(x, text) for x in (a, b))
+        for text in ("source", "name")
+    )
+    return Expression(source, name, "+", _numbered([a, b]))
+
+
 def variables(expressions: Iterable[Expression]) -> tuple[str, ...]:
     """The columns that some expressions read, in order."""
     return tuple(dict.fromkeys(name for e in expressions for name in e.variables))

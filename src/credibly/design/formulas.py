@@ -1,12 +1,13 @@
 """A model's formulas, parsed together against the names of the data's columns."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Self
 
 from credibly.design import expressions
-from credibly.design.algebra import Side, expand, outside_dot
+from credibly.design.algebra import Product, Side, expand, outside_dot
 from credibly.design.expressions import Expression, variables
 from credibly.design.functions import ADDITIONS, resolve
 from credibly.design.records import MAIN
@@ -26,6 +27,13 @@ class Left:
     keeps_sigma: bool
     source: str
 
+    def unlogged(self) -> Self | None:
+        """`y` in place of `log(y)`, unless an addition is on the log scale."""
+        if self.y.op != "log" or set(self.additions) - {"weights"} or _is_sum(self.y.args["x"]):
+            return None
+        y = self.y.args["x"]
+        return replace(self, y=y, source=self.source.replace(self.y.source, y.source, 1))
+
     def expressions(self, *, response: bool = True, weights: bool = True) -> Iterator[Expression]:
         if response:
             yield self.y
@@ -38,12 +46,32 @@ class Left:
 
 @dataclass(frozen=True)
 class Formulas:
-    """Everything that the text says."""
+    """A model's formulas as trees. `Model` takes them in place of text."""
 
     left: Left
     sides: dict[str, Side]
     family_columns: tuple[str, ...]
     names: tuple[str, ...]  # the columns that parsing the text again would need
+    texts: tuple[str, ...]  # as typed, or else written from the trees; for display and saving
+
+    def with_parts(self, left: Left, sides: dict[str, Side]) -> Self:
+        texts = tuple(f"{key or left.source} ~ {side.source}" for key, side in sides.items())
+        return replace(self, left=left, sides=sides, texts=texts)
+
+    def with_terms(self, terms: Iterable[Product]) -> Self:
+        """With these population terms in the first formula."""
+        main = self.sides[MAIN]
+        return self.with_parts(self.left, self.sides | {MAIN: main.joined(terms, main.bars)})
+
+    def union(self, others: Sequence[Self], *, bars: bool = True) -> Self:
+        """With the population terms of all the others and, if `bars`, their varying terms."""
+        sides = {}
+        for key, own in self.sides.items():
+            each = [other.sides.get(key, own) for other in others]
+            varying = [bar for side in each for bar in side.bars] if bars else own.bars
+            sides[key] = own.joined((term for side in each for term in side.terms), varying)
+        names = dict.fromkeys(name for formulas in (self, *others) for name in formulas.names)
+        return replace(self.with_parts(self.left, sides), names=tuple(names))
 
     def expressions(self, response: bool, groups: bool, weights: bool) -> Iterator[Expression]:
         yield from self.left.expressions(response=response, weights=weights)
@@ -154,7 +182,7 @@ def _parse(
     sides = {key: expand(right, columns, dot) for key, right in rights.items()}
     named = {*(node.value for node in nodes), *family_columns, *dot}
     _check_roles(left, sides.values(), family_columns)
-    return Formulas(left, sides, family_columns, tuple(c for c in columns if c in named))
+    return Formulas(left, sides, family_columns, tuple(c for c in columns if c in named), texts)
 
 
 def _halves(text: str) -> tuple[Expression, Expression]:
@@ -184,16 +212,15 @@ def _trials(cbind: Expression) -> Expression:
     if len(cbind.args) != 2:
         raise ModelError(f"Cannot read {cbind.source:.200}. Write cbind(successes, failures).")
     successes, failures = cbind.operands
-    total = f"{_bracketed(successes)} + {_bracketed(failures)}"
     if failures.op == "+" and len(failures.args) == 2:
         n, rest = failures.operands
         if rest.op == "negative" and rest.operands == [successes]:
-            total = n.source
-    return expressions.parse(tokenise(f"trials({total})"))
+            return expressions.call("trials", n)
+    return expressions.call("trials", expressions.add(successes, failures))
 
 
-def _bracketed(node: Expression) -> str:
-    return f"({node.source})" if node.args else node.source
+def _is_sum(y: Expression) -> bool:
+    return y.op == "+" and all(arg.op == "column" for arg in y.operands)
 
 
 def _parse_left(tree: Expression, columns: Collection[str]) -> Left:
@@ -205,7 +232,7 @@ def _parse_left(tree: Expression, columns: Collection[str]) -> Left:
     y = resolve(outcome, columns)
     if not y.variables or len(rest) > 1:
         raise ModelError(f"Cannot read {tree.source!r:.200}. Write `y` or `y | trials(n) + ...`.")
-    if y.op == "+" and all(arg.op == "column" for arg in y.operands):
+    if _is_sum(y):
         raise ModelError(f"A model has one outcome. For the sum, write I({y.source}).")
     calls: dict[str, Expression] = {}
     for call in (resolve(node, columns) for node in added):

@@ -1,20 +1,21 @@
 """One linear predictor: its population terms, varying terms and offsets as matrices."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from credibly.design.algebra import Bar, Product, Side
+from credibly.design.aliasing import Alias, find_aliases
 from credibly.design.codings import Coding, bare
 from credibly.design.expressions import Expression, variables
 from credibly.design.factors import Factor, cross
-from credibly.design.records import Groups, Matrices, Predictor, Varying
+from credibly.design.records import Groups, Matrices, Predictor, Term, Varying
 from credibly.design.scope import Scope
 from credibly.design.terms import Interaction, Namer, Part, Smooth, check_size, learn_terms
-from credibly.errors import ModelError, warn
+from credibly.errors import ModelError, listing, warn
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,6 @@ class Grouped:
         group = ":".join(node.source for node in bar.group)
         key = f"groups {group}"
         levels = scope.memory.recall(key, lambda: _grouping(bar.group, scope).present())
-        written = [effect.term.source for effect in effects]
-        left = " + ".join(written if written[0] == "1" else ["0", *written])
         names = [bare(node).name for node in bar.group]
         varying = Varying(
             group=":".join(
@@ -45,7 +44,7 @@ class Grouped:
             levels=tuple(levels),
             kind="correlated" if bar.correlated and len(labels) > 1 else "independent",
             variables=frozenset(variables(n for p in (*bar.effects, bar.group) for n in p)),
-            source=f"({left} {'|' if bar.correlated else '||'} {group})",
+            source=bar.source,
             grouping=tuple(bare(node).value for node in bar.group if bare(node).op == "column"),
         )
         return cls(varying, effects, bar.group, key)
@@ -97,9 +96,10 @@ class Plan:
     bars: list[Grouped]
     offsets: tuple[Expression, ...]
     width: int  # the columns of X and of every Z
+    aliases: Mapping[str, Alias]  # the columns of `terms` that X leaves out
 
     @classmethod
-    def learn(cls, side: Side, scope: Scope, namer: Namer) -> Self:
+    def learn(cls, side: Side, scope: Scope, namer: Namer, aliases: Mapping[str, Alias]) -> Self:
         terms = learn_terms(side.terms, scope, namer, intercept="Intercept")
         curves = [v for built in terms if isinstance(built, Smooth) for v in built.varying]
         width = sum(len(built.term.labels) for built in terms) + sum(len(v.effects) for v in curves)
@@ -109,16 +109,19 @@ class Plan:
             check_size(width := width + len(bars[-1].varying.effects), len(scope))
         _check_effects(bars)
         predictor = Predictor(
-            terms=tuple(built.term for built in terms),
+            terms=_without([built.term for built in terms], aliases),
             varying=(*(bar.varying for bar in bars), *curves),
             offsets=tuple(node.source for node in side.offsets),
         )
-        return cls(predictor, terms, bars, side.offsets, width)
+        return cls(predictor, terms, bars, side.offsets, width, aliases)
 
     def matrices(self, scope: Scope, *, groups: bool) -> Matrices:
         n = len(scope)
         check_size(self.width, n)
         X, penalised = _matrix(self.terms, scope)
+        if self.aliases:
+            self._check_identified(X, scope)
+            X = np.asfortranarray(X[:, [label not in self.aliases for label in self.labels]])
         offset = np.zeros(n)
         for node in self.offsets:
             offset += scope.number(node.args["x"])
@@ -128,14 +131,45 @@ class Plan:
             shares = [_ungrouped(np.zeros((n, len(bar.varying.effects)))) for bar in self.bars]
         return Matrices(X, offset, (*shares, *map(_ungrouped, penalised)))
 
+    @property
+    def labels(self) -> list[str]:
+        """Those of all the formula's columns, left out or not."""
+        return [label for built in self.terms for label in built.term.labels]
+
+    def redundant(self, loose: set[str], scope: Scope) -> dict[str, Alias]:
+        """The columns among `loose` that empty cells or nesting leave with nothing of their own."""
+        return find_aliases(self.terms, _matrix(self.terms, scope)[0], loose, scope)
+
+    def identified(self, scope: Scope) -> np.ndarray:
+        """Whether the fitted rows identify each row's linear predictor."""
+        holding = self._holding(_matrix(self.terms, scope)[0]) if self.aliases else {}
+        return np.logical_and.reduce([np.ones(len(scope), bool), *holding.values()])
+
+    def _holding(self, X: np.ndarray) -> dict[str, np.ndarray]:
+        columns = dict(zip(self.labels, X.T, strict=True))
+        return {label: own.holds(columns[label], columns) for label, own in self.aliases.items()}
+
+    def _check_identified(self, X: np.ndarray, scope: Scope) -> None:
+        for label, holds in self._holding(X).items():
+            if not holds.all():
+                involved, row = {label, *self.aliases[label].weights}, int(holds.argmin())
+                trees = (b.term.tree for b in self.terms if involved.intersection(b.term.labels))
+                names = variables(node for tree in trees for node in tree)
+                setting = ", ".join(f"{name} = {scope.cells(name).iloc[row]}" for name in names)
+                raise ModelError(
+                    f"The fitted rows do not identify a prediction at {setting} (row "
+                    f"{scope.index[row]}), since they have no such combination. Leave out such "
+                    f"rows, fit a simpler formula, or make the model with your own prior for "
+                    f"{listing(self.aliases)}."
+                )
+
     def plain_columns(self) -> dict[str, int]:
         """Where X holds a data column's numbers as they are."""
-        found, at = {}, 0
+        found, columns = {}, self.predictor.columns
         for built in self.terms:
             match built:
                 case Interaction(parts=[Part(node=Expression(op="column") as node, coding=None)]):
-                    found[node.value] = at
-            at += len(built.term.labels)
+                    found[node.value] = columns[built.term.name].start
         return found
 
     def warn_of_origins(self, scope: Scope) -> None:
@@ -152,6 +186,26 @@ class Plan:
                 for part in built.parts:
                     if isinstance(part.coding, Coding):
                         yield bare(part.node).name, part.coding.describe(reduced=part.reduced)
+
+
+def _without(terms: list[Term], aliases: Mapping[str, Alias]) -> tuple[Term, ...]:
+    """The terms less the columns that are left out. One that keeps none goes."""
+    if not aliases:
+        return tuple(terms)
+    owners = {label: term.name for term in terms for label in term.labels}
+    gone = [term for term in terms if aliases.keys() >= set(term.labels)]
+    kept = []
+    for term in terms:
+        if term in gone:
+            continue
+        # A margin that went is there only through the terms that stand in for it.
+        within = [term, *(margin for margin in gone if margin.factors < term.factors)]
+        lost = [aliases[label] for own in within for label in own.labels if label in aliases]
+        leans_on = {owners[label] for alias in lost for label in alias.weights} - {term.name}
+        pairs = zip(term.levels or (), term.labels, strict=False)
+        levels = tuple(level for level, label in pairs if label not in aliases)
+        kept.append(replace(term, levels=levels or None, leans_on=frozenset(leans_on)))
+    return tuple(kept)
 
 
 def _ungrouped(Z: np.ndarray) -> Groups:

@@ -5,6 +5,8 @@ from typing import Literal, Self
 
 import numpy as np
 
+from credibly.design.expressions import Expression
+
 type Outcome = Literal["number", "binary", "ordered", "categorical"]
 
 
@@ -16,7 +18,9 @@ class Term:
     levels: tuple[str, ...] | None  # a label for each column, or None for one plain number
     factors: frozenset[str]  # the names that are multiplied; empty for the intercept
     variables: frozenset[str]  # the data columns that it reads
-    source: str  # formula text that gives this term again
+    source: str  # formula text, for display
+    tree: tuple[Expression, ...] = ()  # the expressions that are multiplied
+    leans_on: frozenset[str] = frozenset()  # the terms that stand in for columns left out of it
 
     @property
     def labels(self) -> tuple[str, ...]:

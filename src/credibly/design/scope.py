@@ -87,6 +87,12 @@ class Scope:
             return value
         return Factor.of(value if value.ndim == 1 else self.column(node))
 
+    def cells(self, name: str) -> pd.Series:
+        """A data column, to be shown in a message."""
+        cells = self.operands[name]
+        shown = np.array(cells.labels, object)[cells.codes] if isinstance(cells, Factor) else cells
+        return pd.Series(shown, self.index)
+
     def require(self, node: Expression, good: np.ndarray, wanted: str) -> None:
         """Refuse the rows that are not good, showing the data behind them."""
         if good.all():
@@ -94,9 +100,7 @@ class Scope:
         if good.ndim == 0 or not node.variables:
             raise ModelError(f"{node.source} must be {wanted}.")
         name = node.variables[0]
-        cells = self.operands[name]
-        shown = np.array(cells.labels, object)[cells.codes] if isinstance(cells, Factor) else cells
-        rows = rows_at_fault(pd.Series(shown, self.index), ~good.reshape(len(self), -1).all(axis=1))
+        rows = rows_at_fault(self.cells(name), ~good.reshape(len(self), -1).all(axis=1))
         raise ModelError(
             f"{node.source} must be {wanted}. See {name!r} in {rows}. Mend or drop those rows, or "
             "change the formula."

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
+from credibly.design.aliasing import Alias
 from credibly.design.columns import Labels, Numbers
 from credibly.design.formulas import Formulas, parse
 from credibly.design.intake import Column
@@ -31,6 +32,7 @@ class Learnt:
     types: dict[str, Column]
     memory: Memory
     dropped: int
+    aliases: dict[str, dict[str, Alias]] = field(default_factory=dict)  # by formula and column
 
     @property
     def times(self) -> dict[str, Times]:
@@ -56,7 +58,7 @@ def dump(learnt: Learnt) -> dict[str, Any]:
         for name, column in learnt.types.items()
     ]
     saved = vars(learnt) | {"types": types, "memory": learnt.memory.values}
-    return json.loads(json.dumps(saved))
+    return json.loads(json.dumps(saved, default=asdict))
 
 
 def load(saved: Mapping[str, Any]) -> Learnt:
@@ -75,7 +77,17 @@ def load(saved: Mapping[str, Any]) -> Learnt:
         _expect(_is_list(saved[key], str), key)
     types = {entry.pop("name"): _column(entry) for entry in saved["types"]}
     lists = {key: tuple(saved[key]) for key in _LISTS}
-    return Learnt(**saved | lists | {"types": types, "memory": Memory(saved["memory"])})
+    aliases = {
+        key: {label: _alias(**entry) for label, entry in own.items()}
+        for key, own in saved.get("aliases", {}).items()
+    }
+    built = {"types": types, "memory": Memory(saved["memory"]), "aliases": aliases}
+    return Learnt(**saved | lists | built)
+
+
+def _alias(weights: dict[str, float], tolerance: float) -> Alias:
+    _expect(_is_list([tolerance, *weights.values()], float), "alias")
+    return Alias(weights, tolerance)
 
 
 def _column(entry: dict[str, Any]) -> Column:

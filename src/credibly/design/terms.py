@@ -44,6 +44,14 @@ class Interaction:
     term: Term
     parts: tuple[Part, ...]
 
+    @property
+    def numbers(self) -> frozenset[Expression]:
+        return frozenset(part.node for part in self.parts if not part.coding)
+
+    @property
+    def factors(self) -> frozenset[Expression]:
+        return frozenset(bare(part.node) for part in self.parts if part.coding)
+
     def fill(self, out: np.ndarray, scope: Scope) -> None:
         out[:] = self.parts[0].columns(scope) if self.parts else 1.0
         for part in self.parts[1:]:
@@ -85,8 +93,17 @@ class Smooth:
             )
             for group, state in zip(groups, states, strict=True)
         )
-        term = Term(name, coding.levels if coding else None, frozenset([name]), read, node.source)
+        levels = coding.levels if coding else None
+        term = Term(name, levels, frozenset([name]), read, node.source, (node,))
         return cls(term, varying, x, coding, states)
+
+    @property
+    def numbers(self) -> frozenset[Expression]:
+        return frozenset([self.x])
+
+    @property
+    def factors(self) -> frozenset[Expression]:
+        return frozenset([bare(self.by.node)] if self.by else [])
 
     def fill(self, out: np.ndarray, scope: Scope) -> list[np.ndarray]:
         """Write the linear part, and give the penalised columns of each level."""
@@ -181,6 +198,7 @@ def _interaction(
         factors=frozenset(names),
         variables=frozenset(variables(nodes)),
         source=":".join(node.source for node in nodes) or "1",
+        tree=tuple(nodes),
     )
     return Interaction(term, tuple(map(Part, nodes, codings, reduced, picks)))
 
@@ -196,13 +214,19 @@ def _choices(
 
 
 def _named_apart(terms: list[Interaction | Smooth]) -> list[Interaction | Smooth]:
-    """Give back-ticks back to a column named like another term, such as `log(x)` or `f[b]`."""
+    """Spell out a term that is named like another.
+
+    A column called `log(x)` gets its back-ticks back, and `s(x, by=f)` beside `s(x)` is `s(x):f`.
+    """
     if clashes := _clashes(terms):
         for at, built in enumerate(terms):
-            if isinstance(built, Interaction) and clashes & {built.term.name, *built.term.labels}:
-                names = [bare(part.node).source for part in built.parts]
+            if built.term.tree and clashes & {built.term.name, *built.term.labels}:
+                if isinstance(built, Smooth):
+                    names = [":".join([built.term.name, *(by.name for by in built.factors)])]
+                else:
+                    names = [bare(node).source for node in built.term.tree]
                 term = replace(built.term, name=":".join(names), factors=frozenset(names))
-                terms[at] = replace(built, term=term) if names else built
+                terms[at] = replace(built, term=term)
         if clashes := _clashes(terms):
             raise _twice(sorted(clashes))
     return terms

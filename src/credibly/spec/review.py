@@ -1,11 +1,15 @@
 """What can be seen to be wrong with a model before it is fitted."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 
-from credibly.design import Rows
+from credibly.design import MAIN, Design, Rows
 from credibly.errors import ModelError, listing, warn
 from credibly.priors import UNIT, Prior
+from credibly.spec.defaults import Defaults
 from credibly.spec.linear import Linear
 from credibly.spec.spec import Spec
 from credibly.work import blocks, one_blas_thread
@@ -13,8 +17,38 @@ from credibly.work import blocks, one_blas_thread
 DEPENDENT = 1e-13  # the share of a column's variance that is rounding error
 
 
+def reviewed(spec: Spec, frame: pd.DataFrame, rows: Rows) -> tuple[Spec, Rows]:
+    """A new model, less the columns that empty cells or nesting make redundant, after `review`."""
+    if doubtful := _doubtful_columns(spec, rows):
+        with one_blas_thread():
+            design = spec.design.without_redundant(doubtful, frame) if len(rows) else spec.design
+        if design != spec.design:
+            rows = design.rows(frame)
+            spec = replace(spec, design=design, defaults=Defaults.learn(design, rows, spec.family))
+        _check_all_columns(spec, rows)
+    _check_model(spec, rows)
+    if labels := left_out(spec.design):
+        warn(
+            f"Left out {listing(labels)}: with empty cells or nested factors, the other columns "
+            "already say all that the data do. Their coefficients are those with these at zero, "
+            "and predictions that the data cannot identify are refused."
+        )
+    return spec, rows
+
+
+def left_out(design: Design) -> list[str]:
+    """The names that the redundant columns' coefficients would have had."""
+    found = design.left_out.items()
+    return [label if key == MAIN else f"{key}_{label}" for key, own in found for label in own]
+
+
 def review(spec: Spec, rows: Rows) -> None:
     """Refuse a model that its rows and the user's own priors do not identify."""
+    _check_all_columns(spec, rows)
+    _check_model(spec, rows)
+
+
+def _check_model(spec: Spec, rows: Rows) -> None:
     parameters = spec.parameters
     if not parameters.top:
         raise ModelError("The model has no parameters. Add an intercept or a predictor.")
@@ -24,42 +58,64 @@ def review(spec: Spec, rows: Rows) -> None:
             f"There are no complete rows to scale default priors on. Add rows, or give priors "
             f"for {listing(defaults)}."
         )
-    with one_blas_thread():
-        for linear in parameters.linears:
-            _check_columns(linear, rows.matrices[linear.key].X)
     _check_outcome_varies(spec, rows)
     _check_varies_within_groups(spec, rows)
     _warn_of_probability_prior(spec)
     _warn_of_empty_grouping(spec, rows)
 
 
-def _check_columns(linear: Linear, X: np.ndarray) -> None:
+def _check_all_columns(spec: Spec, rows: Rows) -> None:
+    for linear in spec.parameters.linears:
+        if fault := _fault(linear, rows.matrices[linear.key].X):
+            raise ModelError(fault)
+
+
+def _doubtful_columns(spec: Spec, rows: Rows) -> dict[str, set[str]]:
+    """For each formula that its rows may not identify, the labels that could be left out."""
+    found: dict[str, set[str]] = {}
+    for linear in spec.parameters.linears:
+        X = rows.matrices[linear.key].X
+        if linear.key in found or X.shape[1] > len(X) or _fault(linear, X):
+            labels = linear.predictor.labels
+            loose = {labels[column] for column in [0] * linear.has_intercept + _loose(linear)}
+            found[linear.key] = found.get(linear.key, loose) & loose
+    return found
+
+
+def _loose(linear: Linear) -> list[int]:
+    """The slopes that have no proper prior from the user."""
+    return [
+        column
+        for column, prior in enumerate(linear.priors)
+        if isinstance(prior, Prior) and (prior.default or not prior.proper)
+        if column or not linear.has_intercept
+    ]
+
+
+def _fault(linear: Linear, X: np.ndarray) -> str | None:
     """Columns without a proper prior from the user must be linearly independent."""
-    flat = [c for c in linear.free if not linear.priors[c].proper]  # type: ignore[union-attr]
-    if len(flat) > len(X):
-        raise ModelError(
-            f"{len(X)} rows cannot identify {len(flat)} flat priors. Give proper ones."
-        )
-    loose = [c for c in linear.free if c in flat or linear.priors[c].default]  # type: ignore[union-attr]
-    loose = [c for c in loose if c or not linear.has_intercept]
-    if not loose:
-        return
+    flat = sum(isinstance(prior, Prior) and not prior.proper for prior in linear.priors)
+    if flat > len(X):
+        return f"{len(X)} rows cannot identify {flat} flat priors. Give proper ones."
+    if not (loose := _loose(linear)) or not len(X):
+        return None
     advice = "or give your own proper prior to say what the data cannot."
     labels = np.array(linear.labels)[loose]
     low, high = X.min(axis=0)[loose], X.max(axis=0)[loose]
     constant = (low == high) & (linear.has_intercept | (low == 0))
     if constant.any():
-        raise ModelError(
-            f"{listing(labels[constant])} is the same in every row. Remove it, {advice}"
-        )
-    gram = _correlations(X, loose, linear)
-    if tangle := _dependent(gram, pairs_only=len(loose) + linear.has_intercept > len(X)):
-        others = "simpler terms" if len(tangle) == 1 else "one another"
-        raise ModelError(
-            f"The columns {listing(labels[tangle])} repeat {others}"
-            f"{' or the intercept' * linear.has_intercept}: one is an exact combination of the "
-            f"rest, so the data cannot tell their effects apart. Remove one, {advice}"
-        )
+        return f"{listing(labels[constant])} is the same in every row. Remove it, {advice}"
+    with one_blas_thread():
+        gram = _correlations(X, loose, linear)
+        tangle = _dependent(gram, pairs_only=len(loose) + linear.has_intercept > len(X))
+    if not tangle:
+        return None
+    others = "simpler terms" if len(tangle) == 1 else "one another"
+    return (
+        f"The columns {listing(labels[tangle])} repeat {others}"
+        f"{' or the intercept' * linear.has_intercept}: one is an exact combination of the "
+        f"rest, so the data cannot tell their effects apart. Remove one, {advice}"
+    )
 
 
 def _correlations(X: np.ndarray, columns: list[int], linear: Linear) -> np.ndarray:
