@@ -17,7 +17,7 @@ from credibly.errors import check_count, warn
 from credibly.families import Family, registry
 from credibly.priors.prior import Written
 from credibly.spec import Spec, Variable
-from credibly.spec.review import review
+from credibly.spec.review import review, reviewed
 from credibly.work import Seed, blocks, check_memory, generator, whole_seed
 
 
@@ -60,7 +60,7 @@ class Model:
         center: bool = True,
     ) -> None:
         spec, frame, rows = Spec.learn(formula, data, registry.find(family), bool(center))
-        review(spec := spec.with_priors(priors), rows)
+        spec, rows = reviewed(spec.with_priors(priors), frame, rows)
         vars(self).update(spec=spec, frame=frame, rows=rows)
 
     @classmethod
