@@ -1,4 +1,4 @@
-"""The shapes that plots of predictive checks compare: densities, tallies and calibration."""
+"""The shapes that plots of predictive checks compare: densities, cdfs and tallies."""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -81,11 +81,3 @@ def kaplan_meier(y: np.ndarray, censored: np.ndarray, weights: np.ndarray | None
     times, place = np.unique(y, return_inverse=True)
     at_risk = np.bincount(place, weights)[::-1].cumsum()[::-1]
     return times, 1 - np.cumprod(1 - np.bincount(place, weights * ~censored) / at_risk)
-
-
-def probability_bins(p: np.ndarray) -> np.ndarray:
-    """Codes for up to 12 bins with about as many rows each, in order of predicted probability."""
-    distinct = np.unique(p)
-    count = int(np.clip(np.sqrt(len(p)) / 3, 2, 12))
-    cuts = distinct if len(distinct) <= 12 else np.quantile(p, np.arange(1, count) / count)
-    return np.unique(np.searchsorted(cuts, p), return_inverse=True)[1]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from credibly.checks.bands import rank_histogram
 from credibly.checks.calibration import ALARM, BINS, LIKELIHOOD
 from credibly.errors import ModelError
 from credibly.plots import style
@@ -31,8 +32,6 @@ def plot_calibration(table: pd.DataFrame) -> Any:
 
 
 def _ranks(table: pd.DataFrame) -> Any:
-    from scipy.stats import binom
-
     shown = table.iloc[style.foremost(table["verdict"] != "calibrated", style.FIRST_PANELS - 1)]
     titles = {
         name: f"{row['covered']:.1%} covered; {row['verdict']}" for name, row in shown.iterrows()
@@ -41,14 +40,12 @@ def _ranks(table: pd.DataFrame) -> Any:
     figure, axes = style.panels(len(titles), sharey=True)
     for ax, (name, title) in zip(axes, titles.items(), strict=True):
         counts = np.array(table.attrs["ranks"][name])
-        total = counts.sum()
-        counts = counts.reshape(BINS if total > CROWDED else BINS // 2, -1).sum(axis=1)
-        bins = len(counts)
-        low, high = binom.interval(1 - ALARM / bins, total, 1 / bins)
-        shades = np.where((counts < low) | (counts > high), RED, BLUE)
-        ax.axhspan(low, high, color=PALE, linewidth=0, zorder=0)
-        ax.bar((np.arange(bins) + 0.5) / bins, counts, 0.9 / bins, color=shades, alpha=0.75)
-        ax.axhline(total / bins, color=GREY, linewidth=0.8)
+        bins = BINS if counts.sum() > CROWDED else BINS // 2
+        ranks = rank_histogram(counts.reshape(bins, -1).sum(axis=1), ALARM)
+        ax.axhspan(ranks.lower[0], ranks.upper[0], color=PALE, linewidth=0, zorder=0)
+        shades = np.where(ranks.missed, RED, BLUE)
+        ax.bar(ranks.x, ranks.observed, 0.9 / bins, color=shades, alpha=0.75)
+        ax.axhline(ranks.observed.mean(), color=GREY, linewidth=0.8)
         ax.set_xlim(0, 1)
         label(ax, name, note=title)
     some = f"{len(shown)} of {len(table)} parameters, chosen from any that failed and then in order"

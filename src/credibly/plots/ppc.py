@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import xarray as xr
+from pandas.util import hash_pandas_object
 
 from credibly.checks.coverage import scope_of
 from credibly.checks.ppc import DRAWS, Stats, statistics
 from credibly.checks.replicates import Replicates
 from credibly.draws import tables
+from credibly.draws.psis import LEAST_DRAWS
 from credibly.errors import ModelError, check_count, unknown
 from credibly.inference_data import draws_group, specification
 from credibly.plots import ppc_panels, style
@@ -46,7 +48,7 @@ def plot_ppc(
     by: object = None,
     stats: Stats = None,
     data: object = None,
-    loo: bool = False,
+    loo: bool | None = None,
     prob: float = tables.PROB,
     seed: Seed = None,
     draws: int | None = None,
@@ -65,6 +67,7 @@ def plot_ppc(
         As in `ppc`. Giving `stats` chooses `kind="stats"`.
     loo
         For `"pit"`, `"intervals"` and `"errors"`: predict each row as if it had been left out.
+        That is the default for the PIT of fitted rows, which is otherwise not uniform.
     draws
         How many data sets to simulate.
 
@@ -82,19 +85,28 @@ def plot_ppc(
         raise ModelError("loo=True goes with kind='pit', 'intervals' or 'errors'.")
     seed, cells = whole_seed(seed), []
     for name, fit in fits.items():
-        scope_of(fit, data, loo)
+        own_rows = scope_of(fit, data, bool(loo)) == "in-sample"
         draw, count = KINDS[kind or suited(fit)]
         count = (None if loo else count) if draws is None else check_count("draws", draws)
         predictive = Predictive(fit, data, response=True, seed=seed, draws=count)
         whole = Replicates.of(predictive, by, data)
+        in_sample = own_rows or (draws_group(fit) == "posterior" and _were_fitted(predictive))
+        by_default = kind == "pit" and own_rows and predictive.size >= LEAST_DRAWS
+        left_out = by_default if loo is None else loo
         chosen = statistics(stats, predictive.spec) if kind == "stats" else {"": None}
         for code, key in enumerate(whole.labels):
             group = "" if by is None else setting(whole.labels.names, key)
             title = ", ".join(filter(None, [str(name), group]))
             for place, stat in enumerate(chosen.items()):
-                view = ppc_panels.View(whole, code, prob, loo, stat)
+                view = ppc_panels.View(whole, code, prob, left_out, in_sample, stat)
                 cells.append(Cell((code, place), title, draw, view))
     return _drawn(cells, len(fits), kind == "stats", {draws_group(fit) for fit in fits.values()})
+
+
+def _were_fitted(predictive: Predictive) -> bool:
+    """Whether the rows in `data=` are the fit's own, given again."""
+    given, fitted = predictive.frame[predictive.complete], predictive.model.frame
+    return hash_pandas_object(given).isin(hash_pandas_object(fitted[given.columns])).all()
 
 
 def suited(idata: xr.DataTree) -> str:

@@ -1,13 +1,12 @@
 """One panel of each kind of predictive check. Each returns its entries for the legend."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import smirnovi
 
-from credibly.checks import curves, intervals as row_intervals, ppc
+from credibly.checks import bands, curves, intervals as row_intervals, ppc
 from credibly.checks.censoring import EVERYWHERE, Window, limits
 from credibly.checks.replicates import Replicates
 from credibly.draws import tables
@@ -28,6 +27,7 @@ class View:
     code: int
     prob: float
     loo: bool
+    in_sample: bool  # whether the draws have seen these rows
     statistic: tuple[str, Any]
 
     @cached_property
@@ -118,18 +118,16 @@ def ecdf(axes: Any, view: View) -> Entries:
     return entries
 
 
-def _against(axes: Any, view: View, x: np.ndarray, observed: Any, simulated: Any) -> Entries:
+def _against(axes: Any, view: View, banded: bands.Banded) -> Entries:
     """Observed values as points, on the intervals of the simulated ones."""
-    ends = tables.quantiles(tables.in_order(simulated), tables.tails(view.prob))
-    bands = axes.vlines(x, *ends.T, color=style.SKY, lw=min(6, 130 / len(x)))
-    seen = observed.mean(axis=0)
-    missed = (seen < ends[:, 0] - 1e-9) | (seen > ends[:, 1] + 1e-9)
+    (x, seen, lower, upper), missed = banded, banded.missed
+    lines = axes.vlines(x, lower, upper, color=style.SKY, lw=min(6, 130 / len(x)))
     (points,) = axes.plot(x[~missed], seen[~missed], "o", color=style.INK, ms=4, clip_on=False)
     (misses,) = axes.plot(x[missed], seen[missed], "D", color=style.RED, ms=4, clip_on=False)
     points.set_in_layout(False)
     misses.set_in_layout(False)
     outside = {"observed, outside it": misses} if missed.any() else {}
-    return {view.observed: points, view.simulated: bands} | outside
+    return {view.observed: points, view.simulated: lines} | outside
 
 
 def bars(axes: Any, view: View) -> Entries:
@@ -149,7 +147,7 @@ def bars(axes: Any, view: View) -> Entries:
     )
     x, widths = curves.bar_places(edges)
     axes.bar(x, observed.mean(axis=0), widths, color=style.PALE)
-    entries = _against(axes, view, x, observed, simulated)
+    entries = _against(axes, view, bands.simulated_band(x, observed, simulated, view.prob))
     beyond = "" if levels else " (end bars hold the rest)"
     axes.set_ylim(0, None)
     label(axes, x=view.outcome + beyond, y="count")
@@ -169,19 +167,9 @@ def calibration(axes: Any, view: View) -> Entries:
     group = view.group
     if group.predictive.spec.family.support != "binary":
         raise ModelError("A calibration curve is for a binary outcome. Use kind='pit'.")
-    p = group.predictive.stack(lambda chunk: chunk.draws("mean").mean(axis=0))
-    codes = curves.probability_bins(p)
-    order = np.argsort(codes, kind="stable")
-    weights = None if group.weights is None else group.weights[order]
-    binned = replace(group, codes=codes[order], weights=weights)
-
-    def share(sets: np.ndarray) -> np.ndarray:
-        return ppc.Sample(sets[:, order], binned).mean
-
+    banded = bands.binary_calibration(group, view.prob, view.in_sample)
     axes.plot([0, 1], [0, 1], color=style.GREY, lw=1, zorder=0, scalex=False, scaley=False)
-    x, (observed, simulated) = share(p[None])[0], group.measure(share)
-    entries = _against(axes, view, x, observed, simulated)
-    seen = np.concatenate([x, observed.ravel(), simulated.ravel()])
+    entries, seen = _against(axes, view, banded), np.concatenate(banded)
     span = seen.min() - 0.04 * np.ptp(seen), seen.max() + 0.04 * np.ptp(seen) + 1e-6
     event = (group.predictive.spec.design.response.levels or "01")[1]
     axes.set(xlim=span, ylim=span)
@@ -245,20 +233,9 @@ def _points(axes: Any, x: np.ndarray, y: np.ndarray, exact: np.ndarray) -> Entri
 
 
 def pit(axes: Any, view: View) -> Entries:
-    """The cdf of the probability integral transform, less the uniform one, in Kolmogorov's band."""
-    values, weights = view.some_rows(None, [view.prob])[0].pit, view.group.weights
-    size = len(values) if weights is None else round(weights.sum() ** 2 / (weights**2).sum())
-    reach, grid = smirnovi(min(size, 1000), (1 - view.prob) / 2), curves.LEVELS
-    reach *= np.sqrt(min(size, 1000) / size)
-    counts = np.histogram(values.clip(0, 1), grid, weights=weights)[0].cumsum()
-    band = axes.fill_between(
-        grid,
-        -np.minimum(reach, grid),
-        np.minimum(reach, 1 - grid),
-        color=style.SKY,
-        alpha=0.4,
-        lw=0,
-    )
-    (line,) = axes.plot(grid, np.r_[0, counts / counts[-1]] - grid, color=style.INK)
+    values = view.some_rows(None, [view.prob])[0].pit
+    x, observed, lower, upper = bands.pit_curve(values, view.group.weights, view.prob)
+    band = axes.fill_between(x, lower, upper, color=style.SKY, alpha=0.4, lw=0)
+    (line,) = axes.plot(x, observed, color=style.INK)
     axes.set(xlabel="leave-one-out PIT" if view.loo else "PIT", ylabel="cdf − uniform")
     return {"observed": line, f"{view.prob * 100:g}% band for the whole curve": band}
