@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from html import escape
 
+import numpy as np
+
 from credibly.design import Rows
 from credibly.priors import REAL, Prior, Written
 from credibly.spec import Block, Linear, Spec
-from credibly.spec.review import left_out
 
 type Section = list[tuple[str, ...]]
+
+_CENSORING = {1: "right-censored", -1: "left-censored", 2: "interval-censored"}
 
 
 def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
@@ -26,13 +29,35 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
         "Equations": list(_equations(spec)),
         "Priors": list(_priors(spec)),
         "Codings": [(name, "", coding) for name, coding in design.codings.items()],
-        "Left out, for empty cells or nesting": [(label,) for label in left_out(design)],
+        "Left out, for empty cells or nesting": [(label,) for label in design.left_out],
         "Data": [
             (f"{len(rows):,} rows{dropped}",),
+            *((line,) for line in _counts(spec, rows)),
             *((f"{count:,} levels of {group}",) for group, count in groups.items()),
         ],
     }
     return {heading: lines for heading, lines in found.items() if lines}
+
+
+def _counts(spec: Spec, rows: Rows) -> Iterator[str]:
+    """What the rows stand for. Events and censored times are counted with their weights."""
+    weights, data = rows.weights, rows.data
+    if "weights" in data:
+        yield f"{_count(weights, 'observation')}, by their weights"
+    if "cens" in data:
+        kinds = {word: weights[data["cens"] == code] for code, word in _CENSORING.items()}
+        censored = [f"{_count(own)} {word}" for word, own in kinds.items() if len(own)]
+        yield ", ".join([_count(weights[data["cens"] == 0], "event"), *censored])
+    elif "trials" in data:
+        yield f"{_count(weights * rows.y, 'event')} in {_count(weights * data['trials'], 'trial')}"
+    elif spec.design.outcome == "binary":
+        yield _count(weights * rows.y, "event")
+
+
+def _count(amounts: np.ndarray, noun: str = "") -> str:
+    total = amounts.sum()
+    number = f"{total:,.0f}" if total >= 100 else f"{total:.3g}"
+    return f"{number} {noun}{'s' * (number != '1')}" if noun else number
 
 
 def _equations(spec: Spec) -> Iterator[tuple[str, ...]]:

@@ -14,6 +14,14 @@ class ModelError(ValueError):
     """A fault that the user can mend. The message names its cause and what to write instead."""
 
 
+class Unidentified(ModelError):
+    """A prediction that the fitted rows do not identify. `rows` marks them among those read."""
+
+    def __init__(self, message: str, rows: np.ndarray | None = None) -> None:
+        super().__init__(message)
+        self.rows = rows
+
+
 class ModelWarning(UserWarning):
     """Something about the data, the priors or the fit that the user should know."""
 

@@ -12,7 +12,8 @@ from credibly.design import MAIN, Design
 from credibly.errors import ModelError
 
 FORMULAS = [
-    "scale(y) | weights(z) ~ poly(x, 3)*C(f, 'sum') + bs(z, df=4) + I(k - mean(k)) + day + b"
+    "scale(y) | weights(z, scale=TRUE) ~ poly(x, 3)*C(f, 'sum') + bs(z, df=4)"
+    " + I(k - mean(k)) + day + b"
     " + s(x, by=h) + offset(center(z)) + (0 + f | g) + (1 | f:h)",
     "sigma ~ scale(log(z)) + I(h == 'u') + (1 | g)",
 ]

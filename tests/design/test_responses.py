@@ -77,7 +77,9 @@ def test_left_sides_at_fault(data, left, outcome, message):
 
 
 def test_new_rows_bring_their_own_trials(data):
-    design, _, rows = Design.learn("k | trials(g) + weights(z) ~ 1", data, outcome="binary")
+    design, _, rows = Design.learn(
+        "k | trials(g) + weights(z, scale=F) ~ 1", data, outcome="binary"
+    )
     assert design.response.levels is None
     assert_array_equal(rows.y, data.k)
     assert design.read({"g": 7}, response=False)[2].data == {"trials": [7]}

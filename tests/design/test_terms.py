@@ -182,7 +182,7 @@ def test_awkward_names_work_and_stay_distinct(data):
 
 
 def test_dot_skips_columns_with_other_roles(data):
-    formulas = ["y | weights(z) ~ .", "sigma ~ (1|g/f)"]
+    formulas = ["y | weights(z, scale=T) ~ .", "sigma ~ (1|g/f)"]
     predictor, _ = build(formulas, data, parameters=["sigma"], columns=["k"])
     assert predictor.labels == ("Intercept", "x", "h[v]", "b", "day")
 

@@ -13,7 +13,7 @@ DATA = pd.DataFrame(RNG.normal(size=(40, 3)), columns=["y", "x", "z"]).assign(
     same=7.0,
     year=np.arange(1980, 2020),
     f=np.resize(list("ab"), 40),
-    g=np.resize(list("pqrq"), 40),
+    twin=np.resize(list("pq"), 40),
     event=lambda d: d.x > 0,
 )
 
@@ -24,7 +24,7 @@ DATA = pd.DataFrame(RNG.normal(size=(40, 3)), columns=["y", "x", "z"]).assign(
         ("x + same", "'same' is the same in every row", "same"),
         ("x + copy", "'x', 'copy' repeat one another", "copy"),
         ("x + z + total + year", "'x', 'z', 'total' repeat one another", "total"),
-        ("f + g", r"'f\[b\]', 'g\[q\]' repeat", "g"),
+        ("f + twin", r"'f\[b\]', 'twin\[q\]' repeat", "twin"),
     ],
 )
 def test_dependent_columns_are_named_unless_a_prior_identifies_them(right, message, identifying):

@@ -72,6 +72,8 @@ class Coding:
         contrast = _contrast(node, len(levels))
         default = levels[-1 if contrast == "sum" else 0]
         ref = label(node.option("ref", default, str, int, float, bool))
+        if scope.memory.learning:
+            _check_position(node, levels)
         if ref not in levels:
             raise unknown(f"level of {name} called", ref, levels)
         return cls(node, levels, contrast, levels.index(ref))
@@ -134,6 +136,21 @@ def learn_coding(node: Expression, scope: Scope) -> Coding | Truth | None:
     if isinstance(value := scope.value(node), Factor):
         return Coding.learn(node, scope)
     return Truth(node) if value.dtype == bool else None
+
+
+def _check_position(node: Expression, levels: tuple[str, ...]) -> None:
+    """In `relevel(f, ref=2)`, R takes the second level. Refuse unless that is the one called 2."""
+    position = node.option("position", None, str, int, float, bool)
+    if type(position) not in (int, float):
+        return
+    nth = levels[int(position) - 1] if 1 <= position <= len(levels) else None
+    if nth != label(position):
+        meant = [level for level in (nth, label(position)) if level in levels] or levels[:1]
+        choices = " or ".join(f"ref={level!r}" for level in meant)
+        raise ModelError(
+            f"In {node.source}, R would take {position} for a position among {listing(levels)}, "
+            f"and not for a label. Name the level in quotes: {choices}."
+        )
 
 
 def _contrast(node: Expression, levels: int) -> str:

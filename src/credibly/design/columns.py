@@ -131,27 +131,28 @@ class Labels:
         codes, levels = compact(codes, levels)
         table = list(map(self._positions.get, labels_of(levels)))
         new: list[Any] = []
+        misspelt: list[list[Any]] = []  # a value, and the levels that it resembles
         for at in [at for at, found in enumerate(table) if found is None]:
-            table[at] = self._lookalike(levels[at], name, declared)
-            if table[at] is None:
+            near = self._near(levels[at], declared)
+            if not near:
                 table[at] = len(self.levels) + len(new)
                 new.append(levels[at])
+            elif len(near) > 1 or type(levels[at]) is type(self.levels[near[0]]) is str:
+                misspelt.append([levels[at], *(self.levels[own] for own in near)])
+            else:  # 7 for "007", or True for 1
+                table[at] = near[0]
+        if misspelt:
+            raise text.alike(name, misspelt, {own[0]: own[1] for own in misspelt}, fitted=True)
         if not declared:
             text.check_spellings(name, labels_of(new))
         column = self.extended(new) if new else self
         return column.unpack(np.array([*table, -1])[codes])
 
-    def _lookalike(self, value: Any, name: str, declared: set[Any]) -> int | None:
-        """The level that a value spells in another way, unless both are declared categories."""
+    def _near(self, value: Any, declared: set[Any]) -> list[int]:
+        """The levels that a value spells in another way, unless all are declared as text."""
         near = self._lookalikes.get(_essence(label(value)), [])
-        if not near:
-            return None
-        both_text = isinstance(value, str) and all(isinstance(self.levels[a], str) for a in near)
-        if both_text and all(self.levels[a] in declared for a in near):
-            return None
-        if len(near) > 1 or both_text:
-            raise text.alike(name, [label(value), *(self.labels[at] for at in near)])
-        return near[0]
+        spellings = [value, *(self.levels[at] for at in near)]
+        return [] if all(isinstance(s, str) and s in declared for s in spellings) else near
 
     def extended(self, levels: list[Any]) -> Self:
         new = [level for level in levels if label(level) not in self._positions]
@@ -180,4 +181,4 @@ class Labels:
 def _essence(name: str) -> Any:
     """What `7`, `7.0` and `007` share, and `Male` and `male `, and `True` and `1`."""
     number = text.as_number(name)
-    return _TRUTH.get(text.fold(name), text.fold(name)) if number is None else number
+    return _TRUTH.get(text.fold(name), text.squeeze(name)) if number is None else number

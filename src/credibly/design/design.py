@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from credibly.design import responses, stored
+from credibly.design.additions import addition_values
 from credibly.design.codings import bare
 from credibly.design.columns import Labels
 from credibly.design.expressions import column as read_column
@@ -19,7 +20,8 @@ from credibly.design.predictors import Plan
 from credibly.design.records import MAIN, Outcome, Predictor, Response, Rows
 from credibly.design.scope import Memory, Scope
 from credibly.design.terms import make_namer
-from credibly.errors import ModelError
+from credibly.design.times import Times
+from credibly.errors import ModelError, Unidentified, listing
 
 _RESERVED = frozenset({"Intercept", "1", "slopes", "sd", "cor"})
 
@@ -50,6 +52,8 @@ class Design:
         outcome: Outcome = "number",
         parameters: Sequence[str] = (),
         columns: Sequence[str] = (),
+        memory: Memory | None = None,
+        times: Mapping[str, Times] | None = None,
     ) -> tuple[Self, pd.DataFrame, Rows]:
         """Read formulas against their training data.
 
@@ -65,6 +69,8 @@ class Design:
             The family's other parameters, which may have formulas.
         columns
             Numeric columns that the family wants in `Rows.data`.
+        memory, times
+            What transforms, and the units and origins of times, are to keep from an earlier design.
 
         Returns
         -------
@@ -79,7 +85,8 @@ class Design:
                 raise ModelError("The formula must be text such as 'y ~ x', or a list of such.")
             parsed = parse(texts, tuple(data.columns.tolist()), parameters, columns)
         types, arrays, index, dropped = learn_columns(data, parsed, outcome)
-        memory = Memory({}, learning=True)
+        types |= times or {}
+        memory = memory or Memory({}, learning=True)
         learnt = stored.Learnt(
             parsed.texts, outcome, parameters, columns, parsed.names, types, memory, dropped
         )
@@ -123,14 +130,20 @@ class Design:
         return self._learnt.formulas
 
     @property
+    def outcome(self) -> Outcome:
+        """What kind of value the family models."""
+        return self._learnt.outcome
+
+    @property
     def trees(self) -> Formulas:
         """The formulas as trees."""
         return self._parsed
 
     @property
-    def left_out(self) -> dict[str, tuple[str, ...]]:
-        """The labels of the columns that empty cells or nesting made redundant, by formula."""
-        return {key: tuple(own) for key, own in self._learnt.aliases.items()}
+    def left_out(self) -> tuple[str, ...]:
+        """The coefficients whose columns empty cells or nesting made redundant."""
+        found = self._learnt.aliases.items()
+        return tuple(f"{key}_{label}" if key else label for key, own in found for label in own)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -182,19 +195,21 @@ class Design:
         types = {name: self._learnt.types[name] for name in needed}
         arrays, complete, scope = self._read(data, types)
         frame = pd.DataFrame(arrays, index=data.index, copy=True)
+        self._check_identified(scope)
         return frame, complete, self._rows(scope, response=response, groups=groups, weights=weights)
 
-    def identified(self, data: Any) -> np.ndarray:
-        """Whether the fitted rows identify each row's prediction. `read` refuses any other row."""
-        data = as_frame(data)
-        found = np.ones(len(data), dtype=bool)
-        if self._learnt.aliases:
-            needed = self._parsed.variables(response=False, groups=False)
-            types = {name: self._learnt.types[name] for name in needed}
-            _, complete, scope = self._read(data, types)
-            for plan in self._plans.values():
-                found[complete] &= plan.identified(scope)
-        return found
+    def _check_identified(self, scope: Scope) -> None:
+        if faults := [fault for plan in self._plans.values() for fault in plan.unidentified(scope)]:
+            rows, names = faults[0]
+            first = int(rows.argmax())
+            setting = ", ".join(f"{name} = {scope.cells(name).iloc[first]}" for name in names)
+            raise Unidentified(
+                f"The fitted rows do not identify a prediction at {setting} (row "
+                f"{scope.index[first]}), since they have no such combination. Leave out such rows, "
+                f"fit a simpler formula, or make the model with your own priors for "
+                f"{listing(self.left_out)}.",
+                np.logical_or.reduce([rows for rows, _ in faults]),
+            )
 
     def _read(
         self, data: pd.DataFrame, types: Mapping[str, Column]
@@ -209,7 +224,9 @@ class Design:
     def own_column(self, addition: str) -> str | None:
         """The column that an addition such as `trials(n)` is, if it has no other role."""
         node = self._parsed.left.additions.get(addition)
-        return node.value if node and node.value in self._parsed.only_in(addition) else None
+        if node and node.op == "column" and node.value in self._parsed.only_in(addition):
+            return node.value
+        return None
 
     def warn_of_gaps(self, data: Any, frame: pd.DataFrame) -> None:
         """Tell of the rows that are dropped from `data`, given the frame that `read` made of it."""
@@ -227,9 +244,9 @@ class Design:
         self, scope: Scope, *, response: bool = True, groups: bool = True, weights: bool = True
     ) -> Rows:
         left = self._parsed.left
-        y = responses.outcome_values(left.y, self.response.levels, scope) if response else None
+        y = responses.outcome_values(left, self.response.levels, scope) if response else None
         additions = left.needed(response=response, weights=weights)
-        data = responses.addition_values(additions, None if y is None else (left.y, y), scope)
+        data = addition_values(left, additions, y, scope)
         for name in self._learnt.columns:
             data[name] = scope.column(read_column(name)).copy()
         matrices = {name: plan.matrices(scope, groups=groups) for name, plan in self._plans.items()}
@@ -238,7 +255,8 @@ class Design:
     def grown(self, data: Any) -> Self:
         """The same design, with the new groups of the data's complete rows after the known ones.
 
-        The outcome, weights and censoring count towards completeness if the data have them.
+        The outcome, weights and censoring count towards completeness if the data have them. New
+        rows may fill an empty cell, so no column is left out.
         """
         data = as_frame(data)
         needed = self._parsed.variables(response=False)
@@ -252,7 +270,9 @@ class Design:
             if isinstance(column, Labels)
         }
         memory = Memory(self._learnt.memory.values | levels)
-        learnt = replace(self._learnt, types=self._learnt.types | extended, memory=memory)
+        learnt = replace(
+            self._learnt, types=self._learnt.types | extended, memory=memory, aliases={}
+        )
         return self._replay(learnt, self._parsed)
 
     def without_redundant(self, loose: Mapping[str, Collection[str]], frame: pd.DataFrame) -> Self:

@@ -9,39 +9,10 @@ from typing import Self
 from credibly.design import expressions
 from credibly.design.algebra import Product, Side, expand, outside_dot
 from credibly.design.expressions import Expression, variables
-from credibly.design.functions import ADDITIONS, resolve
+from credibly.design.left_side import Left, parse_left
 from credibly.design.records import MAIN
 from credibly.design.tokens import quote, tokenise
 from credibly.errors import ModelError, listing, unknown
-
-_ARGUMENT_KEYS = {"upper": "cens_upper", "lb": "lb", "ub": "ub"}
-OBSERVED_ONLY = ("weights", "cens", "cens_upper")  # additions that a prediction does not need
-
-
-@dataclass(frozen=True)
-class Left:
-    """The left side of the first formula."""
-
-    y: Expression
-    additions: dict[str, Expression]  # by key of `Rows.data`
-    keeps_sigma: bool
-    source: str
-
-    def unlogged(self) -> Self | None:
-        """`y` in place of `log(y)`, unless an addition is on the log scale."""
-        if self.y.op != "log" or set(self.additions) - {"weights"} or _is_sum(self.y.args["x"]):
-            return None
-        y = self.y.args["x"]
-        return replace(self, y=y, source=self.source.replace(self.y.source, y.source, 1))
-
-    def expressions(self, *, response: bool = True, weights: bool = True) -> Iterator[Expression]:
-        if response:
-            yield self.y
-        yield from self.needed(response=response, weights=weights).values()
-
-    def needed(self, *, response: bool, weights: bool) -> dict[str, Expression]:
-        skipped = OBSERVED_ONLY if not response else () if weights else ("weights",)
-        return {key: node for key, node in self.additions.items() if key not in skipped}
 
 
 @dataclass(frozen=True)
@@ -170,7 +141,7 @@ def _parse(
         if name not in columns:
             raise ModelError(f"The family reads a data column. {unknown('column', name, columns)}")
     halves = [_halves(text) for text in texts]
-    left = _parse_left(halves[0][0], columns)
+    left = parse_left(halves[0][0], columns)
     rights = {MAIN: halves[0][1]}
     for target, right in halves[1:]:
         rights[_parameter(target.source, parameters, rights)] = right
@@ -205,49 +176,6 @@ def _parameter(name: str, parameters: tuple[str, ...], taken: Collection[str]) -
     if name in taken:
         raise ModelError(f"There are two formulas for {name}. Join them into one.")
     return name
-
-
-def _trials(cbind: Expression) -> Expression:
-    """The addition that lme4's `cbind(k, n - k)` or `cbind(k, failures)` stands for."""
-    if len(cbind.args) != 2:
-        raise ModelError(f"Cannot read {cbind.source:.200}. Write cbind(successes, failures).")
-    successes, failures = cbind.operands
-    if failures.op == "+" and len(failures.args) == 2:
-        n, rest = failures.operands
-        if rest.op == "negative" and rest.operands == [successes]:
-            return expressions.call("trials", n)
-    return expressions.call("trials", expressions.add(successes, failures))
-
-
-def _is_sum(y: Expression) -> bool:
-    return y.op == "+" and all(arg.op == "column" for arg in y.operands)
-
-
-def _parse_left(tree: Expression, columns: Collection[str]) -> Left:
-    outcome, *rest = tree.operands if tree.op == "|" else [tree]
-    added = [call for node in rest for call in (node.operands if node.op == "+" else [node])]
-    if (outcome.op, outcome.value) == ("call", "cbind"):
-        added.insert(0, _trials(outcome))
-        outcome = outcome.operands[0]
-    y = resolve(outcome, columns)
-    if not y.variables or len(rest) > 1:
-        raise ModelError(f"Cannot read {tree.source!r:.200}. Write `y` or `y | trials(n) + ...`.")
-    if _is_sum(y):
-        raise ModelError(f"A model has one outcome. For the sum, write I({y.source}).")
-    calls: dict[str, Expression] = {}
-    for call in (resolve(node, columns) for node in added):
-        if call.op not in ADDITIONS:
-            raise unknown("addition to the outcome", call.source, ADDITIONS)
-        if calls.setdefault(call.op, call) is not call:
-            raise ModelError(f"The left side has {call.op}() twice. Keep one.")
-    additions = {
-        _ARGUMENT_KEYS.get(key, call.op): arg
-        for call in calls.values()
-        for key, arg in call.args.items()
-        if key != "sigma"
-    }
-    keeps_sigma = "se" in calls and calls["se"].option("sigma", False, bool)
-    return Left(y, additions, keeps_sigma, tree.source)
 
 
 def _check_roles(left: Left, sides: Iterable[Side], family_columns: tuple[str, ...]) -> None:

@@ -21,8 +21,9 @@ ELEMENTWISE: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "expm1")},
     **{name: getattr(np, name) for name in ("sqrt", "abs", "sign", "floor", "ceil")},
     **{"sin": np.sin, "cos": np.cos, "asin": np.arcsin, "tanh": np.tanh, "atanh": np.arctanh},
+    **{"tan": np.tan, "acos": np.arccos, "atan": np.arctan, "round": np.rint},
     **{"logit": _logit, "inv_logit": special.expit, "Phi": special.ndtr},
-    **{"pmin": np.minimum, "pmax": np.maximum, "as.numeric": np.positive},
+    **{"pmin": np.minimum, "pmax": np.maximum, "as.numeric": np.positive, "as.integer": np.trunc},
 }
 LOGIC = {"&": np.logical_and, "|": np.logical_or, "||": np.logical_or, "!": np.logical_not}
 OPERATIONS: dict[str, Any] = {
@@ -40,7 +41,7 @@ SUMMARIES: dict[str, Callable[[np.ndarray], Any]] = {
 ADDITIONS = {
     "trials": "x",
     "se": "x sigma?",
-    "weights": "x",
+    "weights": "x scale?",
     "cens": "x upper?",
     "trunc": "lb? ub?",
 }
@@ -55,7 +56,7 @@ _SIGNATURES = {
     "poly": "x degree? raw?",
     "bs": "x df? knots? degree?",
     "ns": "x df? knots?",
-    "s": "x k? by?",
+    "s": "x k? by? bs?",
     **ADDITIONS,
 }
 CONTRASTS = {
@@ -64,23 +65,32 @@ CONTRASTS = {
     for spelling in (name, f"contr.{name}".replace("successive", "sdif"), name.title())
 }
 _SPELLINGS = {  # R's and NumPy's
-    **{"as.factor": "factor", "ceiling": "ceil", "qlogis": "logit", "plogis": "inv_logit"},
-    **{"pnorm": "Phi", "minimum": "pmin", "maximum": "pmax", "where": "ifelse"},
-    **{"arcsin": "asin", "arctanh": "atanh"},
+    **dict.fromkeys(("as.factor", "as.character", "droplevels"), "factor"),
+    **{"ceiling": "ceil", "qlogis": "logit", "plogis": "inv_logit", "pnorm": "Phi"},
+    **{"minimum": "pmin", "maximum": "pmax", "where": "ifelse", "as.double": "as.numeric"},
+    **{"arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctanh": "atanh"},
 }
+_KEYWORDS = {("cens", "y2"): "upper", ("ifelse", "test"): "x"}  # R's names for arguments
 _INSTEAD = {  # of functions that people know from R
     "cbind": "It stands only on the left, as cbind(successes, failures).",
+    "Surv": "It stands only on the left, as Surv(time, status).",
     "cut": "Make the classes a column first, with pd.cut.",
-    "gr": "Write the group alone, as in (1 | g).",
+    "dummy": 'Write as.numeric(f == "b").',
+    "diag": "Write (x || g).",
+    **dict.fromkeys(("gr", "us"), "Write the group alone, as in (1 | g)."),
+    **dict.fromkeys(("Error", "frailty", "cluster"), "An intercept for each group is (1 | g)."),
     "interaction": "Write a:b.",
     **dict.fromkeys(("mi", "me"), "There is no imputation or error in predictors. See se()."),
     "mvbind": "Fit a model for each outcome.",
-    "Surv": "For Surv(t, event), write t | cens(1 - event).",
     "mo": 'C(f, "successive") gives each step from one level to the next its own coefficient.',
-    "ordered": 'C(f, "poly") gives polynomial contrasts.',
+    **dict.fromkeys(
+        ("ordered", "as.ordered"),
+        'C(f, "poly") gives polynomial contrasts, and C(y, levels=[...]) orders an outcome.',
+    ),
     "rate": "Add offset(log(exposure)) on the right.",
-    "round": "floor(x + 0.5) rounds to whole numbers.",
-    **dict.fromkeys(("t2", "te"), "A smooth has one variable: s(x), or s(x, by=f)."),
+    "rcs": "For rcs(x, 4), write ns(x, df=3).",
+    "strata": "Add the factor itself, and give it a formula for the shape too: 'shape ~ f'.",
+    **dict.fromkeys(("t2", "te", "ti"), "A smooth has one variable: s(x), or s(x, by=f)."),
 }
 
 
@@ -122,12 +132,12 @@ def resolve(node: Expression, columns: Collection[str]) -> Expression:
 
 
 def _quoted(key: str, arg: Expression) -> Expression:
-    """R writes a contrast without quotes."""
-    return (
-        replace(arg, op="literal")
-        if (key, arg.op) == ("contrast", "name") and arg.value in CONTRASTS
-        else arg
-    )
+    """R writes a contrast without quotes, or as a call on the number of levels."""
+    counted = [type(own.literal()) for own in arg.operands] == [int] and "0" in arg.args
+    named = arg.op == "name" or (arg.op == "call" and counted and arg.value.startswith("contr."))
+    if key == "contrast" and named and arg.value in CONTRASTS:
+        return replace(arg, op="literal", args={})
+    return arg
 
 
 def function_name(typed: str) -> str:
@@ -145,10 +155,13 @@ def _bind(call: Expression) -> Expression:
         raise unknown("formula function", call.value, _SIGNATURES)
     words = _SIGNATURES[name].split()
     keys = [word.rstrip("?") for word in words]
-    args = arguments(call, keys)
+    named = {_KEYWORDS.get((name, key), key): arg for key, arg in call.args.items()}
+    args = arguments(replace(call, args=named), keys)
     if not args or any(word not in args for word in words if "?" not in word):
         hint = " For another base, use log2, log10 or log(x) / log(base)." * (name == "log")
         raise ModelError(f"Cannot read {call.source}. Write {name}({', '.join(keys)}).{hint}")
+    if name == "relevel":  # where R takes a number for a position
+        args["position"] = args["ref"]
     return replace(call, op="C" if name in ("factor", "relevel") else name, args=args)
 
 

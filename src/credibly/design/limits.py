@@ -8,6 +8,7 @@ TERMS = 5_000  # after `*`, `^` and `.` are expanded
 PRODUCTS = 60_000  # terms formed on the way, repeats included
 INTERACTION = 12  # variables in one term
 BASIS = 200  # columns of one `poly`, `bs`, `ns` or `s`
+EFFECTS = 200  # in one varying term, whose correlations grow as their square
 COLUMNS = 5_000  # in one linear predictor
 CELLS = 1_000_000_000  # rows × columns of one linear predictor: 8 GB
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from credibly.design import limits
 from credibly.design.algebra import Bar, Product, Side
 from credibly.design.aliasing import Alias, find_aliases
 from credibly.design.codings import Coding, bare
@@ -15,7 +16,7 @@ from credibly.design.factors import Factor, cross
 from credibly.design.records import Groups, Matrices, Predictor, Term, Varying
 from credibly.design.scope import Scope
 from credibly.design.terms import Interaction, Namer, Part, Smooth, check_size, learn_terms
-from credibly.errors import ModelError, listing, warn
+from credibly.errors import ModelError, warn
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Grouped:
         effects = learn_terms(bar.effects, scope, namer, intercept="1")
         labels = tuple(label for effect in effects for label in effect.term.labels)
         group = ":".join(node.source for node in bar.group)
+        if scope.memory.learning:
+            advice = f"For a factor f with many levels, write (1 | {group}) + (1 | {group}:f)."
+            limits.within(len(labels), limits.EFFECTS, f"effects in {bar.source:.200}", advice)
         key = f"groups {group}"
         levels = scope.memory.recall(key, lambda: _grouping(bar.group, scope).present())
         names = [bare(node).name for node in bar.group]
@@ -120,7 +124,6 @@ class Plan:
         check_size(self.width, n)
         X, penalised = _matrix(self.terms, scope)
         if self.aliases:
-            self._check_identified(X, scope)
             X = np.asfortranarray(X[:, [label not in self.aliases for label in self.labels]])
         offset = np.zeros(n)
         for node in self.offsets:
@@ -140,28 +143,16 @@ class Plan:
         """The columns among `loose` that empty cells or nesting leave with nothing of their own."""
         return find_aliases(self.terms, _matrix(self.terms, scope)[0], loose, scope)
 
-    def identified(self, scope: Scope) -> np.ndarray:
-        """Whether the fitted rows identify each row's linear predictor."""
-        holding = self._holding(_matrix(self.terms, scope)[0]) if self.aliases else {}
-        return np.logical_and.reduce([np.ones(len(scope), bool), *holding.values()])
-
-    def _holding(self, X: np.ndarray) -> dict[str, np.ndarray]:
-        columns = dict(zip(self.labels, X.T, strict=True))
-        return {label: own.holds(columns[label], columns) for label, own in self.aliases.items()}
-
-    def _check_identified(self, X: np.ndarray, scope: Scope) -> None:
-        for label, holds in self._holding(X).items():
-            if not holds.all():
-                involved, row = {label, *self.aliases[label].weights}, int(holds.argmin())
+    def unidentified(self, scope: Scope) -> Iterator[tuple[np.ndarray, tuple[str, ...]]]:
+        """For each left-out column that some rows would need: those rows, and its variables."""
+        if not self.aliases:
+            return
+        columns = dict(zip(self.labels, _matrix(self.terms, scope)[0].T, strict=True))
+        for label, alias in self.aliases.items():
+            if not (holds := alias.holds(columns[label], columns)).all():
+                involved = {label, *alias.weights}
                 trees = (b.term.tree for b in self.terms if involved.intersection(b.term.labels))
-                names = variables(node for tree in trees for node in tree)
-                setting = ", ".join(f"{name} = {scope.cells(name).iloc[row]}" for name in names)
-                raise ModelError(
-                    f"The fitted rows do not identify a prediction at {setting} (row "
-                    f"{scope.index[row]}), since they have no such combination. Leave out such "
-                    f"rows, fit a simpler formula, or make the model with your own prior for "
-                    f"{listing(self.aliases)}."
-                )
+                yield ~holds, variables(node for tree in trees for node in tree)
 
     def plain_columns(self) -> dict[str, int]:
         """Where X holds a data column's numbers as they are."""

@@ -1,15 +1,16 @@
-"""The left side as numbers: the coded outcome, its additions and its Jacobian."""
+"""The left side as numbers: the coded outcome and its Jacobian."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from credibly.design import limits
+from credibly.design.additions import whole_if_nearly
 from credibly.design.codings import Coding, bare, known_codes
 from credibly.design.expressions import Expression
 from credibly.design.factors import Factor
-from credibly.design.formulas import Left
 from credibly.design.functions import SUMMARIES
+from credibly.design.left_side import Left
 from credibly.design.records import Outcome, Response
 from credibly.design.scope import Scope
 from credibly.design.text import as_number, fold
@@ -17,10 +18,6 @@ from credibly.errors import ModelError, listing
 
 _KEY = "outcome levels"
 _PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
-_CENSORING = {
-    **{"left": -1, "none": 0, "right": 1, "interval": 2},
-    **{"-1": -1, "0": 0, "1": 1, "2": 2, "false": 0, "true": 1},
-}
 _INVERTIBLE = {
     *("column", "+", "*", "/", "^", "negative", "I", "center", "scale", "exp", "expm1", "sqrt"),
     *("log", "log2", "log10", "log1p", "asin", "atanh", "logit"),
@@ -106,8 +103,9 @@ def _two_levels(y: Expression, levels: list[str], scope: Scope) -> list[str]:
     return levels
 
 
-def outcome_values(y: Expression, levels: tuple[str, ...] | None, scope: Scope) -> np.ndarray:
+def outcome_values(left: Left, levels: tuple[str, ...] | None, scope: Scope) -> np.ndarray:
     """The outcome as numbers, or as positions among its levels."""
+    y = left.y
     if levels is None:
         if isinstance(value := scope.value(y), Factor):
             raise ModelError(
@@ -119,71 +117,7 @@ def outcome_values(y: Expression, levels: tuple[str, ...] | None, scope: Scope) 
         scope.require(y, (scope.column(y) == 0) | (scope.column(y) == 1), "0 or 1")
     else:
         return known_codes(scope, y, _KEY).astype(np.float64)
-    return scope.column(y).copy()
-
-
-def addition_values(
-    additions: dict[str, Expression], y: tuple[Expression, np.ndarray] | None, scope: Scope
-) -> dict[str, np.ndarray]:
-    """What the left side adds to each row, checked against itself and the outcome."""
-    data = {key: _addition(key, node, scope) for key, node in additions.items()}
-
-    def require(key: str, good: np.ndarray, wanted: str) -> None:
-        scope.require(additions[key], good, wanted)
-
-    if (n := data.get("trials")) is not None:
-        require("trials", (n >= 0) & (n % 1 == 0), "whole and not negative, as the trials")
-        require("trials", n <= 2**53, "at most 2^53, to be counted exactly")
-    if "se" in data:
-        require("se", data["se"] > 0, "positive, as a standard error")
-    if "weights" in data:
-        require("weights", data["weights"] >= 0, "zero or more, as a weight")
-    if "lb" in data and "ub" in data:
-        require("lb", data["lb"] < data["ub"], f"below the upper bound {additions['ub'].source}")
-    if y is not None:
-        _check_outcome(*y, additions, data, scope)
-    return data
-
-
-def _addition(key: str, node: Expression, scope: Scope) -> np.ndarray:
-    if key == "cens":
-        factor = scope.factor(node)
-        codes = np.array([_CENSORING.get(fold(s), np.nan) for s in factor.labels], dtype=np.float64)
-        wanted = "'left', 'none', 'right' or 'interval' (or -1, 0, 1, 2), as the censoring"
-        scope.require(node, ~np.isnan(codes[factor.codes]), wanted)
-        return codes[factor.codes]
-    if key in ("lb", "ub", "cens_upper"):  # these may be infinite, and the last missing
-        given = scope.operands[node.value] if node.op == "column" else node.literal()
-        if isinstance(given, np.ndarray | int | float):
-            return np.full(len(scope), given, dtype=np.float64)
-    return scope.column(node).copy()
-
-
-def _check_outcome(
-    node: Expression,
-    y: np.ndarray,
-    additions: dict[str, Expression],
-    data: dict[str, np.ndarray],
-    scope: Scope,
-) -> None:
-    for key, holds, words in (
-        ("trials", np.less_equal, "at most the trials"),
-        ("lb", np.greater_equal, "at least the lower bound"),
-        ("ub", np.less_equal, "at most the upper bound"),
-    ):
-        if key in data:
-            scope.require(node, holds(y, data[key]), f"{words}, {additions[key].source}")
-    if "cens" not in data:
-        return
-    interval = data["cens"] == 2
-    if "cens_upper" not in data:
-        wanted = "without interval censoring unless the ends are given, as in cens(c, upper)"
-        scope.require(additions["cens"], ~interval, wanted)
-        return
-    upper = data["cens_upper"] = np.where(interval, data["cens_upper"], y)
-    good = ~interval | ((upper > y) & np.isfinite(upper) & (upper <= data.get("ub", np.inf)))
-    wanted = f"finite, above {node.source} and within any bound on interval-censored rows"
-    scope.require(additions["cens_upper"], good, wanted)
+    return whole_if_nearly(scope.column(y), counts="trials" in left.additions).copy()
 
 
 def log_jacobian(y: Expression, scope: Scope) -> np.ndarray:

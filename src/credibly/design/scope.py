@@ -82,6 +82,8 @@ class Scope:
 
     def factor(self, node: Expression) -> Factor:
         """A label for each row."""
+        if isinstance(word := node.literal(), str):
+            return Factor(np.zeros(len(self), dtype=np.int64), [word])
         value = self.value(node)
         if isinstance(value, Factor):
             return value
@@ -142,18 +144,19 @@ class Scope:
             raise ModelError(f"{node.source} cannot stand here. It belongs {_PLACES[op]}.")
         return evaluate(node, self.number)
 
-    def _either(self, node: Expression) -> np.ndarray:
+    def _either(self, node: Expression) -> Value:
         """Each branch meets only its own rows, so `ifelse(x > 0, log(x), 0)` is allowed."""
         test = self.column(node.args["x"]) != 0
-        found = np.empty(len(self))
+        words = positions(sorted(_words(node)))
+        found = np.empty(len(self), dtype=np.int64 if words else np.float64)
         for rows, branch in ((test, node.args["yes"]), (~test, node.args["no"])):
             for part in branch.walk() if self.memory.learning and self.whole else ():
                 if part.op in (*SUMMARIES, "center", "scale"):
                     self.value(part)  # what is learnt is learnt from all the rows
             operands = {name: _take(self.operands[name], rows) for name in branch.variables}
             scope = Scope(operands, self.index[rows], self.memory, self.times, whole=False)
-            found[rows] = scope.column(branch)
-        return found
+            found[rows] = scope.factor(branch).recode(words)[0] if words else scope.column(branch)
+        return Factor(found, list(words)) if words else found
 
     def _compared_with_date(self, node: Expression) -> np.ndarray | None:
         """`day >= '2020-03-01'`; None for any other comparison."""
@@ -242,6 +245,14 @@ class Scope:
         knots = self.memory.recall(node.source, learn)
         limits.within(len(knots), limits.BASIS, f"knots in {node.source}", "Use fewer.")
         return bases.b_splines(x, knots, degree) if node.op == "bs" else bases.natural(x, knots)
+
+
+def _words(node: Expression) -> set[str]:
+    """The labels that `ifelse` chooses among, if every branch ends in one."""
+    if node.op != "ifelse":
+        return {word} if isinstance(word := node.literal(), str) else set()
+    yes, no = _words(node.args["yes"]), _words(node.args["no"])
+    return yes | no if yes and no else set()
 
 
 def _take(value: Value, rows: np.ndarray) -> Value:

@@ -72,6 +72,7 @@ class Smooth:
 
     @classmethod
     def learn(cls, node: Expression, scope: Scope, namer: Namer) -> Self:
+        _check_smooth(node)
         x, by = node.args["x"], node.args.get("by")
         if by and not learn_coding(by, scope):
             raise ModelError(f"In {node.source}, by must be a factor: by=factor({by.source}).")
@@ -114,6 +115,20 @@ class Smooth:
             out[rows, at], Z[rows] = bases.smooth(x[rows], self.states[at])
             penalised.append(Z)
         return penalised
+
+
+def _check_smooth(node: Expression) -> None:
+    """In one variable, mgcv's default thin plate spline has the cubic spline's penalty."""
+    x = node.args["x"].source
+    if "k" in node.args and node.args["k"].variables:
+        raise ModelError(f"Cannot use {node.source}. A smooth has one variable: s({x}, k=10).")
+    if (basis := node.option("bs", "cr", str)) not in ("cr", "tp"):
+        instead = {
+            "re": f"An intercept for each level is (1 | {x}).",
+            "cc": f"For a cycle of length 12, write sin(2 * pi * {x}/12) + cos(2 * pi * {x}/12).",
+        }
+        advice = instead.get(basis, f"Write s({x}), which is a cubic regression spline.")
+        raise ModelError(f"There is no smooth with bs={basis!r}. {advice}")
 
 
 def _masks(by: Coding | None, scope: Scope) -> list[np.ndarray | slice]:

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ _DATE = re.compile(f"{CLEAR_DATE}|{_WEEKDAY}{DAY_OR_MONTH_FIRST}")
 _TIME = re.compile(rf"(\d+ days? )?{_CLOCK}|\d{{4}}-(0\d|1[012])|{_MONTH}[- ]{_YEAR}")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f\xad\u200b\u200e\u200f\ufeff]")
+_INNER_SPACE = re.compile(r"(?<!\d) | (?![ ]*\d)")
 _MANY = 20  # more levels than a factor of hand-written numbers or times plausibly has
 
 
@@ -47,21 +48,35 @@ def fold(text: str) -> str:
     return text.strip().casefold()
 
 
+def squeeze(text: str) -> str:
+    """A label folded, and without its inner spaces, except those that keep two numbers apart."""
+    folded = fold(text)
+    return _INNER_SPACE.sub("", folded) if " " in folded else folded
+
+
 def check_spellings(name: str, labels: Sequence[str]) -> None:
-    """Refuse levels that differ only in case or outer spaces."""
-    folded = list(map(fold, labels))
-    if len(set(folded)) < len(labels):
-        counts = Counter(folded)
-        raise alike(name, sorted((text for text in labels if counts[fold(text)] > 1), key=fold))
+    """Refuse levels that differ only in case or spaces."""
+    squeezed = list(map(squeeze, labels))
+    if len(set(squeezed)) < len(labels):
+        spellings: dict[str, list[str]] = {}
+        for label, key in zip(labels, squeezed, strict=True):
+            spellings.setdefault(key, []).append(label)
+        clashes = [own for own in spellings.values() if len(own) > 1]
+        raise alike(name, clashes, {other: own[0] for own in clashes for other in own[1:]})
 
 
-def alike(name: str, labels: Sequence[str]) -> ModelError:
-    column = f"data[{name!r}]"
+def alike(
+    name: str, clashes: Sequence[Sequence[str]], meant: Mapping[str, str], *, fitted: bool = False
+) -> ModelError:
+    """The error for labels that spell others in a new way, which may be those of a fit."""
+    column, first = f"data[{name!r}]", dict(islice(meant.items(), 8))
+    labels = (label for own in clashes for label in own)
+    both = f"pd.Categorical({column}, [...]), with the fitted spellings too,"
     return ModelError(
-        f"The column {name!r} has levels that differ only in case, spaces or spelling: "
-        f"{listing(labels)}. To merge them, spell them alike, as {column}.str.strip().str.lower() "
-        f"does. To keep them apart, declare them all as categories, as {column}.astype('category') "
-        "does."
+        f"The column {name!r} has levels that differ only in case, spaces or spelling"
+        f"{' from those of the fit' * fitted}: {listing(labels)}. To merge them, spell them "
+        f"alike, as {column}.replace({first}) does. To keep them apart, declare them all as "
+        f"categories, as {both if fitted else f"{column}.astype('category')"} does."
     )
 
 

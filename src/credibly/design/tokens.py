@@ -10,7 +10,7 @@ from credibly.errors import ModelError
 
 _NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.]*"
 _TOKEN = re.compile(
-    rf"""(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    rf"""(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?:L\b)?
     |(?:\w+::)?(?P<name>{_NAME})  # R's `splines::bs` is `bs`
     |`(?P<ticked>(?:[^`]|``)*)`
     |(?P<string>"[^"]*"|'[^']*')

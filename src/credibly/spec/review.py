@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from credibly.design import MAIN, Design, Rows
+from credibly.design import Rows
 from credibly.errors import ModelError, listing, warn
 from credibly.priors import UNIT, Prior
 from credibly.spec.defaults import Defaults
@@ -27,19 +27,13 @@ def reviewed(spec: Spec, frame: pd.DataFrame, rows: Rows) -> tuple[Spec, Rows]:
             spec = replace(spec, design=design, defaults=Defaults.learn(design, rows, spec.family))
         _check_all_columns(spec, rows)
     _check_model(spec, rows)
-    if labels := left_out(spec.design):
+    if labels := spec.design.left_out:
         warn(
             f"Left out {listing(labels)}: with empty cells or nested factors, the other columns "
             "already say all that the data do. Their coefficients are those with these at zero, "
             "and predictions that the data cannot identify are refused."
         )
     return spec, rows
-
-
-def left_out(design: Design) -> list[str]:
-    """The names that the redundant columns' coefficients would have had."""
-    found = design.left_out.items()
-    return [label if key == MAIN else f"{key}_{label}" for key, own in found for label in own]
 
 
 def review(spec: Spec, rows: Rows) -> None:
