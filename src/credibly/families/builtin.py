@@ -72,4 +72,7 @@ def with_zeros(share: Tensor, dist: Callable[..., Tensor], *parameters: Tensor) 
         above = pt.log1p(-share) + pm.logccdf(dist(*parameters), y)
         return pt.switch(y < 0, -np.inf, pt.log1mexp(above))
 
-    return custom(draw, share, *parameters, logp=logp, logcdf=logcdf)
+    variable = custom(draw, share, *parameters, logp=logp, logcdf=logcdf)
+    parts = [pm.DiracDelta.dist(0), dist(*parameters)]
+    variable.tag.components = list(zip([pt.log(share), pt.log1p(-share)], parts, strict=True))
+    return variable

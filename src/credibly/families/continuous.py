@@ -1,12 +1,19 @@
 """Families for outcomes of either sign, and for proportions."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
+from scipy import special
 
 from credibly.families.builtin import BUILT_IN, built_in, custom, precision, residual_sd
 from credibly.kernels import Tensor
+from credibly.kernels.rare import rarely
+from credibly.kernels.tails import log_sum
+
+_NODES, _WEIGHTS = np.polynomial.laguerre.laggauss(8)
 
 normal = BUILT_IN["gaussian"] = gaussian = built_in(
     "normal",
@@ -54,19 +61,23 @@ def _skew_normal(mu: Tensor, sigma: Tensor, alpha: Tensor) -> Tensor:
 
 
 def _skewed_tail(z: Tensor, alpha: Tensor) -> Tensor:
-    """log F(z) for z <= 0, where F = Phi(z) - 2 T(z, alpha) and T is Owen's function.
-
-    The difference cancels in the short tail. There F is the integral from alpha up of
-    exp(-z^2 (1 + t^2) / 2) / (pi (1 + t^2)), which Gauss-Laguerre quadrature takes in
-    u = z^2 (t^2 - alpha^2) / 2.
-    """
-    short = alpha * z < -5
-    near, far = pt.switch(short, 0, z), pt.switch(short, z**2, 1)
+    """log F(z) for z <= 0, where F = Phi(z) - 2 T(z, alpha) and T is Owen's function."""
+    far = z * z * (1 + pt.maximum(alpha, 0) ** 2) > 25  # the difference cancels, or underflows
+    near = pt.switch(far, 0, z)
     direct = pt.log(pt.erfc(-near / np.sqrt(2)) / 2 - 2 * pt.owens_t(near, alpha))
-    nodes, weights = np.polynomial.laguerre.laggauss(4)
-    squares = [alpha**2 + 2 * u / far for u in nodes]
-    integral = sum(w / (pt.sqrt(t2) * (1 + t2)) for w, t2 in zip(weights, squares, strict=True))
-    return pt.switch(short, pt.log(integral / (np.pi * far)) - far * (1 + alpha**2) / 2, direct)
+    return rarely(far, _far_skewed_tail, [z, alpha], direct)
+
+
+def _far_skewed_tail(z: Any, alpha: Any) -> Any:
+    """Below z the density falls nearly exponentially, which suits Gauss-Laguerre quadrature."""
+    rate, total, top = -z * (1 + np.maximum(alpha, 0.0) ** 2), 0.0 * z, 0.0 * z
+    for k in range(len(_NODES)):
+        t = z - _NODES[k] / rate
+        w = np.minimum(alpha * t, 9.0)  # where Phi(w) is 1
+        height = _NODES[k] + np.log(special.erfcx(-w / np.sqrt(2.0))) - (t * t + w * w) / 2
+        top = height if k == 0 else top
+        total = total + _WEIGHTS[k] * np.exp(height - top)
+    return top + np.log(total / rate) - np.log(2 * np.pi) / 2
 
 
 skew_normal = built_in(
@@ -92,9 +103,11 @@ def _exgaussian(mu: Tensor, sigma: Tensor, beta: Tensor) -> Tensor:
         return check_parameters(density, sigma > 0, beta > 0)
 
     def logcdf(y: Tensor, mu: Tensor, sigma: Tensor, beta: Tensor) -> Tensor:
-        z = (y - mu + beta) / sigma
-        below = _log_phi(z) + pt.log1mexp(tilted(z, sigma / beta) - _log_phi(z))
-        return check_parameters(below, sigma > 0, beta > 0)
+        # F = Phi(z) - exp(tilted). Below zero, both terms have the factor exp(-z^2 / 2).
+        z, k = (y - mu + beta) / sigma, sigma / beta
+        own, other = (pt.erfcx(pt.abs(w) / np.sqrt(2)) / 2 for w in (z, k - z))
+        below, above = pt.log(own - other) - z**2 / 2, log_sum(pt.log(own) - z**2 / 2, tilted(z, k))
+        return check_parameters(pt.switch(z < 0, below, pt.log1mexp(above)), sigma > 0, beta > 0)
 
     return custom(
         lambda mu, sigma, beta: pm.ExGaussian.dist(mu - beta, sigma, nu=beta),

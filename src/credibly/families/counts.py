@@ -51,7 +51,7 @@ def _negative_binomial(mu: Tensor, alpha: Tensor) -> Tensor:
         return check_parameters(density, mu > 0, alpha > 0)
 
     def logcdf(y: Tensor, mu: Tensor, alpha: Tensor) -> Tensor:
-        below = pt.log(pt.betainc(alpha, pt.floor(y) + 1, alpha / (mu + alpha)))
+        below = pt.log(pt.betainc(alpha, pt.floor(y) + 1, pt.sigmoid(pt.log(alpha) - pt.log(mu))))
         return check_parameters(pt.switch(y < 0, -np.inf, below), mu > 0, alpha > 0)
 
     return custom(

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from operator import le
 
 import numpy as np
@@ -12,10 +13,13 @@ import pytensor.tensor as pt
 
 from credibly.errors import ModelError
 from credibly.families.family import TRIALS, Family
+from credibly.families.parts import components, only_value, untruncated
 from credibly.kernels import Tensor, checked_by_element, sized
+from credibly.kernels.tails import in_logs, log_sum
 from credibly.kernels.variables import is_random
 
 LEFT, RIGHT, INTERVAL = -1, 1, 2
+_RARE = 1e-6  # an upper tail below this is summed for itself, as one minus the CDF is mostly noise
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,12 @@ class Density:
             return self._between(lower, upper)
         left = pt.eq(self.values["cens"], LEFT)
         limit = pt.switch(left, upper, lower)
-        return pt.switch(left, self._tail(pm.logcdf, limit), self._tail(pm.logccdf, limit))
+        return pt.switch(left, self._between(None, limit), self._between(limit, None))
 
     def _between(self, lower: Tensor | None, upper: Tensor | None) -> Tensor:
         """log P(lower < Y <= upper), from whichever tail leaves less to cancel."""
+        if (found := self._from_parts(lower, upper)) is not None:
+            return found
         if upper is None:
             return self._above(lower)
         if lower is None:
@@ -93,6 +99,35 @@ class Density:
         whole = pt.switch(right, above, below)
         beyond = pt.switch(right, self._above(upper), self._below(lower))
         return pt.switch(pt.isneginf(beyond), whole, whole + pt.log1mexp(beyond - whole))
+
+    def _from_parts(self, lower: Tensor | None, upper: Tensor | None) -> Tensor | None:
+        """The same, if the outcome is a mixture, a point mass or a `pm.Truncated`."""
+        start, end = -np.inf if lower is None else lower, np.inf if upper is None else upper
+        if parts := components(self._variable):
+            shares = (
+                weight + self._part(lambda v, k=k: components(v)[k][1])._between(lower, upper)
+                for k, (weight, _) in enumerate(parts)
+            )
+            return reduce(log_sum, shares)
+        if (value := only_value(self._variable)) is not None:
+            return pt.switch((value > start) & (value <= end), 0, np.float64(-np.inf))
+        if (given := untruncated(self._variable)) is None:
+            return None
+        whole, least, most = (
+            self._part(lambda v: untruncated(v)[0]),
+            self._before(given[1]),
+            given[2],
+        )
+        start, end = pt.maximum(start, least), pt.minimum(end, most)
+        share = whole._between(start, end) - whole._between(least, most)
+        return pt.switch(start < end, share, -np.inf)
+
+    def _part(self, taken: Callable) -> "Density":
+        return replace(self, make=lambda values: taken(self.make(values)))
+
+    @cached_property
+    def _variable(self) -> Tensor:
+        return self.make(self.values)
 
     def _below(self, limit: Tensor) -> Tensor:
         """log P(Y <= limit)."""
@@ -111,17 +146,28 @@ class Density:
         except ModelError:
             if self.family.support != "count":
                 raise
-        below = self._summed(limit)
-        return below if what is pm.logcdf else pt.log1mexp(below)
+        return self._summed_below(limit) if what is pm.logcdf else self._summed_above(limit)
 
-    def _summed(self, limit: Tensor) -> Tensor:
+    def _summed_below(self, limit: Tensor) -> Tensor:
         """The log CDF of a count that has no formula for it, by adding up its probabilities."""
-        most = pt.minimum(limit.max(), pt.max(self.values.get(TRIALS, np.inf)))
-        counts = pt.shape_padleft(pt.arange(pt.maximum(most, 0) + 1), limit.ndim)
+        last = pt.minimum(limit, self.values.get(TRIALS, np.inf))
+        return self._summed(pt.zeros((1,) * limit.ndim), last, last.max() + 1)
+
+    def _summed_above(self, limit: Tensor) -> Tensor:
+        """One minus that, unless a sum of the tail itself is needed and has all of its mass."""
+        below = self._summed_below(limit)
+        rest, last = -pt.expm1(below), self.values.get(TRIALS, reach(limit))
+        tail = self._summed(limit + 1, last, pt.switch(rest < _RARE, last - limit, 0).max())
+        return pt.switch((rest < _RARE) & (rest - pt.exp(tail) < 1e-9), tail, pt.log1mexp(below))
+
+    def _summed(self, first: Tensor, last: Tensor, terms: Tensor) -> Tensor:
+        """log P(first <= Y <= last), from at most this number of terms."""
+        counts = first[..., None] + pt.arange(pt.maximum(terms, 1))
         values = {name: value[..., None] for name, value in self.values.items()}
-        each = Density(self.family, self.make, values, True)._derived(pm.logp, counts)
-        total = pt.switch(counts <= limit[..., None], pt.exp(each), 0).sum(axis=-1)
-        return pt.log(pt.minimum(total, 1))
+        each = replace(self, values=values)._derived(pm.logp, counts)
+        each = pt.switch(counts <= last[..., None], each, -np.inf)
+        top = pt.maximum(each.max(axis=-1), -1e18).astype("int64")  # whole, so it has no derivative
+        return pt.minimum(top + pt.log(pt.exp(each - top[..., None]).sum(axis=-1)), 0)
 
     def _from_pymc(self, what: Callable, variable: Tensor, y: Tensor) -> Tensor:
         """PyMC may need a variable for each outcome: to invert `mu + noise`, or in a mixture."""
@@ -134,13 +180,13 @@ class Density:
         return _fixed(what(whole, pt.broadcast_to(y, shape), warn_rvs=False))
 
     def _derived(self, what: Callable, y: Tensor) -> Tensor:
-        variable = self.make(self.values)
+        variable = self._variable
         y = y.astype(variable.dtype)
         wanted = "logp" if what is pm.logp else "logcdf"
         try:
             # PyMC logs a traceback for each of its rewrites that turns out not to apply.
             with pytensor.config.change_flags(on_opt_error="ignore"):
-                found = checked_by_element(self._from_pymc(what, variable, y))
+                found = in_logs(checked_by_element(self._from_pymc(what, variable, y)))
         except Exception as error:
             # PyMC's CDFs by summation take one value only, and say so with a TypeError.
             if not isinstance(error, RuntimeError) and "expects a scalar" not in str(error):
@@ -157,6 +203,11 @@ class Density:
                 "must give one for each: remove the sum."
             )
         return found
+
+
+def reach(limit: Tensor) -> Tensor:
+    """The count up to which a far tail beyond `limit` is summed, where there are no trials."""
+    return 3 * limit + 100
 
 
 def _fixed(density: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ import pymc as pm
 from credibly.errors import ModelError, listing, unknown
 from credibly.families.links import LINKS
 from credibly.families.supports import SUPPORTS
-from credibly.priors import REAL, UNIT, Bounds, Prior, univariate
+from credibly.priors import POSITIVE, REAL, UNIT, Bounds, Prior, univariate
 
 TRIALS = "trials"
 THRESHOLDS = "thresholds"
@@ -207,6 +207,18 @@ class Family:
         """The values that a parameter can take."""
         lower, upper = self.bounds.get(name, default.support if default else REAL)
         return float(-np.inf if lower is None else lower), float(np.inf if upper is None else upper)
+
+    def range_by_row(self, name: str, scale: Scale) -> Bounds:
+        """The range of a parameter with a formula, less any end that the outcomes set.
+
+        One shift for all rows lies below the least outcome, but a row's own only below its own.
+        """
+        ends = self.range(name, self.default_prior(name, scale))
+        if ends in (REAL, POSITIVE):
+            return ends
+        halved = self.range(name, self.default_prior(name, Scale(*(v / 2 for v in scale))))
+        lower, upper = np.where(np.equal(ends, halved), ends, REAL).tolist()
+        return lower, upper
 
     def __call__(self, link: str | None = None, **fixed: float) -> "Family":
         """This family with another link, or with parameters fixed.

@@ -10,7 +10,7 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from credibly.errors import ModelError
-from credibly.families.density import INTERVAL, LEFT, RIGHT
+from credibly.families.density import INTERVAL, LEFT, RIGHT, reach
 from credibly.families.distribution import Distribution
 from credibly.families.family import TRIALS, Family
 from credibly.families.outcomes import check_outcomes
@@ -92,9 +92,9 @@ class Likelihood(Distribution):
         """The most probabilities that are added up for one CDF; none if it has a formula."""
         if not (self.censored or self.truncated) or self.family.support != "count" or self._has_cdf:
             return 0
-        limits = (values[name] for name in ("y", "cens_upper", "ub") if name in values)
+        limits = (values[name] for name in ("y", "cens_upper", "lb", "ub") if name in values)
         most = max(np.max(limit, initial=0, where=np.isfinite(limit)) for limit in limits)
-        return int(min(most, np.max(values.get(TRIALS, most), initial=0))) + 1
+        return int(np.max(values.get(TRIALS, reach(most)), initial=0)) + 1
 
     @cached_property
     def _has_cdf(self) -> bool:

@@ -7,6 +7,7 @@ into vector instructions. Here the whole elementwise graph is written out in the
 from collections.abc import Callable, Sequence
 from hashlib import sha256
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from pytensor.link.numba.dispatch.basic import (
 from pytensor.tensor.elemwise import Elemwise
 
 from credibly.kernels import vectorised
+from credibly.kernels.rare import Rare
 from credibly.kernels.rewrites import Tensor, scalar_op, simplify
 from credibly.kernels.slopes import slopes
 from credibly.kernels.ufuncs import ERFCX
@@ -127,6 +129,17 @@ def _compiled(op: Loop, node: Any, **_: object) -> tuple[Callable, str | None]:
     loop = compile_numba_function_src(source, "loop", scope)
     key = None if None in keys else sha256(f"{source}{keys}".encode()).hexdigest()
     return njit(loop, fastmath={"contract"}, error_model="numpy"), key
+
+
+@register_funcify_and_cache_key(Rare)
+def _compiled_rare(op: Rare, node: Any, **_: object) -> tuple[Callable, str]:
+    code, scope = op.function.__code__, op.function.__globals__ | {"special": vectorised}
+    function = njit(FunctionType(code, scope), error_model="numpy")
+    names = ", ".join(f"v{k}" for k in range(code.co_argcount))
+    source = f"def rare(needed, {names}): return function({names}) if needed else 0.0"
+    rare = compile_numba_function_src(source, "rare", {"function": function})
+    key = sha256(Path(code.co_filename).read_bytes() + f"{op.name}{_VERSION}".encode())
+    return njit(rare), key.hexdigest()
 
 
 def _expression(step: Any, arguments: list[str], scope: dict, keys: list) -> str:

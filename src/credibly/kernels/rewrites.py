@@ -1,4 +1,4 @@
-"""Rewrites that make PyMC's graphs elementwise, exact in the tails, and cheaper."""
+"""Rewrites that make PyMC's graphs elementwise and cheaper."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -61,7 +61,7 @@ def _absolute(graph: FunctionGraph, node: Any) -> list[Tensor] | None:
     condition, negative, z = node.inputs
     if not (isinstance(scalar_op(condition), ps.LT) and _negated(negative) is z):
         return None
-    if condition.owner.inputs[0] is not z or not _equals(condition.owner.inputs[1], 0):
+    if condition.owner.inputs[0] is not z or not equals(condition.owner.inputs[1], 0):
         return None
     return [pt.abs(z if _negated(z) is None else _negated(z))]
 
@@ -92,13 +92,13 @@ def _choose_first(graph: FunctionGraph, node: Any) -> list[Tensor] | None:
 
 
 def checked_by_element(density: Tensor) -> Tensor:
-    """Give minus infinity where parameters are invalid, and keep small probabilities exact.
+    """Give minus infinity where parameters are invalid.
 
     PyMC would give minus infinity to the whole array.
     """
     graph = FunctionGraph(None, [density], clone=True, copy_inputs=False)
     inline(graph)
-    for rewrite in (_check_elements, _smaller_tail, _complement, _log_of_product):
+    for rewrite in (_check_elements, _log_of_product):
         in2out(rewrite, ignore_newtrees=True).rewrite(graph)
     return clone_replace(graph.outputs)[0]
 
@@ -141,17 +141,17 @@ def _cheaper(condition: Tensor) -> Tensor | None:
     if not isinstance(op, ps.GT | ps.GE | ps.LT | ps.LE):
         return condition
     small, large = condition.owner.inputs[:: 1 if isinstance(op, ps.LT | ps.LE) else -1]
-    if _equals(large, 1) and isinstance(scalar_op(small), ps.Sigmoid):
+    if equals(large, 1) and isinstance(scalar_op(small), ps.Sigmoid):
         return None
-    if not _equals(small, 0) or not any(_positive(v) for v, _ in _factors(large)):
+    if not equals(small, 0) or not any(_positive(v) for v, _ in factors(large)):
         return condition
-    rest = [(v, power) for v, power in _factors(large) if not _positive(v)]
+    rest = [(v, power) for v, power in factors(large) if not _positive(v)]
     if not rest:
         return None
-    return _product(rest) > 0 if isinstance(op, ps.LT | ps.GT) else _product(rest) >= 0
+    return product(rest) > 0 if isinstance(op, ps.LT | ps.GT) else product(rest) >= 0
 
 
-def _equals(v: Tensor, number: float) -> bool:
+def equals(v: Tensor, number: float) -> bool:
     while v.owner and isinstance(v.owner.op, DimShuffle):
         v = v.owner.inputs[0]
     return isinstance(v, Constant) and bool(np.all(v.data == number))
@@ -159,73 +159,33 @@ def _equals(v: Tensor, number: float) -> bool:
 
 def _positive(v: Tensor) -> bool:
     op = scalar_op(v)
-    if isinstance(op, ps.Sub) and _equals(v.owner.inputs[0], 1):
+    if isinstance(op, ps.Sub) and equals(v.owner.inputs[0], 1):
         return isinstance(scalar_op(v.owner.inputs[1]), ps.Sigmoid)
     return isinstance(op, ps.Exp | ps.Sigmoid)
 
 
-def _factors(v: Tensor, power: int = 1) -> list[tuple[Tensor, int]]:
+def factors(v: Tensor, power: int = 1) -> list[tuple[Tensor, int]]:
     """A product's factors, each with the power 1 or -1."""
     if isinstance(scalar_op(v), ps.Neg):
-        return [(pt.constant(np.float64(-1)), 1), *_factors(v.owner.inputs[0], power)]
+        return [(pt.constant(np.float64(-1)), 1), *factors(v.owner.inputs[0], power)]
     signs = {ps.Mul: [1] * 32, ps.TrueDiv: [1, -1], ps.Reciprocal: [-1]}.get(type(scalar_op(v)))
     if signs is None:
         return [(v, power)]
     pairs = zip(v.owner.inputs, signs, strict=False)
-    return [factor for part, sign in pairs for factor in _factors(part, power * sign)]
+    return [factor for part, sign in pairs for factor in factors(part, power * sign)]
 
 
-def _product(factors: list[tuple[Tensor, int]]) -> Tensor:
+def product(parts: list[tuple[Tensor, int]]) -> Tensor:
     start = pt.constant(np.float64(1))
-    return reduce(lambda total, f: total * f[0] if f[1] > 0 else total / f[0], factors, start)
+    return reduce(lambda total, f: total * f[0] if f[1] > 0 else total / f[0], parts, start)
 
 
 @node_rewriter([pt.log])
 def _log_of_product(graph: FunctionGraph, node: Any) -> list[Tensor] | None:
     """log(a exp(b)) = log(a) + b, which undoes a log link inside a rate or a scale."""
-    factors = _factors(node.inputs[0])
-    rest = [(v, power) for v, power in factors if not isinstance(scalar_op(v), ps.Exp)]
-    logs = [power * v.owner.inputs[0] for v, power in factors if (v, power) not in rest]
+    parts = factors(node.inputs[0])
+    rest = [(v, power) for v, power in parts if not isinstance(scalar_op(v), ps.Exp)]
+    logs = [power * v.owner.inputs[0] for v, power in parts if (v, power) not in rest]
     if not logs:
         return None
-    return [sum(logs, pt.log(_product(rest))).astype(node.outputs[0].dtype)]
-
-
-@node_rewriter([pt.log])
-def _smaller_tail(graph: FunctionGraph, node: Any) -> list[Tensor] | None:
-    """Work out whichever of a CDF and its complement is smaller, and the other from that."""
-    op = scalar_op(node.inputs[0])
-    if isinstance(op, ps.math.BetaInc):  # I(a, b, x) = 1 - I(b, a, 1 - x)
-        a, b, x = node.inputs[0].owner.inputs
-        flip = x * (a + b) > a
-        swapped = (pt.switch(flip, *pair) for pair in [(b, a), (a, b), (1 - x, x)])
-        tail = pt.log(pt.betainc(*swapped))
-        return [pt.switch(flip, pt.log1mexp(tail), tail)]
-    if isinstance(op, ps.GammaInc | ps.GammaIncC):
-        a, x = node.inputs[0].owner.inputs
-        # Each is asked only on its own side, and returns at once from the other's.
-        below = pt.log(pt.gammainc(a, pt.switch(x > a, 0, x)))
-        above = pt.log(pt.gammaincc(a, pt.switch(x > a, x, 0)))
-        if isinstance(op, ps.GammaInc):
-            return [pt.switch(x > a, pt.log1mexp(above), below)]
-        return [pt.switch(x > a, above, pt.log1mexp(below))]
-    return None
-
-
-@node_rewriter([pt.log1mexp])
-def _complement(graph: FunctionGraph, node: Any) -> list[Tensor] | None:
-    """log(1 - exp(.)) is its own inverse, also where PyMC's switches stand between the two."""
-
-    def cancels(v: Tensor) -> bool:
-        through = isinstance(scalar_op(v), ps.Switch) and any(map(cancels, v.owner.inputs[1:]))
-        return through or isinstance(scalar_op(v), ps.Log1mexp | ps.Log1p)
-
-    def complement(v: Tensor) -> Tensor:
-        if not cancels(v):
-            return pt.log1mexp(v)
-        first, *branches = v.owner.inputs
-        if branches:
-            return pt.switch(first, *map(complement, branches))
-        return pt.log(-first) if isinstance(scalar_op(v), ps.Log1p) else first
-
-    return [complement(node.inputs[0])] if cancels(node.inputs[0]) else None
+    return [sum(logs, pt.log(product(rest))).astype(node.outputs[0].dtype)]

@@ -20,9 +20,9 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from credibly.kernels.rare import STEP
 from credibly.kernels.rewrites import Tensor, scalar_op
 
-_STEP = 6e-6  # the cube root of the rounding error, which is best for a central difference
 _NO_GRADIENT = (NotImplementedError, NullTypeGradError, AttributeError)
 
 
@@ -122,7 +122,7 @@ def _pushed(result: Tensor, position: int, tangent: Tensor) -> Tensor:
 
 def _difference(result: Tensor, position: int) -> Tensor:
     x = result.owner.inputs[position]
-    step = _STEP * pt.maximum(pt.abs(x), 1e-3)
+    step = STEP * pt.maximum(pt.abs(x), 1e-3)
     return (_with(result, position, x + step) - _with(result, position, x - step)) / (2 * step)
 
 

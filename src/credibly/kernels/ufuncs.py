@@ -13,6 +13,7 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
+from credibly.kernels.rare import Rare
 from credibly.kernels.rewrites import Tensor, scalar_op
 
 _SHORT = 16  # NumPy reduces a last axis up to this long more slowly than a loop over it does
@@ -134,6 +135,8 @@ def writer(node: Any) -> Callable | None:
         return None
     kind, (first, *_) = type(node.op.scalar_op), node.inputs
     spec = getattr(node.op.scalar_op, "nfunc_spec", None)
+    if kind is Rare:
+        return node.op.scalar_op.write
     function: Any = _WRITERS.get(kind)
     if function is None and spec and spec[1] == len(node.inputs):
         function = import_func_from_string(spec[0])
