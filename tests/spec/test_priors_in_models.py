@@ -23,18 +23,20 @@ def table(rows=60):
 def test_defaults_are_scaled_on_the_data_and_marked():
     priors = cr.Model("kid_score ~ mom_iq + mom_hs", KIDS, priors={"sigma": "normal(0, 9)"}).priors
     sy = KIDS.kid_score.std()
-    assert priors["Intercept"].values == pytest.approx((KIDS.kid_score.mean(), 2.5 * sy), rel=1e-5)
-    assert priors["mom_iq"].values == pytest.approx((0, 2.5 * sy / KIDS.mom_iq.std()), rel=2e-3)
-    assert priors["mom_hs"].values == pytest.approx((0, 2.5 * sy), rel=1e-5)
+    assert priors["Intercept"].values == pytest.approx(
+        (3, KIDS.kid_score.mean(), 2.5 * sy), rel=1e-5
+    )
+    assert priors["mom_iq"].values == pytest.approx((3, 0, 2.5 * sy / KIDS.mom_iq.std()), rel=2e-3)
+    assert priors["mom_hs"].values == pytest.approx((3, 0, 2.5 * sy), rel=1e-5)
     assert [prior.default for prior in priors.values()] == [True, True, True, False]
 
 
 def prior_fitted_values(formula, data, family="normal"):
-    """The prior's mean and covariance of the linear predictor, which fix every prediction."""
+    """The prior's centre and scale matrix of the linear predictor, which fix every prediction."""
     model = cr.Model(formula, data, family)
     linear = model.spec.parameters.linears[0]
     columns = model.rows.matrices[""].X @ linear.uncentring
-    means, sds = np.array([prior.values for prior in linear.priors]).T
+    _, means, sds = np.array([prior.values for prior in linear.priors]).T
     return columns @ means, columns * sds**2 @ columns.T
 
 
@@ -80,10 +82,10 @@ def test_an_interaction_with_a_year_is_not_shrunk_away():
 
 def test_a_rare_dummy_has_finite_prior_predictions():
     data = {"d": np.arange(1000) < 2, "y": np.arange(1000) % 4}
-    assert (
-        cr.Model("y ~ d", data, "poisson").prior_predictive(seed=1).prior_predictive["y"].max()
-        < 1e9
-    )
+    drawn = cr.Model("y ~ d", data, "poisson").prior_predictive(seed=1).prior_predictive["y"].values
+    assert np.isfinite(drawn).all()
+    # A prior scaled on the dummy's sd of 0.045 would put two fifths of its rows' counts past 1e6.
+    assert (drawn[..., :2] > 1e6).mean() < 0.03
 
 
 @pytest.mark.parametrize("center", [True, False])
@@ -187,7 +189,7 @@ def test_defaults_allow_for_outcomes_that_vary_more_than_their_record(kind):
     intercept, slope = (3, 0.2) if kind == "shifted" else (0, 1)
     truth = {"Intercept": intercept + slope * data["x"].mean(), "x": slope}
     for name, value in truth.items():
-        mean, sd = model.priors[name].values
+        _, mean, sd = model.priors[name].values
         assert abs(value - mean) < 1.5 * sd, name
 
 

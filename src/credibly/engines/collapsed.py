@@ -1,15 +1,17 @@
 """The collapsed engine: sample a normal model's few scales, then the rest in closed form."""
 
 import numpy as np
+from scipy import special
 
-from credibly.engines import peaks, starts
+from credibly.engines import marginal_modes, starts
 from credibly.engines.contract import CheckFailed, Request, Result
 from credibly.engines.findings import findings
 from credibly.engines.marginal import ROUNDING, Marginal
+from credibly.engines.peaks import Peak
 from credibly.engines.problem import Problem
 from credibly.engines.reduction import Order
 from credibly.engines.resampling import Resampled, resample
-from credibly.engines.scales import first_scales
+from credibly.engines.stand_ins import StandIns, corrected, has_stand_in
 from credibly.errors import ModelError
 
 OPTIONS = ()
@@ -25,7 +27,8 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
         return "the outcome is not plainly normal or log-normal"
     if parameters.linears[0].shrinkage:
         return "the horseshoe has too many scales"
-    normal = sum(prior.normal is not None for prior in parameters.top[parameters.spans[0]])
+    coefficients = parameters.top[parameters.spans[0]]
+    normal = sum(prior.normal is not None or has_stand_in(prior) for prior in coefficients)
     if len(parameters.top) - normal > MOST_KEPT:
         return f"more than {MOST_KEPT} parameters are scales, or have priors that are not normal"
     order = Order.of(problem)
@@ -43,20 +46,45 @@ def _nuts_cost(problem: Problem) -> float:
 
 
 def sample(problem: Problem, request: Request) -> Result:
-    fit = starts.least_squares(problem)
-    marginal, pooled = Marginal(problem, fit), starts.pool(problem, fit)
-    modes = _modes(marginal, pooled, fit) if len(marginal.space) else []
-    if modes and problem.effects:
-        _check_rounding(problem, marginal.rounding(modes[0].centre))
+    """Coefficients whose stand-in priors prove unfaithful are drawn again, beside the scales."""
+    fit, exact = starts.least_squares(problem), list[int]()
+    pooled = starts.pool(problem, fit)
+    while True:
+        stand_ins = StandIns(problem, exact)
+        marginal = Marginal(problem, fit, stand_ins.priors)
+        if len(marginal.space) > MOST_KEPT:
+            raise CheckFailed("too many coefficients lie in the tails of their priors")
+        modes, visited = marginal_modes.search(marginal, pooled, fit.noise)
+        if modes and problem.effects:
+            _check_rounding(problem, marginal.rounding(modes[0].centre))
+        drawn = _draw_kept(marginal, modes, request)
+        point = marginal.complete(drawn.points, drawn.picks, request.rng, request.effects)
+        log_ratios = stand_ins.log_ratios(point.top)
+        # The true priors may favour a place that the stand-ins leave without a draw.
+        elsewhere = (stand_ins.log_ratios(_pilot(marginal, x, request.rng)) for x in visited)
+        if not (unfaithful := stand_ins.unfaithful(log_ratios, *elsewhere)):
+            break
+        exact += unfaithful
+    log_weights = log_ratios.sum(axis=1)
+    sources = corrected(point, log_weights, request.rng)
+    evidence = drawn.attrs["log_evidence"] + special.logsumexp(log_weights, b=1 / request.size)
+    stats = {"lp": (drawn.log_density + log_weights)[sources]}
+    attrs = drawn.attrs | {"log_evidence": evidence}
+    return Result(point, stats, attrs, findings(problem, pooled, modes))
+
+
+def _draw_kept(marginal: Marginal, modes: list[Peak], request: Request) -> Resampled:
     if len(marginal.space):
-        drawn = resample(marginal.log_density, modes, marginal.space, request)
-    else:  # with known errors and normal priors, the posterior is normal
-        evidence = marginal.log_density(np.zeros((1, 0))).repeat(request.size)
-        attrs = {"log_evidence": evidence[0], "log_evidence_error": 0.0}
-        drawn = Resampled(np.zeros((1, 0)), np.zeros(request.size, int), evidence, attrs)
-    point = marginal.complete(drawn.points, drawn.picks, request.rng, request.effects)
-    warnings = findings(problem, pooled, modes)
-    return Result(point, {"lp": drawn.log_density}, drawn.attrs, warnings)
+        return resample(marginal.log_density, modes, marginal.space, request)
+    # With known errors and normal priors, the posterior is normal.
+    evidence = marginal.log_density(np.zeros((1, 0))).repeat(request.size)
+    attrs = {"log_evidence": evidence[0], "log_evidence_error": 0.0}
+    return Resampled(np.zeros((1, 0)), np.zeros(request.size, int), evidence, attrs)
+
+
+def _pilot(marginal: Marginal, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A few draws of the top-level parameters, given the kept ones."""
+    return marginal.complete(x[None], np.zeros(32, int), rng, largest=False).top
 
 
 def _check_rounding(problem: Problem, rounding: float) -> None:
@@ -67,20 +95,3 @@ def _check_rounding(problem: Problem, rounding: float) -> None:
         )
     if rounding > MOST_ROUNDING:
         raise CheckFailed("groups differ by so much more than rows that rounding would blur sigma")
-
-
-def _modes(marginal: Marginal, pooled: starts.Pooled, fit: starts.LeastSquares) -> list[peaks.Peak]:
-    space, parameters, kept = marginal.space, marginal.parameters, marginal.kept
-    firsts = [first_scales(marginal.problem, k, fit.noise) for k in range(len(parameters.blocks))]
-    hyper = np.concatenate([np.zeros(0), *firsts])
-    errors = np.append(pooled.errors, hyper / 4)[kept]
-    data_side, *prior_sides = (
-        space.unconstrain(np.append(values, hyper)[kept], errors) for values in pooled.sides(kept)
-    )
-    scales = np.arange(len(marginal.odd), len(kept))
-    odd, root = slice(len(marginal.odd)), np.diag(errors)
-    root[odd, odd] = marginal.odd_root
-    root /= np.diag(space.jacobian(data_side))[:, None]
-    root[space.bounded] /= np.maximum(2 * np.linalg.norm(root[space.bounded], axis=1), 1)[:, None]
-    moved = [peaks.best_scales(marginal.log_density, x, scales) for x in prior_sides]
-    return peaks.find(marginal.log_density, [data_side, *moved], root, scales)

@@ -5,7 +5,8 @@ from itertools import product
 import numpy as np
 from scipy import linalg, sparse
 
-from credibly.engines.elimination import DENSE
+from credibly.design import Groups
+from credibly.engines.elimination import DENSE, block_diagonal
 from credibly.engines.problem import Problem, indicator
 from credibly.engines.triangles import invert_triangle, triangle
 
@@ -63,11 +64,16 @@ class Curvature:
         small = self.size * len(problem.rows) < 2**15 or whole.nnz > np.prod(whole.shape) / 8
         return whole.toarray() if small else whole
 
-    def set_blur(self, root: np.ndarray | None, variances: np.ndarray) -> None:
-        """From a root of z's covariance, if that is to count, and the effects' variances."""
-        rows = np.arange(len(self.problem.rows))
-        for slot in range(len(self.problem.columns)):
-            total = self.indicators[slot] ** 2 @ variances if slot in self.indicators else 0
+    def set_blur(self, root: np.ndarray | None, covariances: list[np.ndarray]) -> None:
+        """From a root of z's covariance, if that is to count, and that of each level's effects."""
+        problem, rows = self.problem, np.arange(len(self.problem.rows))
+        parameters = problem.spec.parameters
+        for slot, linear in enumerate(parameters.linears):
+            total = sum(
+                _row_variances(problem.groups[index], covariance)
+                for index, covariance in zip(self.order, covariances, strict=True)
+                if parameters.blocks[index].linear is linear
+            )
             if root is not None:
                 total = total + np.square(self.designs[slot] @ root[self.spans[slot]]).sum(axis=1)
             if np.any(total):
@@ -122,9 +128,9 @@ class Curvature:
         )
 
     def precision(
-        self, bends: np.ndarray, population: np.ndarray, effects: np.ndarray
+        self, bends: np.ndarray, population: np.ndarray, levels: list[np.ndarray]
     ) -> np.ndarray | sparse.csr_array:
-        """The rows' curvature, plus a matrix for the population and a diagonal for the effects."""
+        """The rows' curvature, plus a matrix for the population and one for each level."""
         bends, head = bends * self.problem.weights, population.copy()
         side, corner = np.zeros((self.size, len(head))), []
         for k, (X, span) in enumerate(zip(self.designs, self.spans, strict=True)):
@@ -137,8 +143,17 @@ class Curvature:
             corner.append(left.T @ (right * bends[k, other, :, None]))
         if not corner:
             return head
+        prior = block_diagonal(*levels)
         if self.size + len(head) <= DENSE / 2:
             whole = sum(part if isinstance(part, np.ndarray) else part.toarray() for part in corner)
-            return np.block([[head, side.T], [side, whole + np.diag(effects)]])
-        whole = sum(map(sparse.csr_array, corner), sparse.diags_array(effects))
+            return np.block([[head, side.T], [side, whole + prior.toarray()]])
+        whole = sum(map(sparse.csr_array, corner), prior)
         return sparse.block_array([[head, side.T], [side, whole]], format="csr")
+
+
+def _row_variances(groups: Groups, covariances: np.ndarray) -> np.ndarray:
+    """z'Vz for each row, where V is the covariance of its level's effects."""
+    if len(covariances) == 1:
+        return np.vecdot(groups.Z @ covariances[0], groups.Z).clip(0)
+    products = [np.vecdot(own[groups.codes], groups.Z) for own in covariances.swapaxes(0, 1)]
+    return np.vecdot(np.column_stack(products), groups.Z).clip(0)

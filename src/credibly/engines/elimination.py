@@ -47,11 +47,11 @@ class Factor(NamedTuple):
             roots = _reverse_cholesky(blocks)
             side = precision[start:, :start]
             if inside.all() or start > dense or levels * width > SOLVABLE:
-                coupling = _diagonal(np.linalg.inv(roots).mT) @ side
+                coupling = block_diagonal(np.linalg.inv(roots).mT) @ side
                 precision = precision[:start, :start] - coupling.T @ coupling
             else:  # the dropped ties still count towards what comes before the block
                 means = linalg.cho_solve(linalg.cho_factor(own.toarray()), side.toarray())
-                coupling = sparse.csr_array(_diagonal(roots) @ means)
+                coupling = sparse.csr_array(block_diagonal(roots) @ means)
                 precision = precision[:start, :start].toarray() - side.T @ means
             steps.insert(0, Step(coupling, roots))
         head = precision if isinstance(precision, np.ndarray) else precision.toarray()
@@ -79,9 +79,18 @@ class Factor(NamedTuple):
         own = (np.diagonal(roots, axis1=1, axis2=2).ravel() for _, roots in self.steps)
         return np.concatenate([np.diag(self.head), *own])
 
+    def levels(self, shapes: list[tuple[int, int]]) -> list[np.ndarray]:
+        """U's diagonal block for each level of each block: (levels, width, width)."""
+        dense = shapes[: len(shapes) - len(self.steps)]
+        found, start = [], len(self.head) - sum(levels * width for levels, width in dense)
+        for levels, width in dense:
+            places = np.arange(start, start := start + levels * width).reshape(levels, width)
+            found.append(self.head[places[:, :, None], places[:, None]])
+        return found + [roots for _, roots in self.steps]
+
     def matrix(self) -> sparse.csr_array:
         parts = [sparse.csr_array(self.head)]
-        parts += [sparse.hstack([ties, _diagonal(roots)], "csr") for ties, roots in self.steps]
+        parts += [sparse.hstack([ties, block_diagonal(roots)], "csr") for ties, roots in self.steps]
         for part in parts:
             part.resize((part.shape[0], parts[-1].shape[1]))
         return sparse.vstack(parts, "csr")
@@ -94,5 +103,13 @@ def _reverse_cholesky(matrices: np.ndarray) -> np.ndarray:
     return np.linalg.cholesky(matrices[..., ::-1, ::-1]).mT[..., ::-1, ::-1]
 
 
-def _diagonal(blocks: np.ndarray) -> sparse.csr_array:
-    return sparse.bsr_array((blocks, np.arange(len(blocks)), np.arange(len(blocks) + 1))).tocsr()
+def block_diagonal(*stacks: np.ndarray) -> sparse.csr_array:
+    """One matrix with each of these stacks' (count, width, width) blocks on its diagonal."""
+    columns, lengths, start = [np.zeros(0, int)], [np.zeros(1, int)], 0
+    for count, width, _ in (stack.shape for stack in stacks):
+        places = np.arange(start, start := start + count * width).reshape(count, width)
+        columns.append(places.repeat(width, axis=0).ravel())
+        lengths.append(np.full(count * width, width))
+    entries = np.concatenate([np.zeros(0), *(stack.ravel() for stack in stacks)])
+    pattern = np.concatenate(columns), np.concatenate(lengths).cumsum()
+    return sparse.csr_array((entries, *pattern), shape=(start, start))

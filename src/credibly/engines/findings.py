@@ -37,7 +37,7 @@ def _conflict(problem: Problem, pooled: Pooled, modes: int) -> str | None:
     clashes = [
         f"{name} near {value:.4g}, against the prior {prior}"
         for name, value, prior, tail in zip(names, pooled.values, pooled.priors, tails, strict=True)
-        if tail < (CONFLICT if modes < 2 else SUSPECT)
+        if not prior.default and tail < (CONFLICT if modes < 2 else SUSPECT)
     ]
     if not clashes:
         return None

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
+from credibly.engines import pooling, stacked
 from credibly.engines.curvature import Curvature
 from credibly.engines.elimination import Factor
 from credibly.engines.peaks import Peak
@@ -20,6 +21,8 @@ from credibly.errors import ModelError
 from credibly.spec import Point
 
 MANY = 15  # coefficients
+VALLEY = 1.0  # in the log density, less than which does not part two modes
+WEAK_TIE = 0.003  # a partial correlation between effects that is not worth its arithmetic
 
 
 class Infeasible(ModelError):
@@ -32,17 +35,51 @@ class Mode:
 
     centre: np.ndarray
     root: np.ndarray
-    log_mass: float
-    hyper: np.ndarray  # the hyperparameters' coordinates
+    log_density: float  # of the hyperparameters, with all else integrated out
+    hyper: np.ndarray  # their coordinates
     hyper_sds: np.ndarray
     order: list[int]  # of the blocks in `effects` and `factor`
     effects: np.ndarray
-    effect_sds: np.ndarray  # under the prior, at `hyper`
+    whitening: sparse.csr_array  # of the effects under their prior, at `hyper`
     factor: Factor
 
     @property
+    def log_mass(self) -> float:
+        return self.log_density + np.log(self.hyper_sds).sum()
+
+    @property
     def peak(self) -> Peak:
+        """Of the population's coordinates."""
         return Peak(self.centre, self.root, self.log_mass)
+
+    @property
+    def top(self) -> Peak:
+        """Of the population's coordinates, then the hyperparameters'."""
+        root = linalg.block_diag(self.root, np.diag(self.hyper_sds))
+        return Peak(np.append(self.centre, self.hyper), root, self.log_mass)
+
+    def conditionals(self) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+        """The data's precision for each effect, and their score: `scores - couplings @ before`.
+
+        `before` is the whitened population parameters, then the earlier effects. The data's part
+        of each is the posterior's less the prior's.
+        """
+        first, pivots = len(self.centre), self.factor.pivots[len(self.centre) :]
+        if not len(pivots):
+            return pivots, pivots, sparse.csr_array((0, first))
+        rows, prior = self.factor.matrix()[first:], self.whitening.diagonal()
+        head = invert_triangle(self.factor.head[:first, :first], lower=True)
+        population = sparse.csr_array(pivots[:, None] * (rows[:, :first] @ head))
+        earlier = sparse.diags_array(pivots) @ sparse.tril(rows[:, first:], -1, "csr")
+        earlier = earlier.tocoo()
+        earlier.data[
+            np.abs(earlier.data) < WEAK_TIE * pivots[earlier.row] * pivots[earlier.col]
+        ] = 0
+        scores = pivots**2 * self.effects + earlier @ self.effects
+        earlier = earlier.tocsr() - sparse.diags_array(prior) @ sparse.tril(self.whitening, -1)
+        earlier.eliminate_zeros()
+        couplings = sparse.hstack([population, earlier], "csr")
+        return np.maximum(pivots**2 - prior**2, 0), scores, couplings
 
 
 def explore(
@@ -59,6 +96,45 @@ def explore(
             found.append(mode)
 
 
+def explore_unpooled(found: list[Mode], problem: Problem, start: np.ndarray) -> None:
+    """Add the modes that are reached from scales so large that the groups are not pooled."""
+    for values in pooling.unpooled_scales(problem, _noises(problem), found):
+        with suppress(Infeasible):
+            climber = _Climber(problem, problem.space, start, 0, _is_crowded(problem, 0), values)
+            climber.settle(steps=8)
+            mode = climber.climbed(None)
+            same = next((k for k, own in enumerate(found) if _joined(problem, own, mode)), None)
+            if same is None:
+                found.append(mode)
+            elif mode.log_density > found[same].log_density + VALLEY:
+                found[same] = mode
+
+
+def _joined(problem: Problem, one: Mode, other: Mode) -> bool:
+    """Whether two climbs ended on one hill. Along a ridge they can stop far apart."""
+    if one.top.holds(other.top.centre, 3):
+        return True
+    space = Space(problem.spec.parameters.top[len(problem.space) :])
+    start, values = (one.centre + other.centre) / 2, space.constrain((one.hyper + other.hyper) / 2)
+    midway = _Climber(problem, problem.space, start, 0, _is_crowded(problem, 0), values)
+    for _ in range(3):
+        midway.settle(steps=8)
+        midway.blur()
+    midway.settle(steps=8)
+    return midway.log_density() > min(one.log_density, other.log_density) - VALLEY
+
+
+def _noises(problem: Problem) -> list[float]:
+    return [placed.linear.spread for placed in problem.spec.parameters.blocks]
+
+
+def _is_crowded(problem: Problem, pooled: float) -> bool:
+    """With many coefficients, the mode lies several sds from where the mass is."""
+    scalars = problem.spec.parameters.scalar_span
+    few_rows = scalars.stop > scalars.start and 4 * scalars.start > problem.weights.sum() > 0
+    return few_rows or (scalars.start > MANY and not pooled)
+
+
 def climb(
     problem: Problem,
     space: Space,
@@ -71,28 +147,33 @@ def climb(
     If `pooled`, the blocks are left out, and that many times a weak ridge holds it to the start.
     `held` coordinates stay put until the others have adjusted to them.
     """
-    scalars = problem.spec.parameters.scalar_span
-    crowded = len(start[scalars]) and 4 * scalars.start > problem.weights.sum() > 0
-    # With many coefficients, the mode lies several sds from where the mass is.
-    if not (crowded or (scalars.start > MANY and not pooled)):
+    scales = space.one[space.one >= problem.spec.parameters.scalar_span.start]
+    hyper = np.zeros(0) if pooled else pooling.pooled_scales(problem, _noises(problem))
+    if not _is_crowded(problem, pooled):
         with suppress(Infeasible):
-            mode = _Climber(problem, space, start, pooled, crowded=False).climbed(held)
+            mode = _Climber(problem, space, start, pooled, False, hyper).climbed(held)
             # A scale that collapses shows that the few rows which bear on it were fitted exactly.
-            if not np.any((start - mode.centre)[space.one[space.one >= scalars.start]] > 10):
+            if not np.any((start - mode.centre)[scales] > 10):
                 return mode
-    return _Climber(problem, space, start, pooled, crowded=True).climbed(held)
+    return _Climber(problem, space, start, pooled, True, hyper).climbed(held)
 
 
 class _Climber:
     """If `crowded`, rows are blurred by the coefficients' uncertainty as well as the effects'."""
 
     def __init__(
-        self, problem: Problem, space: Space, start: np.ndarray, pooled: float, crowded: bool
+        self,
+        problem: Problem,
+        space: Space,
+        start: np.ndarray,
+        pooled: float,
+        crowded: bool,
+        hyper: np.ndarray,
     ) -> None:
         self.problem, self.space, self.x, self.crowded = problem, space, start, crowded
         self.curvature = Curvature(problem, with_blocks=not pooled)
         self.effects = np.zeros(self.curvature.size)
-        self.scales = Scales(problem, self.curvature.order)
+        self.scales = Scales(problem, self.curvature.order, hyper)
         self.scalars = problem.spec.parameters.scalar_span
         no_ridge = np.zeros((0, len(start[self.scalars])))
         self.ridge = pooled * linalg.block_diag(*(own.ridge for own in problem.columns), no_ridge)
@@ -129,7 +210,7 @@ class _Climber:
         )
 
     def _height(self, x: np.ndarray, effects: np.ndarray) -> float:
-        penalties = np.append(effects / self.scales.sds, self.ridge @ (x - self.anchor))
+        penalties = np.append(self.scales.whitened(effects), self.ridge @ (x - self.anchor))
         likelihood = self.curvature.log_likelihood(self.space.constrain(x), effects)
         height = likelihood + self.space.log_prior(x[None])[0] - penalties @ penalties / 2
         return height if np.isfinite(height) else -np.inf
@@ -162,10 +243,11 @@ class _Climber:
         gradient[:size] += (
             slope - self.ridge.T @ (self.ridge @ (self.x - self.anchor))
         ) @ directions
-        gradient[size:] -= self.effects / self.scales.sds**2
+        gradient[size:] += self.scales.score(self.effects)
         floor = units[:, None] ** -2.0
         floor = floor + np.minimum(scores**2, 1e4 * floor)
         self.factor = self._factored(directions, bends, bend, floor)
+        self.priors = self.scales.precisions  # as the factor has them
         if not held.any():
             self.root = directions @ self._population_root()
         step = self.factor.solve(gradient)
@@ -178,7 +260,7 @@ class _Climber:
         ridge = self.ridge @ directions
         for caution in (1e-6, 1e-2, 1, 0):
             population = directions.T * bend @ directions + ridge.T @ ridge
-            precision = self.curvature.precision(bends, population, self.scales.sds**-2)
+            precision = self.curvature.precision(bends, population, self.scales.precisions)
             with suppress(np.linalg.LinAlgError):
                 return Factor.of(precision, self.curvature.shapes)
             diagonal = np.abs(np.diagonal(bends).T) + caution * floor
@@ -195,6 +277,15 @@ class _Climber:
         self._run(np.zeros(len(self.x), bool))
         return self._mode()
 
+    def settle(self, steps: int) -> None:
+        """Climb with the scales as they are."""
+        height = self._height(self.x, self.effects)
+        for _ in range(steps):
+            step, effect_step, promise = self._newton(np.zeros(len(self.x), bool))
+            height = self._advance(step, effect_step, promise, height)
+            if promise < 1 + len(self.effects) / 100:
+                break
+
     def _run(self, held: np.ndarray) -> None:
         height, rounds = self._height(self.x, self.effects), 0
         for _ in range(100):
@@ -204,11 +295,11 @@ class _Climber:
             done = min(promise, 20 * rise) < self.tolerance
             near = done or promise < 2 + len(self.effects) / 4
             if ((near and len(self.effects)) or self.crowded) and rounds < 12 + 20 * self.crowded:
-                moved = self.scales.update(self.effects, self.factor.pivots[len(self.x) :])
+                levels = self.factor.levels(self.curvature.shapes)
+                hyper, moved = self.scales.update(self.effects, levels)
                 if moved > 0.5 or not rounds or (self.crowded and promise > 0.1):
-                    rounds, done, height = rounds + 1, False, self._blurred()
-                else:
-                    self.scales.undo()
+                    self.scales.move(hyper)
+                    rounds, done, height = rounds + 1, False, self.blur()
             if done:
                 break
 
@@ -234,27 +325,39 @@ class _Climber:
             length *= factor
         return height
 
-    def _blurred(self) -> float:
-        pivots = self.factor.pivots[len(self.x) :]
-        root = self._population_root() if self.crowded else None
-        self.curvature.set_blur(root, np.minimum(pivots**-2, self.scales.sds**2))
+    def blur(self) -> float:
+        """Blur the rows by the effects' uncertainty under the present scales; give the height."""
+        factors = self.factor.levels(self.curvature.shapes)
+        parts = zip(factors, self.priors, self.scales.precisions, strict=True)
+        covariances = [_covariances(U.mT @ U - old, new) for U, old, new in parts]
+        self.curvature.set_blur(self._population_root() if self.crowded else None, covariances)
         if np.isinf(self._height(self.x, self.effects)):
             self.curvature.blur.clear()
         return self._height(self.x, self.effects)
 
+    def log_density(self) -> float:
+        """Laplace's integral over all but the hyperparameters. Its volume replaces the blur."""
+        self.curvature.blur.clear()
+        volume = np.linalg.slogdet(self.root)[1] - np.log(self.factor.pivots[len(self.x) :]).sum()
+        return self._height(self.x, self.effects) + volume + self.scales.log_prior
+
     def _mode(self) -> Mode:
-        scales, volume = self.scales, np.linalg.slogdet(self.root)[1]
-        volume -= np.log(self.factor.pivots[len(self.x) :] * scales.sds).sum()
-        log_mass = self._height(self.x, self.effects) + volume + scales.log_mass
-        order = self.curvature.order
+        scales = self.scales
         return Mode(
             self.x,
             self.root,
-            log_mass,
+            self.log_density(),
             scales.x,
             scales.widths,
-            order,
+            self.curvature.order,
             self.effects,
-            scales.sds,
+            scales.whitening,
             self.factor,
         )
+
+
+def _covariances(data: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Each level's, from its precisions. Where the data's is negative, the prior's stands."""
+    concave = (np.diagonal(data, axis1=1, axis2=2) >= 0).all(axis=1)
+    inverse = stacked.inverse(stacked.cholesky(prior + data * concave[:, None, None]))
+    return np.nan_to_num(inverse.mT @ inverse)

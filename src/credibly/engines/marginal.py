@@ -6,6 +6,7 @@ diagonal and the coefficients' part is diagonal. Eliminating either leaves a sma
 complement. See Bates and others (2015), section 3, and Lai, Domke and Sheldon (2024).
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from credibly.engines.problem import Problem, defined
 from credibly.engines.reduction import Frame, Largest, Order, reduce
 from credibly.engines.space import Space
 from credibly.engines.starts import LeastSquares
+from credibly.priors import Prior
 from credibly.spec import Block, Point
 from credibly.work import blocks, in_threads
 
@@ -43,10 +45,12 @@ class _Solved(NamedTuple):
 class Marginal:
     """The posterior of what is `kept`: scales, correlations and odd coefficients."""
 
-    def __init__(self, problem: Problem, fit: LeastSquares) -> None:
+    def __init__(self, problem: Problem, fit: LeastSquares, priors: Sequence[Prior] = ()) -> None:
+        """`priors` take the place of the model's top-level ones."""
         self.problem, self.parameters = problem, problem.spec.parameters
-        self.frame = frame = Frame.of(problem, fit)
-        self.normal, self.odd, top = frame.normal, frame.odd, self.parameters.top
+        top = priors or self.parameters.top
+        self.frame = frame = Frame.of(problem, fit, top[: len(fit.coefficients)])
+        self.normal, self.odd = frame.normal, frame.odd
         self.kept = [*self.odd, *range(len(frame.origin), len(top))]
         self.space = Space([top[index] for index in self.kept])
         self.order = Order.of(problem)
@@ -73,7 +77,7 @@ class Marginal:
         if not block.lkj:
             normaliser = -block.shape[0] * np.log(scales).sum(axis=1)
             return np.eye(block.shape[1]) / scales[..., None] ** 2, normaliser
-        inverse = stacked.inverse(scales[..., None] * block.correlation_root(top[:, span]))
+        inverse = stacked.inverse(block.root(top[:, span]))
         return inverse.mT @ inverse, block.shape[0] * stacked.log_determinant(inverse)
 
     def _level_roots(

@@ -94,9 +94,10 @@ def _mixed(
 
 def _nearest(modes: list[Mode], transport: "Transport", w: np.ndarray) -> np.ndarray:
     """The mode whose normal approximation is highest at each point."""
-    x = transport.mode.centre + w[:, : len(transport.mode.centre)] @ transport.mode.root.T
-    distances = [np.square(np.linalg.solve(m.root, (x - m.centre).T)).sum(axis=0) for m in modes]
-    heights = [mode.log_mass - np.linalg.slogdet(mode.root)[1] for mode in modes]
+    own, peaks = transport.mode.top, [mode.top for mode in modes]
+    x = own.centre + w[:, : len(own.centre)] @ own.root.T
+    distances = [np.square(np.linalg.solve(p.root, (x - p.centre).T)).sum(axis=0) for p in peaks]
+    heights = [peak.log_mass - np.linalg.slogdet(peak.root)[1] for peak in peaks]
     return np.argmax(np.c_[heights] - np.array(distances) / 2, axis=0)
 
 

@@ -21,8 +21,8 @@ class Peak(NamedTuple):
     root: np.ndarray
     log_mass: float
 
-    def holds(self, point: np.ndarray) -> bool:
-        return bool(np.linalg.norm(np.linalg.solve(self.root, point - self.centre)) < 2)
+    def holds(self, point: np.ndarray, sds: float = 2) -> bool:
+        return bool(np.linalg.norm(np.linalg.solve(self.root, point - self.centre)) < sds)
 
 
 @cache
@@ -87,14 +87,18 @@ def best_scales(density: Density, x: np.ndarray, scales: np.ndarray) -> np.ndarr
     return points.reshape(-1, len(x))[heights.argmax()]
 
 
-def find(
-    density: Density, starts: Iterable[np.ndarray], root: np.ndarray, scales: np.ndarray
-) -> list[Peak]:
-    """The modes that are reached from the starts, or seen by scanning a scale from another mode.
+def explore(
+    found: list[Peak],
+    density: Density,
+    starts: Iterable[np.ndarray],
+    root: np.ndarray,
+    scales: np.ndarray,
+) -> None:
+    """Add the modes that are reached from the starts, or seen by scanning a scale from one of them.
 
     No check on the draws can see a mode that was never proposed, so the search has to be wide.
     """
-    waiting, found = list(starts), list[Peak]()
+    waiting = list(starts)
     for _ in range(24):
         if not waiting:
             break
@@ -103,12 +107,10 @@ def find(
             found.append(peak)
             if len(scales):
                 points, heights = _scan(density, peak.centre, scales)
-                tops = (heights[:, 1:-1] > heights[:, :-2] + 1e-6) & (
-                    heights[:, 1:-1] > heights[:, 2:] + 1e-6
-                )
+                inner = heights[:, 1:-1] - 1e-6
+                tops = (inner > heights[:, :-2]) & (inner > heights[:, 2:])
                 tops[:, len(_REACH) // 2 - 2 : len(_REACH) // 2 + 1] = False
                 waiting += list(points[:, 1:-1][tops])
-    return weighty(found)
 
 
 class Weighed(Protocol):

@@ -1,6 +1,7 @@
 """Reduce a normal model's rows to cross-products, in one pass and without cancellation."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from credibly.design import Groups
 from credibly.engines.problem import Problem, indicator
 from credibly.engines.starts import LeastSquares
 from credibly.engines.triangles import invert_triangle, triangle
+from credibly.priors import Prior
 from credibly.spec import Block
 
 
@@ -31,8 +33,7 @@ class Frame(NamedTuple):
     constant: float  # the priors' log normalisers, and the log volume of the first coordinates
 
     @classmethod
-    def of(cls, problem: Problem, fit: LeastSquares) -> "Frame":
-        priors = problem.space.priors[: len(fit.coefficients)]
+    def of(cls, problem: Problem, fit: LeastSquares, priors: Sequence[Prior]) -> "Frame":
         normal = [index for index, prior in enumerate(priors) if prior.normal]
         odd = [index for index, prior in enumerate(priors) if not prior.normal]
         means, tightness = np.array([priors[index].normal for index in normal]).reshape(-1, 2).T

@@ -13,7 +13,7 @@ from credibly.engines.problem import WEAK, Problem
 from credibly.engines.space import Space
 from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
-from credibly.priors import Prior, univariate
+from credibly.priors import REAL, Prior, univariate
 from credibly.spec import Point
 
 SUSPECT = 0.02  # a prior that gives the estimate less than this tail probability may hide a mode
@@ -41,7 +41,11 @@ class Pooled(NamedTuple):
         """How probable each prior makes an estimate as far out as this (Box 1980)."""
         found = np.ones(len(self.values))
         for index, prior in enumerate(self.priors):
-            if prior.proper and not prior.default and not self.unbounded[index]:
+            if (
+                prior.proper
+                and not self.unbounded[index]
+                and not _near_default(prior, self.values[index])
+            ):
                 found[index] = _tail(prior, self.values[index], inflation * self.errors[index])
         return found
 
@@ -54,6 +58,12 @@ class Pooled(NamedTuple):
             values = self.values.copy()
             values[moved] = [self.priors[j].median for j in moved]
             yield values
+
+
+def _near_default(prior: Prior, value: float) -> bool:
+    """A default can make a mode of its own only for a coefficient that lies in its tail."""
+    centre, scale = prior.arguments.get("mu", 0), prior.arguments.get("sigma", np.inf)
+    return prior.default and (prior.support != REAL or abs(value - centre) < 3 * scale)
 
 
 def _tail(prior: Prior, value: float, error: float) -> float:
@@ -93,7 +103,9 @@ def _first_guess(problem: Problem) -> np.ndarray:
     for linear in spec.parameters.linears:
         defaults = spec.defaults.predictors[linear.key]
         beta, constant = np.zeros(len(linear.priors)), defaults.centring.constant
-        beta[constant] = [univariate(text).values[0] for text in defaults.coefficients[constant]]
+        beta[constant] = [
+            univariate(text).arguments["mu"] for text in defaults.coefficients[constant]
+        ]
         guess += list((linear.centring @ beta)[linear.free])
     guess += [prior.median for prior in _scalar_defaults(problem)]
     if cuts := len(spec.likelihood.thresholds):
@@ -180,4 +192,5 @@ def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
         found.append(laplace.climb(problem, space, space.unconstrain(np.array(medians), errors)))
     for start in scouting.other_starts(problem, found[0]):
         laplace.explore(found, problem, start)
+    laplace.explore_unpooled(found, problem, found[0].centre)
     return weighty(found)

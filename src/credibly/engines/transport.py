@@ -9,16 +9,12 @@ approximation only sets the coordinates: the density in them is the model's own.
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from credibly.engines import compiled
 from credibly.engines.laplace import Mode
 from credibly.engines.problem import Problem, defined
 from credibly.engines.space import Space
-from credibly.engines.triangles import invert_triangle
 from credibly.spec import Point, Shrinkage
-
-WEAK_TIE = 0.003  # a partial correlation between effects that is not worth its arithmetic
 
 
 class Transport:
@@ -37,7 +33,7 @@ class Transport:
         centre = np.append(mode.centre, mode.hyper)
         widths = np.append(np.linalg.norm(mode.root, axis=1), mode.hyper_sds)
         knots = self._knots(centre, widths)
-        precisions, scores, ties = _conditionals(mode)
+        precisions, scores, ties = mode.conditionals()
         volume = np.linalg.slogdet(mode.root)[1] + np.log(mode.hyper_sds).sum()
         constant = volume + self.space.log_orderings - problem.effects * np.log(2 * np.pi) / 2
         self.plan = compiled.Plan(
@@ -106,24 +102,3 @@ class Transport:
 
 def _flat(dtype: type, *parts: ArrayLike) -> list[np.ndarray]:
     return [np.array(part, dtype).ravel() for part in parts]
-
-
-def _conditionals(mode: Mode) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
-    """The data's precision for each effect, and their pull on it: `score - ties @ before`.
-
-    `before` is the whitened population parameters, then the earlier effects.
-    """
-    first, pivots = len(mode.centre), mode.factor.pivots[len(mode.centre) :]
-    if not len(pivots):
-        return pivots, pivots, sparse.csr_array((0, first))
-    rows = mode.factor.matrix()[first:]
-    population = rows[:, :first] @ invert_triangle(mode.factor.head[:first, :first], lower=True)
-    earlier = sparse.tril(rows[:, first:], -1, "csr")
-    strength = np.abs(earlier.data) / pivots[earlier.indices]
-    earlier.data[strength < WEAK_TIE] = 0
-    earlier.eliminate_zeros()
-    ties = sparse.diags_array(pivots) @ sparse.hstack(
-        [sparse.csr_array(population), earlier], "csr"
-    )
-    scores = pivots * (pivots * mode.effects + earlier @ mode.effects)
-    return np.maximum(pivots**2 - mode.effect_sds**-2, 0), scores, ties

@@ -8,9 +8,20 @@ import numpy as np
 
 from credibly.design import MAIN, Term, Varying
 from credibly.errors import ModelError, meant, unknown
-from credibly.priors import POSITIVE, REAL, UNIT, Bounds, Horseshoe, Lkj, Prior, Written, parse
+from credibly.priors import (
+    POSITIVE,
+    REAL,
+    UNIT,
+    Bounds,
+    Horseshoe,
+    Lkj,
+    Prior,
+    Written,
+    parse,
+    univariate,
+)
 from credibly.spec.blocks import Block, Shrinkage, cor_names, sd_names
-from credibly.spec.defaults import CORRELATION, WIDTH
+from credibly.spec.defaults import CORRELATION, HEAVY
 from credibly.spec.linear import Linear
 from credibly.spec.names import INTERCEPT, Variable, dimension_of, escape
 from credibly.spec.parameters import Parameters
@@ -60,7 +71,8 @@ class Assignment:
         if not likelihood.thresholds:
             return Parameters(tuple(linears), scalars)
         cuts = Variable(INTERCEPT, tuple(map("{}|{}".format, levels, levels[1:])))
-        prior = self._choose([INTERCEPT], f"student_t(3, 0, {WIDTH})", Prior)
+        intercept = univariate(spec.defaults.predictors[MAIN].coefficients[0])
+        prior = self._choose([INTERCEPT], HEAVY.format(0, intercept.arguments["sigma"]), Prior)
         return Parameters(tuple(linears), scalars, (cuts, prior))
 
     def _linear(self, slot: str, prefix: str, key: str) -> Linear:

@@ -103,6 +103,17 @@ class Block:
         root[:, range(width), range(width)] = left
         return root
 
+    def root(self, hyper: np.ndarray) -> np.ndarray:
+        """The lower Cholesky factor of one level's covariance: (draws, width, width)."""
+        return self.scales(hyper)[..., None] * self.correlation_root(hyper)
+
+    def hyperparameters(self, root: np.ndarray) -> np.ndarray:
+        """The inverse of `root`, for a correlated block."""
+        left = np.sqrt(np.square(root[..., ::-1]).cumsum(axis=-1))[..., ::-1]
+        first, second = np.transpose(self.pairs)
+        partial = root[..., second, first] / left[..., second, first]
+        return np.concatenate([left[..., 0], (1 + partial) / 2], axis=-1)
+
     def correlation(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """The correlation matrix of each reported draw: (draws, width, width)."""
         matrix = np.tile(np.eye(self.shape[1]), (len(values[self.sd_names[0]]), 1, 1))
@@ -152,8 +163,8 @@ class Block:
         if self.kind == "smooth":
             return values[self.effects[0].name] @ groups.Z.T
         first, *rest = (
-            values[variable.name][..., groups.codes] * z
-            for variable, z in zip(self.effects, groups.Z.T, strict=True)
+            values[variable.name][..., groups.codes] * groups.Z[:, k]
+            for k, variable in enumerate(self.effects)
         )
         return sum(rest, first)
 
@@ -186,6 +197,9 @@ class Shrinkage:
         """Piironen and Vehtari (2017), equation 2.8: the slab caps each slope's scale."""
         raw = hyper[..., 0, None] * hyper[..., 1:]
         return self.units * raw / (1 + (raw / self.prior.slab) ** 2) ** 0.5
+
+    def root(self, hyper: np.ndarray) -> np.ndarray:
+        return self.scales(hyper)[..., None] * np.eye(self.shape[1])
 
     def draw(self, hyper: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal((len(hyper), *self.shape)) * self.scales(hyper)[:, None]

@@ -50,6 +50,21 @@ def centre(predictor: Predictor, X: np.ndarray, bound_outliers: bool) -> Centrin
     return Centring(matrix, scales, constant)
 
 
+def uncentring(matrix: np.ndarray) -> np.ndarray:
+    """The inverse of a centring matrix.
+
+    That is the identity plus a nilpotent matrix, so its Neumann series ends, and leaves exact
+    zeros where a general inverse would leave rounding errors.
+    """
+    inverse = np.eye(len(matrix))
+    margins = np.flatnonzero((matrix != inverse).any(axis=1))
+    power = step = (inverse - matrix)[margins]
+    while power.any():
+        inverse[margins] += power
+        power = power[:, margins] @ step
+    return inverse
+
+
 def _sums_to_one(term: Term, columns: np.ndarray) -> bool:
     if not term.factors:
         return True

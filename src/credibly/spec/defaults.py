@@ -1,5 +1,6 @@
 """Default priors: proper, weakly informative, and scaled on the link scale.
 
+Their tails are heavy, so a clear estimate far from a prior's centre is hardly pulled towards it.
 They are learnt from the rows once, when a model is made, and then travel with it.
 """
 
@@ -8,14 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from credibly.design import MAIN, Design, Matrices, Predictor, Rows
+from credibly.design import MAIN, Design, Groups, Matrices, Predictor, Rows
 from credibly.families import Family, Scale
 from credibly.families.links import link_onto
 from credibly.priors import REAL, Bounds
-from credibly.spec.centring import Centring, centre, column_scale
-from credibly.spec.outcome_scale import outcome_scale
+from credibly.spec.centring import Centring, centre
+from credibly.spec.outcome_scale import outcome_scale, outcome_sides
+from credibly.spec.typical_changes import ALLOWANCE, Sides, effect_scale, typical_changes
 
-WIDTH = 2.5  # a default's sd, in typical changes of the outcome; as in Gelman and others (2008)
+WIDTH = 2.5  # a default's scale, in typical changes of the outcome; as in Gelman and others (2008)
+HEAVY = "student_t(3, {}, {:.6g})"
 CORRELATION = "lkj(2)"
 
 
@@ -68,7 +71,8 @@ class Defaults:
                 draws = onto.forward(priors[key].within(ranges[key], key).sample)
                 spread = draws.std() / WIDTH if onto.range == REAL else 0.5
                 own, link = Scale(float(np.median(draws)), spread, scale.y), onto.name
-            predictors[key] = _for_predictor(predictor, rows.matrices[key], own, link == "log")
+            sides = outcome_sides(family, rows) if key == MAIN else None
+            predictors[key] = _for_predictor(predictor, rows.matrices[key], own, link, sides)
         return cls(predictors, {name: str(p) for name, p in priors.items()}, ranges, len(rows))
 
     def to_dict(self) -> dict[str, Any]:
@@ -87,27 +91,45 @@ class Defaults:
 
 
 def _for_predictor(
-    predictor: Predictor, matrices: Matrices, scale: Scale, log_link: bool
+    predictor: Predictor, matrices: Matrices, scale: Scale, link: str, sides: Sides | None
 ) -> PredictorDefaults:
-    centring = centre(predictor, matrices.X, log_link)
-    constant = range(len(centring.scales))[centring.constant]
+    X = matrices.X
+    centring = centre(predictor, X, bound_outliers=link == "log")
+    changes = typical_changes(predictor, X, matrices.groups, centring, sides)
+    constant = range(X.shape[1])[centring.constant]
     # With nothing to take up the outcome's level, the slopes have to.
     reach = scale.spread if constant else float(np.hypot(scale.centre, scale.spread))
+    # The intercept is at the columns' means, which may lie far from the rows that show the slopes.
+    level = scale.spread * np.hypot(1, np.linalg.norm(changes.offsets))
     digits = 6 + int(np.log10(1 + abs(scale.centre) / scale.spread))
+    # With no more rows than columns no slope is clear, and it is the priors' job to shrink them.
+    slope = "normal({}, {:.6g})" if len(X) <= X.shape[1] else HEAVY
     coefficients = tuple(
-        f"normal({scale.centre:.{digits}g}, {WIDTH * scale.spread:.6g})"
+        HEAVY.format(f"{scale.centre:.{digits}g}", WIDTH * level)
         if column in constant
-        else f"normal(0, {WIDTH * reach / size:.6g})"
-        for column, size in enumerate(centring.scales)
+        else slope.format(0, WIDTH * reach / size)
+        for column, size in enumerate(changes.scales)
     )
     sds = tuple(
-        (f"student_t(3, 0, {WIDTH * scale.spread:.6g})",)
+        (HEAVY.format(0, WIDTH * scale.spread),)
         if varying.kind == "smooth"
-        else tuple(f"exponential({_effect_scale(z) / reach:.6g})" for z in groups.Z.T)
-        for varying, groups in zip(predictor.varying, matrices.groups, strict=True)
+        else tuple(HEAVY.format(0, WIDTH * reach * size) for size in _sds(groups, between))
+        for varying, groups, between in zip(
+            predictor.varying, matrices.groups, changes.between, strict=True
+        )
     )
     return PredictorDefaults(centring, scale.spread, coefficients, sds)
 
 
-def _effect_scale(column: np.ndarray) -> float:
-    return column_scale(column - column.mean()) if len(column) and np.ptp(column) else 1.0
+def _sds(groups: Groups, between: float) -> np.ndarray:
+    """A typical size for each of a group's effects, in typical changes of the outcome.
+
+    The groups' intercepts also have to offset what slopes predict far from where those were
+    measured: at zero, or at other groups' values of the predictors.
+    """
+    sizes = np.array([1 / effect_scale(z, groups) for z in groups.Z.T])
+    if not len(groups.Z):
+        return sizes
+    constant = np.ptp(groups.Z, axis=0) == 0
+    origin = np.linalg.norm((groups.Z.mean(axis=0) * sizes)[~constant])
+    return np.where(constant, max(between, origin / ALLOWANCE), sizes)

@@ -11,6 +11,7 @@ from credibly.design import Matrices, Predictor
 from credibly.kernels import Tensor
 from credibly.priors import Prior, Written
 from credibly.spec.blocks import Block, Shrinkage
+from credibly.spec.centring import uncentring
 from credibly.spec.names import INTERCEPT, Variable
 
 
@@ -63,18 +64,7 @@ class Linear:
 
     @cached_property
     def uncentring(self) -> np.ndarray:
-        """The inverse of `centring`.
-
-        That is the identity plus a nilpotent matrix, so its Neumann series ends, and leaves
-        exact zeros where a general inverse would leave rounding errors.
-        """
-        inverse = np.eye(len(self.centring))
-        margins = np.flatnonzero(self.centred)
-        power = step = (inverse - self.centring)[margins]
-        while power.any():
-            inverse[margins] += power
-            power = power[:, margins] @ step
-        return inverse
+        return uncentring(self.centring)
 
     def coefficients(self, values: Mapping[str, Tensor]) -> Tensor:
         """The terms' values side by side, with columns last. Thresholds are not among them."""

@@ -5,8 +5,11 @@ from scipy.special import log_ndtr
 
 from credibly.design import MAIN, Rows
 from credibly.families import Family, Scale
+from credibly.families.density import LEFT, RIGHT
+from credibly.families.family import TRIALS
 from credibly.families.links import link_onto
 from credibly.priors import UNIT
+from credibly.spec.typical_changes import Sides
 
 
 def outcome_scale(family: Family, rows: Rows) -> Scale:
@@ -30,6 +33,21 @@ def outcome_scale(family: Family, rows: Rows) -> Scale:
     if family.log_scale and family.support == "positive" and len(family.parameters) > 1:
         spread = max(spread, 1.0)  # another parameter may shift y, and so narrow log y
     return Scale(centre, spread, ceilings)
+
+
+def outcome_sides(family: Family, rows: Rows) -> Sides | None:
+    """Which way each row bounds its linear predictor; None if every row bounds it both ways."""
+    y, code = np.asarray(rows.y), rows.data.get("cens", 0)
+    up: np.ndarray = np.ones(len(y))
+    down = up
+    if TRIALS in rows.data:
+        up, down = y, rows.data[TRIALS] - y
+    elif family.support in ("binary", "ordered", "categorical") and len(y):
+        up, down = y > y.min(), y < y.max()
+    elif family.link == "log":
+        up = y > 0
+    sides = Sides(up * (code != LEFT) * rows.weights, down * (code != RIGHT) * rows.weights)
+    return None if all(side.all() for side in sides) else sides
 
 
 def _on_own_scale(family: Family, rows: Rows) -> tuple[float, float]:

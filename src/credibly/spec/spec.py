@@ -21,7 +21,7 @@ from credibly.spec.assign import Assignment
 from credibly.spec.defaults import Defaults
 from credibly.spec.parameters import Parameters
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Spec:
             elif getattr(prior, "default", False) and prior == self.parameters.priors.get(key):
                 continue  # a default from `model.priors` keeps its centring
             else:
-                given[key] = str(parse(prior))
+                given[key] = _readable(typed, prior)
         return replace(self, given=given)
 
     @cached_property
@@ -140,6 +140,13 @@ class Spec:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelError(f"This fit's specification is damaged: {error!r}.") from None
         return spec
+
+
+def _readable(key: object, prior: object) -> str:
+    try:
+        return str(parse(prior))
+    except ModelError as error:
+        raise ModelError(f"In the prior for {key!r}: {error}") from None
 
 
 def read_json(text: str) -> dict[str, Any]:
