@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import credibly as cr
 
@@ -23,17 +23,24 @@ DATA = pd.DataFrame(
         "w": RNG.uniform(0.5, 2, 90),
     }
 )
+DATA["km/h"], DATA["sigma"] = DATA["z"], DATA["y"]
+FAST = {"mode": "FAST_COMPILE"}
 MODELS = {
-    "groups": (["y ~ x * f + (x | g)", "sigma ~ z + (1 | g)"], "normal", None),
+    "groups": (["y ~ x * f + (x + z | g)", "sigma ~ z + (z || g)"], "normal", None),
     "smooth": ("y | se(w, sigma=True) ~ s(x, k=5)", "normal", None),
-    "horseshoe": ("c ~ x + z + f", cr.families.bernoulli("probit"), {"slopes": "horseshoe()"}),
+    "horseshoe": (
+        "c ~ x * z + f",
+        cr.families.bernoulli("probit"),
+        {"slopes": "horseshoe()", "f[b]": "gamma(2, 1)"},
+    ),
     "ordered": ("r ~ x + f + (1 | g)", "cumulative", None),
-    "thresholds alone": ("r ~ 1", "cumulative", None),
+    "thresholds alone": ("r ~ 1", "cumulative", {"Intercept": "uniform(-4, 4)"}),
     "categories": ("f ~ x", "categorical", None),
     "zeros": ("k ~ x + offset(log(w))", "zero_inflated_negative_binomial", None),
     "shifted": ("t ~ x", "shifted_lognormal", None),
     "censored": ("t | cens(c) + weights(w) ~ x", "gamma", None),
     "truncated": ("t | trunc(lb=1) ~ 1", "skew_normal", None),
+    "odd names": ("sigma ~ `km/h` + (`km/h` | g)", "normal", {"sigma": "cauchy(0, 1)"}),
 }
 
 
@@ -42,27 +49,79 @@ def model_for(case):
     return cr.Model(formula, DATA, family, priors)
 
 
-@pytest.mark.parametrize("case", MODELS)
-@pytest.mark.filterwarnings("ignore:.*Potential")
-def test_the_graph_has_the_fits_names_and_likelihood(case):
-    model = model_for(case)
-    graph, spec = model.to_pymc(), model.spec
-    (observed,) = graph.observed_RVs
-    point = {k: v + RNG.uniform(-0.2, 0.2, v.shape) for k, v in graph.initial_point(0).items()}
-    named = graph.replace_rvs_by_values([graph[v.stored] for v in spec.parameters.variables])
-    outputs = [*graph.logp(observed, sum=False), *named]
-    run = graph.compile_fn(
-        outputs, inputs=graph.value_vars, mode="FAST_COMPILE", on_unused_input="ignore"
-    )
-    density, *drawn = run(point)
-    values = {v.name: x[None] for v, x in zip(spec.parameters.variables, drawn, strict=True)}
-    expected = spec.likelihood.logp(spec.row_inputs(values, model.rows))[0]
-    np.testing.assert_allclose(density, expected * model.rows.data.get("weights", 1), rtol=1e-7)
+def as_fit(model, draws):
+    """Prior draws serve as well as a posterior to test what PyMC reads, and cost nothing."""
+    drawn = model.prior_predictive(draws, seed=1)
+    drawn["posterior"] = drawn["prior"].copy()
+    return drawn
 
-    simulated = pm.draw(observed, random_seed=1, mode="FAST_COMPILE")
+
+@pytest.mark.parametrize("case", MODELS)
+def test_pymc_finds_every_free_variable_in_a_fit_and_scores_it_as_we_do(case):
+    model = model_for(case)
+    graph, fit = model.to_pymc(), as_fit(model, 8).isel(draw=slice(1, None, 2))
+    assert {rv.name for rv in graph.free_RVs} == set(fit["posterior"].data_vars)
+    assert np.isfinite(graph.compile_logp(**FAST)(graph.initial_point(0)))
+    options = {"extend_inferencedata": False, "progressbar": False, "compile_kwargs": FAST}
+    (theirs,) = pm.compute_log_likelihood(fit, model=graph, **options).values()
+    (ours,) = cr.log_likelihood(fit)["log_likelihood"].data_vars.values()
+    possible = ours.values > -500  # vague priors give draws far beyond any posterior
+    assert possible.mean() > 0.2
+    np.testing.assert_allclose(theirs.values[possible], ours.values[possible], 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("case", MODELS)
+def test_pymc_draws_the_prior_that_we_draw(case):
+    model = model_for(case)
+    graph = model.to_pymc()
+    ours = model.prior_predictive(300, seed=1)["prior"]
+    theirs = pm.draw(graph.free_RVs, 300, random_seed=1, **FAST)
+    for rv, drawn in zip(graph.free_RVs, theirs, strict=True):
+        first, second = (np.reshape(x, (300, -1))[:, -1] for x in (drawn, ours[rv.name].values))
+        assert stats.ks_2samp(first, second).pvalue > 1e-5, rv.name
+
+    simulated = pm.draw(graph.observed_RVs[0], random_seed=1, **FAST)
     assert simulated.shape == (len(DATA),)
     assert case != "truncated" or simulated.min() >= 1
-    assert spec.likelihood.discrete or len(np.unique(simulated)) == len(DATA)
+
+
+def test_pymc_predicts_from_a_saved_fit_and_not_from_the_priors(tmp_path):
+    model = cr.Model("Reaction ~ Days + (Days | Subject)", cr.datasets.load("sleepstudy"))
+    cr.save(model.fit(seed=1, draws=100), tmp_path / "fit.nc")
+    fit = cr.load(tmp_path / "fit.nc")
+    graph = cr.Model.from_fit(fit).to_pymc()
+    drawn = pm.sample_posterior_predictive(
+        fit, graph, random_seed=1, progressbar=False, compile_kwargs=FAST
+    )
+    means = cr.posterior_predictive(fit, kind="mean")["posterior_predictive"]["Reaction"]
+    noise = (drawn["posterior_predictive"]["Reaction"] - means) / fit["posterior"]["sigma"]
+    assert stats.kstest(noise.values.ravel(), "norm").pvalue > 1e-4
+
+
+def test_pymc_gives_the_priors_of_the_reported_variables():
+    """Centring has a unit Jacobian, and the horseshoe's local scale is integrated out."""
+    priors = {"Intercept": "normal(3, 2)", "x": "horseshoe()"}
+    model = cr.Model("y ~ x + (z | g)", DATA, priors=priors)
+    fit = as_fit(model, 1)
+    found = pm.stats.compute_log_prior(
+        fit, model=model.to_pymc(), progressbar=False, compile_kwargs=FAST
+    )["log_prior"]
+    at = {name: values.values[0, 0] for name, values in fit["posterior"].data_vars.items()}
+    centred = at["Intercept"] + at["x"] * X.mean()
+    assert found["Intercept"].item() == pytest.approx(stats.norm(3, 2).logpdf(centred))
+
+    sds, r = np.array([at["sd(1|g)"], at["sd(z|g)"]]), at["cor(1,z|g)"]
+    population = stats.multivariate_normal(cov=np.outer(sds, sds) * [[1, r], [r, 1]])
+    effects = population.logpdf(np.column_stack([at["r(1|g)"], at["r(z|g)"]]))
+    np.testing.assert_allclose((found["r(1|g)"] + found["r(z|g)"])[0, 0], effects)
+
+    shrinkage = model.spec.parameters.linears[0].shrinkage
+
+    def integrand(log):
+        sd = shrinkage.scales(np.array([at[shrinkage.name], np.exp(log)])).item()
+        return stats.halfcauchy.pdf(np.exp(log)) * np.exp(log) * stats.norm.pdf(at["x"], 0, sd)
+
+    assert found["x"].item() == pytest.approx(np.log(integrate.quad(integrand, -25, 25)[0]))
 
 
 @pytest.mark.parametrize("case", ["ordered", "censored"])
@@ -71,6 +130,7 @@ def test_pymc_samples_what_fit_does(case):
     ours = model.fit(seed=1).posterior.to_dataset()
     with model.to_pymc():
         theirs = pm.sample(1000, chains=2, cores=1, random_seed=1, progressbar=False).posterior
+    assert set(theirs.data_vars) == set(ours)
     theirs = theirs.to_dataset()[list(ours)]
     a, b = (az.summary(draws, round_to="none") for draws in (ours, theirs))
     assert list(a.index) == list(b.index)

@@ -1,115 +1,149 @@
-"""The specification as a PyMC model. This is the definition that every engine draws from."""
+"""The specification as a PyMC model. This is the definition that every engine draws from.
 
+Its free variables are the ones that a fit reports. Each kind of term has one function here, which
+declares them to a `Scope`.
+"""
+
+from dataclasses import fields, is_dataclass, replace
+from graphlib import TopologicalSorter
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from credibly.declaring import Independent, Joined, Law, Ordered, ScaleMixture, Scope
 from credibly.design import Rows
 from credibly.families.likelihood import Likelihood
 from credibly.kernels import Tensor, is_drawn, sized
-from credibly.priors import Prior
+from credibly.priors import Prior, univariate
 from credibly.spec import ROW, Block, Linear, Shrinkage, Spec, Variable, escape
 
 
-def build(spec: Spec, rows: Rows) -> pm.Model:
-    parameters = spec.parameters
+def build(spec: Spec, rows: Rows, scope: Scope | None = None) -> pm.Model:
+    parameters, scope = spec.parameters, scope or Scope()
     coords = {v.dims[0]: v.levels for v in parameters.variables if v.levels is not None}
-    with pm.Model(coords={**coords, ROW: np.arange(len(rows))}) as model:
-        values: dict[str, Tensor] = {}
+    with pm.Model(coords={**coords, ROW: np.arange(len(rows))}, model=None) as model:
         for linear in parameters.linears:
-            values |= _coefficients(linear)
+            _coefficients(scope, linear)
             for block in linear.blocks:
-                values |= _effects(block)
-        values |= {name: prior.to_pymc(escape(name)) for name, prior in parameters.scalars.items()}
+                (_smooth if block.kind == "smooth" else _group_effects)(scope, block)
+        for name, prior in parameters.scalars.items():
+            scope.declare(Variable(name), prior)
         if parameters.thresholds:
-            variable, prior = parameters.thresholds
-            values[variable.name] = _thresholds(variable, prior, parameters.linears[0], values)
+            _thresholds(scope, *parameters.thresholds, parameters.linears[0])
         name = escape(spec.design.response.name)
-        _observe(name + "_observed" * (name in model), spec, spec.inputs(values, rows), rows)
+        _observe(scope, name + "_observed" * (name in model), spec, rows)
     return model
 
 
-def _coefficients(linear: Linear) -> dict[str, Tensor]:
-    """A variable for each term. Where the prior is on the centred term, that has its own."""
-    shrunk = _shrunk(linear.shrinkage) if linear.shrinkage else {}
-    drawn = {
-        variable.name: _term(variable, span, linear, shrunk)
-        for variable, span in linear.terms.items()
+def _coefficients(scope: Scope, linear: Linear) -> None:
+    """A term's prior is on its coefficients plus multiples of those of the terms that contain it.
+
+    So those come first, and give it its location.
+    """
+    if shrinkage := linear.shrinkage:
+        scope.declare(Variable(shrinkage.name), shrinkage.hyperpriors[0])
+    terms, columns = linear.terms, np.arange(len(linear.centring))
+    containing = {
+        term: [t for t in terms if t != term and linear.centring[span, terms[t]].any()]
+        if linear.centred[span].any()
+        else []
+        for term, span in terms.items()
     }
-    values = dict(drawn)
-    for variable, span in linear.terms.items():
-        if drawn[variable.name].name != variable.stored:
-            value = drawn[variable.name]
-            if linear.centred[span].any():
-                centred = linear.coefficients(drawn)
-                rows = span.start if variable.levels is None else span
-                first = next(iter(linear.terms.values())).start
-                value = pt.dot(linear.uncentring[rows, first:], centred)
-            values[variable.name] = pm.Deterministic(variable.stored, value, dims=variable.dims)
-    return values
+    for term in TopologicalSorter(containing).static_order():
+        span, location = terms[term], None
+        if others := containing[term]:
+            multiples = linear.centring[span, np.hstack([columns[terms[t]] for t in others])]
+            later = pt.concatenate([pt.atleast_1d(scope.values[t.name]) for t in others])
+            location = -pt.dot(scope.hold(multiples if term.dims else multiples[0]), later)
+        prior, scale = _coefficient_prior(scope, linear, columns[span].tolist())
+        scope.declare(term, prior, location, scale)
 
 
-def _term(variable: Variable, span: slice, linear: Linear, shrunk: dict[int, Tensor]) -> Tensor:
-    suffix = "_centered" * bool(linear.centred[span].any())
-    first, *others = priors = linear.priors[span]
-    if isinstance(first, Prior) and all(prior == first for prior in others):
-        return first.to_pymc(variable.stored + suffix, dims=variable.dims)
-    columns = [
-        prior.to_pymc(escape(label) + suffix) if isinstance(prior, Prior) else shrunk[column]
-        for column, (label, prior) in enumerate(
-            zip(variable.labels, priors, strict=True), span.start
-        )
-    ]
-    return columns[0] if variable.levels is None else pt.stack(columns)
+def _coefficient_prior(
+    scope: Scope, linear: Linear, columns: list[int]
+) -> tuple[Prior | Law, Tensor | None]:
+    """The prior of a term's columns, which may differ among them, and its scale if it has one."""
+    runs = [(prior, list(run)) for prior, run in groupby(columns, linear.priors.__getitem__)]
+    if len(runs) == 1 and isinstance(runs[0][0], Prior):
+        return runs[0][0], None
+    laws: list[Law] = []
+    scales: list[Tensor] = []
+    for prior, run in runs:
+        if isinstance(prior, Prior):
+            laws.append(Independent(prior, len(run), scope.hold))
+            scales += [np.float64(1)] * len(run)
+        else:
+            assert linear.shrinkage
+            laws.append(_horseshoe(scope, linear.shrinkage, run))
+            scales += [scope.values[linear.shrinkage.name]] * len(run)
+    return Joined(laws), pt.stack(scales).squeeze()
 
 
-def _shrunk(shrinkage: Shrinkage) -> dict[int, Tensor]:
-    name, width = escape(shrinkage.name), len(shrinkage.columns)
-    overall = shrinkage.hyperpriors[0].to_pymc(name)
-    local = shrinkage.hyperpriors[1].to_pymc(f"{name}_local", shape=width)
-    scales = shrinkage.scales(pt.concatenate([overall[None], local]))
-    slopes = pm.Normal(f"{name}_z", shape=width) * scales
-    return {column: slopes[index] for index, column in enumerate(shrinkage.columns)}
+def _horseshoe(scope: Scope, shrinkage: Shrinkage, columns: list[int]) -> Law:
+    """The law of some of the shrunk columns. Its scale is the global one."""
+    own = replace(shrinkage, units=shrinkage.units[[shrinkage.columns.index(c) for c in columns]])
+
+    def sd(raw: Tensor) -> Tensor:
+        return own.scales(pt.concatenate([pt.ones_like(raw[..., :1]), raw], axis=-1))
+
+    return ScaleMixture(Independent(shrinkage.hyperpriors[1], len(columns), scope.hold), sd)
 
 
-def _effects(block: Block) -> dict[str, Tensor]:
-    """Group effects, non-centred: r = sd * (correlation root @ z)."""
-    sds = [p.to_pymc(escape(name)) for name, p in zip(block.sd_names, block.sd_priors, strict=True)]
-    z = [pm.Normal(f"{variable.stored}_z", dims=variable.dims) for variable in block.effects]
-    if block.lkj:
-        name = escape(f"{block.cor_names[0]}_root")
-        root = pm.LKJCorr(name, n=block.shape[1], eta=block.lkj.eta)
-        for label, (a, b) in zip(block.cor_names, block.pairs, strict=True):
-            pm.Deterministic(escape(label), root[a] @ root[b])
-        z = root @ pt.stack(z)
-    return {
-        variable.name: pm.Deterministic(variable.stored, sds[k] * z[k], dims=variable.dims)
-        for k, variable in enumerate(block.effects)
-    }
+def _smooth(scope: Scope, block: Block) -> None:
+    sd = scope.declare(Variable(block.sd_names[0]), block.sd_priors[0])
+    scope.declare(block.effects[0], univariate("normal(0, 1)"), scale=sd)
 
 
-def _thresholds(
-    variable: Variable, prior: Prior, linear: Linear, values: dict[str, Tensor]
-) -> Tensor:
-    centred = prior.to_pymc(
-        f"{variable.stored}_centered",
-        dims=variable.dims,
-        default_transform=pm.distributions.transforms.ordered,
-        initval=np.linspace(-1, 1, len(variable.labels)) + (prior.median if prior.proper else 0),
-    )
-    shift = linear.coefficients(values) @ linear.centring[0, 1:] if linear.terms else 0
-    return pm.Deterministic(variable.stored, centred + shift, dims=variable.dims)
+def _group_effects(scope: Scope, block: Block) -> None:
+    """r = sd * (root @ z), so each effect is normal given those before it."""
+    sds = [*map(scope.declare, map(Variable, block.sd_names), block.sd_priors)]
+    below, diagonal = _correlations(scope, block)
+    z: list[Tensor] = []
+    for effect, sd, row, last in zip(block.effects, sds, below, diagonal, strict=True):
+        location = sd * sum(entry * z[column] for column, entry in enumerate(row))
+        drawn = scope.declare(effect, univariate("normal(0, 1)"), location, sd * last)
+        z.append((drawn - location) / (sd * last))
 
 
-def _observe(name: str, spec: Spec, inputs: dict[str, Tensor], rows: Rows) -> None:
+def _correlations(scope: Scope, block: Block) -> tuple[list[list[Tensor]], list[Tensor]]:
+    """Their Cholesky factor: each row's entries before the diagonal, and the diagonal.
+
+    Given the correlations before it, each is linear in its partial correlation, whose prior on
+    (0, 1) is among the block's hyperpriors.
+    """
+    width = block.shape[1]
+    below: list[list[Tensor]] = [[] for _ in range(width)]
+    left: list[Tensor] = [np.float64(1)] * width  # the length of the rest of each row
+    partials = block.hyperpriors[len(block.sd_priors) :]
+    for name, (a, b), prior in zip(block.cor_names, block.pairs, partials, strict=True):
+        implied = sum(x * y for x, y in zip(below[a], below[b], strict=True))
+        reach = left[a] * left[b]
+        partial = (
+            scope.declare(Variable(name), prior, implied - reach, 2 * reach) - implied
+        ) / reach
+        below[b].append(partial * left[b])
+        left[b] = left[b] * pt.sqrt(1 - partial**2)
+    return below, left
+
+
+def _thresholds(scope: Scope, variable: Variable, prior: Prior, linear: Linear) -> None:
+    """Their prior applies at the predictors' means."""
+    means = linear.centring[0, 1:]
+    location = linear.coefficients(scope.values) @ scope.hold(means) if linear.terms else None
+    scope.declare(variable, Ordered(prior, len(variable.labels), scope.hold), location)
+
+
+def _observe(scope: Scope, name: str, spec: Spec, rows: Rows) -> None:
     likelihood: Likelihood = spec.likelihood
-    inputs = inputs | {key: row[0] for key, row in likelihood.row_values(None, rows.data).items()}
-    inputs = {key: pt.as_tensor(value) for key, value in inputs.items()}
-    size, weights = pt.as_tensor([len(rows)]), rows.data.get("weights")
+    size = pt.as_tensor([len(rows)])
+    rows, inputs = _inputs(scope, spec, rows)
+    weights = rows.data.get("weights")
     variable = sized(likelihood.distribution(inputs), size)
-    if is_drawn(variable) and not (likelihood.censored or likelihood.truncated) and weights is None:
+    plain = not (likelihood.censored or likelihood.truncated or scope.replaceable)
+    if plain and weights is None and is_drawn(variable):
         pm.modelcontext(None).register_rv(variable, name, observed=rows.y, dims=(ROW,))
         return
 
@@ -129,3 +163,27 @@ def _observe(name: str, spec: Spec, inputs: dict[str, Tensor], rows: Rows) -> No
 
     draws = {"random": random, "dtype": variable.dtype} if likelihood.truncated else {"dist": dist}
     pm.CustomDist(name, *inputs.values(), logp=logp, observed=rows.y, dims=(ROW,), **draws)
+
+
+def _inputs(scope: Scope, spec: Spec, rows: Rows) -> tuple[Rows, dict[str, Tensor]]:
+    """The rows as the graph holds them, and all that the likelihood takes but the outcome."""
+    held = _held(scope, rows)
+    # A linear predictor looks at its offset, to leave out one of zeros.
+    bare = {key: replace(own, offset=np.zeros(1)) for key, own in held.matrices.items()}
+    inputs = spec.inputs(scope.values, replace(held, matrices=bare))
+    for linear in spec.parameters.linears:
+        if rows.matrices[linear.key].offset.any():
+            inputs[linear.slot] = inputs[linear.slot] + held.matrices[linear.key].offset
+    inputs |= {key: row[0] for key, row in spec.likelihood.row_values(None, held.data).items()}
+    return held, {key: pt.as_tensor(value) for key, value in inputs.items()}
+
+
+def _held(scope: Scope, part: Any) -> Any:
+    """A record of arrays, with each passed through `scope.hold`."""
+    if is_dataclass(part) and not isinstance(part, type):
+        return replace(part, **{f.name: _held(scope, getattr(part, f.name)) for f in fields(part)})
+    if isinstance(part, dict):
+        return {key: _held(scope, value) for key, value in part.items()}
+    if isinstance(part, tuple):
+        return tuple(_held(scope, value) for value in part)
+    return scope.hold(part) if isinstance(part, np.ndarray) else part

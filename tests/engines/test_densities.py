@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pymc.model.transform.conditioning import remove_value_transforms
-from scipy import special
+from scipy import special, stats
 
 import credibly as cr
 from credibly.engines import gradient, quadratic, reduction, starts
@@ -13,7 +13,7 @@ from credibly.engines.normal_rows import condensed
 from credibly.engines.problem import Problem
 from credibly.engines.transport import Transport
 from credibly.engines.triangles import triangle
-from credibly.spec import Block, Point
+from credibly.spec import Point
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning", "ignore::RuntimeWarning")
 
@@ -58,42 +58,36 @@ OTHERS = [
 
 
 class Definition:
-    """The PyMC model's log density, in the free numbers of its untransformed variables."""
+    """The PyMC model's log density in the reported variables, and a horseshoe's local scales."""
 
     def __init__(self, formula, family, priors):
-        model = cr.Model(formula, table(), family, priors)
+        self.model = model = cr.Model(formula, table(), family, priors)
         self.problem, self.parameters = Problem.of(model.spec, model.rows), model.spec.parameters
-        graph = model.to_pymc()
-        graph.rvs_to_initial_values = dict.fromkeys(graph.free_RVs)
-        plain = remove_value_transforms(graph)
-        self.names = {rv.name: plain.rvs_to_values[rv].name for rv in plain.free_RVs}
-        self.logp = plain.compile_logp(mode="FAST_COMPILE")
+        plain = remove_value_transforms(model.to_pymc())
+        self.horseshoe = self.parameters.linears[0].shrinkage
+        # PyMC integrates the local scales out, so SciPy gives the shrunk slopes' part.
+        shrunk = [v.stored for v in self.parameters.linears[0].terms][1:] * bool(self.horseshoe)
+        terms = [rv for rv in plain.basic_RVs if rv.name not in shrunk]
+        options = {"inputs": plain.value_vars, "mode": "FAST_COMPILE"}
+        self.compiled = plain.compile_fn(plain.logp(terms), **options)
 
     def values(self, point):
-        parameters, top = self.parameters, point.top[0]
-        found = {name: value[0] for name, value in parameters.report(point).items()}
-        for linear, span in zip(parameters.linears, parameters.spans, strict=True):
-            centred = np.zeros(len(linear.priors))
-            centred[linear.free] = top[span]
-            for variable, own in linear.terms.items():
-                found[f"{variable.name}_centered"] = centred[own if variable.dims else own.start]
-        if parameters.thresholds:
-            found["Intercept_centered"] = top[parameters.ordered]
-        for (block, _, span), effects in zip(parameters.blocks, point.effects, strict=True):
-            z = effects[0] / block.scales(point.top[:, span])
-            if not isinstance(block, Block):
-                found |= {f"{block.name}_local": top[span][1:], f"{block.name}_z": z[0]}
-                continue
-            if block.lkj:
-                root = np.linalg.cholesky(block.correlation(parameters.report(point))[0])
-                found[f"{block.cor_names[0]}_root"], z = root, np.linalg.solve(root, z.T).T
-            columns = z if block.kind == "smooth" else z.T
-            found |= {f"{v.name}_z": c for v, c in zip(block.effects, columns, strict=True)}
-        return {key: found[name] for name, key in self.names.items()}
+        found = {name: value[0] for name, value in self.parameters.report(point).items()}
+        if self.horseshoe:
+            found["local"] = point.top[0, self.parameters.blocks[-1].span][1:]
+        return found
+
+    def logp(self, values):
+        total = self.compiled({v.stored: values[v.name] for v in self.parameters.variables})
+        if self.horseshoe:
+            sds = self.horseshoe.scales(np.append(values[self.horseshoe.name], values["local"]))
+            slopes = np.hstack([values[v.name] for v in self.parameters.linears[0].terms])[1:]
+            total += stats.norm.logpdf(slopes, 0, sds).sum()
+            total += stats.halfcauchy.logpdf(values["local"]).sum()
+        return total
 
     def free(self, point):
-        values = self.values(point).values()
-        return np.hstack([v[np.tril_indices(len(v), -1)] if np.ndim(v) == 2 else v for v in values])
+        return np.hstack([*self.values(point).values()])
 
     def at(self, place, x):
         """The density of coordinates x, with the Jacobian of `place` by finite differences."""
@@ -114,7 +108,6 @@ def test_the_transported_density_and_its_compiled_gradient(case):
     addresses = gradient.addresses(density, transport.plan, rows)
     for w in rng.normal(size=(2, transport.size)):
         expected = definition.at(lambda w: transport.forward(w[None])[0], w)
-        expected += transport.space.log_orderings  # PyMC leaves an ordered prior unnormalised
         slopes, steps = np.empty_like(w), 1e-5 * np.eye(len(w))
         assert transport.log_density(w[None])[0] == pytest.approx(expected, abs=1e-5)
         assert gradient.evaluate(addresses, w, slopes) == pytest.approx(expected, abs=1e-5)
