@@ -11,7 +11,7 @@ from credibly.draws import tables
 from credibly.posterior.chunks import Chunk
 
 MOST_BINS = 12
-LEAST_VARIANCE = 0.1  # of a bin's, as a share, that its band keeps however closely it is fitted
+LEAST_VARIANCE = 0.06  # of a bin's, as a share, that its band keeps however closely it is fitted
 EXACT_PIT = 1000  # rows, beyond which Kolmogorov's limit serves
 
 
@@ -66,8 +66,8 @@ def binary_calibration(replicates: Replicates, prob: float, in_sample: bool) -> 
     gaps = simulated_band(x, seen, simulated - expected, prob)
     averaged_out = (seen - expected).var(axis=0) / ((simulated - expected).var(axis=0) + 1e-300)
     scale = np.sqrt((1 - averaged_out).clip(LEAST_VARIANCE))
-    # Events come whole, so narrowing leaves part of one on each side.
-    slack = (1 - scale) * weights.mean() / sizes[sizes > 0]
+    # Events come whole, so narrowing leaves up to half of one on each side.
+    slack = (1 - scale) * weights.mean() / 2 / sizes[sizes > 0]
     lower, upper = x + scale * gaps.lower - slack, x + scale * gaps.upper + slack
     return gaps._replace(lower=lower.clip(0), upper=upper.clip(max=1))
 
