@@ -174,6 +174,8 @@ def test_power_and_its_errors_match_the_closed_form(data):
     power = right + wrong
     size = 0.6 * (right - wrong) + stats.norm.pdf(z - 0.6) + stats.norm.pdf(z + 0.6)
     assert row["power"] == pytest.approx(power, abs=4 * np.sqrt(power / count))
+    assert row["mcse"] == pytest.approx(np.sqrt(power * (1 - power) / count), rel=0.2)
+    assert row["covered_mcse"] == pytest.approx(np.sqrt(0.95 * 0.05 / count), rel=0.2)
     assert row["wrong_sign"] == pytest.approx(wrong / power, abs=4 * np.sqrt(0.06 / 92))
     assert row["exaggeration"] == pytest.approx(size / power / 0.6, abs=4 * 0.7 / np.sqrt(92))
     assert row["width"] == pytest.approx(2 * z * error, rel=0.02)

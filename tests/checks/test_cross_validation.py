@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import credibly as cr
+from credibly.checks import one_left_out
 from credibly.draws import psis
 
 
@@ -124,6 +125,54 @@ def test_what_cannot_be_compared(kids, grouped):
             cr.compare({"a": fit(), "b": other})
     with pytest.raises(cr.ModelError, match="new groups"):
         cr.compare({"a": grouped[1], "b": cr.kfold(grouped[1], 2, by="g")})
+
+
+def test_a_mass_at_zero_is_not_compared_with_a_density():
+    rng = np.random.default_rng(1)
+    data = {"y": rng.gamma(2, 1, 100) * (rng.random(100) > 0.3)}
+    hurdle, other, plain, logged = (
+        cr.Model(f"{left} ~ 1", data, family).fit(seed=1)
+        for left, family in [
+            ("y", "hurdle_gamma"),
+            ("y", "hurdle_lognormal"),
+            ("y", "normal"),
+            ("log1p(y)", "normal"),
+        ]
+    )
+    assert len(cr.compare({"a": hurdle, "b": other})) == 2
+    for pair in [(hurdle, plain), (hurdle, logged), (cr.loo(hurdle), cr.kfold(plain, 2))]:
+        with pytest.raises(cr.ModelError, match="mass at zero"):
+            cr.compare(dict(enumerate(pair)))
+
+
+@pytest.mark.parametrize("other", ["cens(-c)", "cens(2 * c, y + 1)", "cens(0 * c)"])
+def test_rows_must_be_censored_alike(other):
+    y = np.random.default_rng(1).poisson(5, 40)
+    data = {"y": y, "c": np.arange(40) % 4 // 3}
+    lefts = ["cens(2 * c, y + 3)", "cens(c)", other]
+    *fits, odd = (cr.Model(f"y | {left} ~ 1", data, "poisson").fit(seed=1) for left in lefts)
+    for fit in fits:
+        with pytest.raises(cr.ModelError, match="cens"):
+            cr.compare({"a": fit, "b": odd})
+
+
+def test_hundreds_of_bad_rows_are_told_of_without_a_refit():
+    rng, g = np.random.default_rng(1), np.arange(300).repeat(2)
+    data = {"y": rng.normal(size=300)[g], "s": np.tile([0.01, 1], 300), "g": g}
+    fit = cr.Model("y | se(s) ~ 1 + (1 | g)", data).fit(seed=1, draws=250)
+    with pytest.warns(cr.ModelWarning, match=r"for [23]\d\d of 600 rows.*kfold"):
+        result = cr.loo(fit)
+    assert (result.pareto_k == result.influence_pareto_k).all()
+
+
+def test_kfold_warns_of_a_score_that_no_bridge_settled(monkeypatch):
+    y = np.append(1000, np.random.default_rng(1).normal(size=24))
+    fit = cr.Model("y ~ 1", {"y": y}).fit(seed=1)
+    monkeypatch.setenv("CREDIBLY_CORES", "1")
+    monkeypatch.setattr(one_left_out, "MOST_FITS", 1)
+    with pytest.warns(cr.ModelWarning, match="unreliable for 1 of 25 rows"):
+        result = cr.kfold(fit, 5)
+    assert cr.compare({"a": result, "b": result})["bad_k"].tolist() == [1, 1]
 
 
 def test_a_table_of_counts_scores_as_its_rows_written_out():

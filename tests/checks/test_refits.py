@@ -105,6 +105,23 @@ def test_what_a_broken_executor_lost_is_run_again(tmp_path):
         assert map_refits(job, tmp_path / "died", range(5), executor=pool) == [0, 1, 2, 3, 4]
 
 
+def test_what_an_executor_cancelled_is_run_again():
+    class Closing(ThreadPoolExecutor):
+        """Empties its queue after the last job comes in, while it is busy with other work."""
+
+        def submit(self, *work):
+            futures.append(super().submit(*work))
+            if len(futures) == 4:
+                self.shutdown(wait=False, cancel_futures=True)
+                free.set()
+            return futures[-1]
+
+    futures, free = [], threading.Event()
+    with Closing(1) as pool, pytest.warns(cr.ModelWarning, match="lost 3 of 3"):
+        pool.submit(free.wait)
+        assert map_refits(lambda lock, job, seed: job, 0, range(3), executor=pool) == [0, 1, 2]
+
+
 def test_ctrl_c_cancels_what_has_not_begun(monkeypatch, tmp_path):
     def job(folder, number, seed):
         (folder / str(number)).touch()

@@ -51,30 +51,98 @@ def test_any_order_gives_the_conjugate_posterior(line, order, first):
     assert table["sd"].to_numpy() == pytest.approx(sds, rel=0.07)
 
 
-def test_new_groups_join_and_the_first_priors_stay():
-    sleep = cr.datasets.load("sleepstudy")
-    first = cr.Model("Reaction ~ scale(Days) + (1 | Subject)", sleep[:55])
-    fit = first.fit(seed=1)
+def same_model(updated, whole):
+    """Equal numbers under equal priors have one posterior."""
+    ours = cr.Model.from_fit(updated)
+    assert list(ours.priors.items()) == list(whole.priors.items())
+    for key, theirs in whole.rows.matrices.items():
+        own = ours.rows.matrices[key]
+        np.testing.assert_allclose(own.X, theirs.X, atol=1e-12)
+        for a, b in zip(own.groups, theirs.groups, strict=True):
+            np.testing.assert_allclose(np.c_[a.Z, a.codes], np.c_[b.Z, b.codes], atol=1e-12)
+    for a, b in zip(ours.spec.parameters.linears, whole.spec.parameters.linears, strict=True):
+        np.testing.assert_allclose(a.centring, b.centring, atol=1e-12)
+
+
+@pytest.fixture(scope="module")
+def wave():
+    """The later rows lie beyond the first 60, and bring new levels that sort before theirs."""
+    rng, t = np.random.default_rng(1), np.arange(200.0)
+    f = np.where(t < 60, rng.choice(["b", "c"], 200), rng.choice(["a", "b", "c"], 200))
+    y = np.sin(t / 15) + rng.normal(0, 0.2, 200)
+    day = pd.Timestamp("2020-01-01") - pd.to_timedelta(20 * t, "D")
+    rating = np.digitize(y, [-0.7, 0, 0.5, 0.9])
+    return pd.DataFrame({"t": t, "y": y, "f": f, "g": 20 - t // 10, "day": day, "rating": rating})
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ s(t) + f", "normal"),
+        ("scale(y) ~ poly(t, 2) * f + (1 | g)", "normal"),
+        ("y ~ bs(t, df=5) + C(rating)", "normal"),
+        ("y ~ . - t - g - rating", "normal"),
+        ("rating ~ I(t > median(t))", "cumulative"),
+        ("f ~ y", "categorical"),
+    ],
+)
+def test_updating_makes_the_model_of_all_the_rows(wave, formula, family):
+    fit = cr.Model(formula, wave[:60], family).fit(seed=1)
     before = fit.copy(deep=True)
-    later = cr.update(fit, sleep[55:], seed=1)
+    same_model(cr.update(fit, wave[60:], seed=1), cr.Model(formula, wave, family))
     assert fit.identical(before)
-    assert dict(cr.Model.from_fit(later).priors) == dict(first.priors)
-    assert later.posterior["r(1|Subject)"].shape[-1] == 18
-    whole = cr.Model("Reaction ~ Days + (1 | Subject)", sleep).fit(seed=1)
-    ours, theirs = (cr.predict(own, sleep, kind="mean") for own in (later, whole))
-    assert ((ours["mean"] - theirs["mean"]).abs() < 0.2 * theirs["sd"]).all()
+
+
+@pytest.mark.parametrize("priors", [{}, {"sd": "normal(0, 2)"}, {"slopes": "normal(0, 1)"}])
+def test_a_smooth_is_not_bound_by_the_first_rows(wave, priors):
+    fit = cr.update(cr.Model("y ~ s(t)", wave[:60], priors=priors).fit(seed=1), wave[60:], seed=1)
+    assert cr.predict(fit, {"t": [118]}, kind="mean")["mean"].item() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("term", "key", "ends"),
+    [
+        ("scale(t)", "scale(t)", {"t": [0, np.arange(60).std(ddof=1)]}),
+        ("day", "slopes", {"day": pd.to_datetime(["2019-01-01", "2019-01-02"])}),
+        ("f", "f[c]", {"f": ["b", "c"]}),
+        ("t * center(g)", "t", {"t": [0, 1], "g": 17.5}),
+    ],
+)
+def test_a_prior_on_a_slope_keeps_its_meaning(wave, term, key, ends):
+    fit = cr.Model(f"y ~ {term}", wave[:60], priors={key: "normal(0.01, 1e-7)"}).fit(seed=1)
+    means = cr.predict(cr.update(fit, wave[60:], seed=1), ends, kind="mean")["mean"]
+    assert means.diff().iloc[1] == pytest.approx(0.01, rel=1e-3)
+
+
+@pytest.mark.parametrize("terms", ["t", "poly(t, 2) + f", "day"])
+def test_a_prior_on_the_intercept_stays_at_the_first_means(wave, terms):
+    fit = cr.Model(f"y ~ {terms}", wave[:60], priors={"Intercept": "normal(3, 1e-5)"}).fit(seed=1)
+    for batch in (wave[60:100], wave[100:]):
+        fit = cr.update(fit, batch, seed=1)
+        assert cr.predict(fit, wave[:60], kind="mean")["mean"].mean() == pytest.approx(3, abs=1e-4)
+
+
+def test_a_new_level_takes_its_declared_place(wave):
+    sizes = pd.Categorical(wave.f.map({"b": "S", "a": "M", "c": "L"}), [*"SML"], ordered=True)
+    data = wave.assign(f=sizes)
+    fit = cr.Model("y ~ f", data[:60]).fit(seed=1)
+    with pytest.raises(cr.ModelError, match="ordered Categorical"):
+        cr.update(fit, {"y": 0, "f": "M"})
+    same_model(cr.update(fit, data[60:], seed=1), cr.Model("y ~ f", data))
+
+
+def test_each_step_is_a_fit_of_its_own_rows(wave):
+    """The first five rows are too few for the knots, so they take the whole model's."""
+    model = cr.Model("y ~ s(t, k=8) + (1 | g)", wave)
+    steps = updating(model, ["s(t)", "r(1|g)[1]"], [5, 60], seed=1)
+    alone = cr.summary(cr.Model(model.formula, wave[:60]).fit(seed=1)).loc["s(t)"]
+    assert steps.loc[(60, "s(t)"), "mean"] == pytest.approx(alone["mean"], abs=0.15 * alone["sd"])
+    assert len(steps) == 4
 
 
 def test_prior_draws_have_seen_no_rows(line):
     prior = cr.Model("y | se(s) ~ x", line, priors=LINE, center=False).prior_predictive(5)
     assert cr.Model.from_fit(cr.update(prior, line[3:5])).data.index.tolist() == [3, 4]
-
-
-def test_a_small_first_batch_is_warned_of(line):
-    with pytest.warns(cr.ModelWarning, match="scaled on the first 4 rows"):
-        cr.update(cr.Model("y ~ x", line[:4]).fit(), line[4:])
-    with pytest.warns(cr.ModelWarning, match="center=False"):
-        cr.update(cr.Model("y | se(s) ~ x", line[:1], priors=LINE).fit(), line[1:])
 
 
 def test_new_rows_are_checked():
@@ -85,9 +153,8 @@ def test_new_rows_are_checked():
         cr.ModelWarning, match="Dropped 1 of 2 rows with missing values: 1 in 'mom_iq'"
     ):
         assert len(cr.Model.from_fit(cr.update(fit, row | {"mom_iq": [None, 99]})).rows) == 435
-    for bad, message in [({"kid_score": 0}, "above zero"), ({"mom_hs": 2}, "mom_hs")]:
-        with pytest.raises(cr.ModelError, match=message):
-            cr.update(fit, row | bad)
+    with pytest.raises(cr.ModelError, match="above zero"):
+        cr.update(fit, row | {"kid_score": 0})
     with pytest.raises(cr.ModelError, match="needs 'kid_score'"):
         cr.update(fit, {"mom_iq": 100, "mom_hs": 1})
 

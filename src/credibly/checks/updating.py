@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count
 from credibly.model import Model
 from credibly.posterior.quantities import Of
-from credibly.posterior.updating import fitting_of
+from credibly.posterior.updating import fitting_of, on_rows
 from credibly.priors import Prior
 from credibly.work import Seed
 
@@ -43,7 +44,7 @@ def updating(
     Parameters
     ----------
     idata
-        A fit or a `Model`. Its priors serve every step.
+        A fit or a `Model`. Each step is a fit of its rows alone, made as in `update`.
     of
         As in `sensitivity`.
     after
@@ -99,5 +100,15 @@ def _steps(model: Model, after: int | Sequence[int] | None) -> list[int]:
 
 def _step(shared: tuple[Model, Of, dict[str, Any]], count: int, seed: int) -> Said[Draws]:
     model, of, fitting = shared
-    part = Model.of(model.spec, model.frame.iloc[:count], model.rows.take(slice(count)))
-    return refitted_draws(part, of, seed, fitting)
+    return refitted_draws(_on_first(model, count), of, seed, fitting)
+
+
+def _on_first(model: Model, count: int) -> Model:
+    """The model of the first rows; or the whole one on them, if they cannot name its parameters."""
+    frame = model.frame.iloc[:count]
+    if 0 < count < len(model.rows):
+        with suppress(ModelError):
+            own = on_rows(model, frame, same_names=True)
+            if own.spec.parameters.labels == model.spec.parameters.labels:
+                return own
+    return Model.of(model.spec, frame, model.rows.take(slice(count)))

@@ -1,6 +1,7 @@
 """The posterior after more rows."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,22 +9,23 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.errors import ModelError, listing, warn
-from credibly.families.family import TRIALS
+from credibly.design.expressions import Expression
+from credibly.design.relearning import joined, relearnt
+from credibly.errors import ModelError
 from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
-from credibly.priors import Prior
-from credibly.spec import Spec
+from credibly.priors import Horseshoe, Written
+from credibly.spec import Linear, Spec
+from credibly.spec.defaults import Defaults
+from credibly.spec.review import reviewed
 from credibly.work import Seed
-
-FEW = 20  # rows, below which a mean or an sd is too rough to scale a prior on
 
 
 def update(idata: xr.DataTree, rows: object, *, seed: Seed = None, **fitting: Any) -> xr.DataTree:
-    """The posterior given a fit's rows and these, under the first fit's priors.
+    """The posterior given a fit's rows and these, as one fit of them all.
 
-    All rows are fitted together, so no error builds up and their order makes no difference.
-    Default priors, centring and transforms stay as they were. New groups are welcome.
+    Knots, transforms, levels and default priors are learnt again. Your own priors keep their
+    meaning: the centre, scale or reference level that one refers to stays as it was.
 
     Parameters
     ----------
@@ -40,16 +42,78 @@ def update(idata: xr.DataTree, rows: object, *, seed: Seed = None, **fitting: An
     >>> cr.summary(cr.update(first, kids[200:], seed=1))
     """
     fitting, model = fitting_of(idata, fitting), Model.from_fit(idata)
-    design = model.spec.design.grown(rows)
-    frame, complete, added = design.read(rows, response=True)
-    design.warn_of_gaps(rows, frame)
-    model.spec.check_outcome(added, frame.index[complete])
-    parts = [model.frame[: None if draws_group(idata) == "posterior" else 0], frame[complete]]
-    packed = [design.pack(part) for part in parts if len(part)] or [design.pack(parts[0])]
-    joined = design.unpack({k: np.concatenate([own[k] for own in packed]) for k in packed[0]})
-    grown = Model.of(replace(model.spec, design=design), joined.set_axis(_joined_index(*parts)))
-    _warn_of_small_start(grown.spec, len(joined))
-    return grown.fit(seed=seed, **fitting)
+    design = model.spec.design
+    if draws_group(idata) == "posterior":
+        return on_rows(model, joined(design, model.frame, rows)).fit(seed=seed, **fitting)
+    frame = joined(design, model.frame[:0], rows)
+    try:
+        model = on_rows(model, frame)
+    except ModelError:  # rows too few to make a model of take the one that was drawn from
+        model = Model.of(replace(model.spec, design=design.grown(frame)), frame)
+        model.spec.check_outcome(model.rows, frame.index)
+    return model.fit(seed=seed, **fitting)
+
+
+def on_rows(model: Model, frame: pd.DataFrame, same_names: bool = False) -> Model:
+    """The model made again on these rows, apart from what the user's own priors refer to."""
+    old = model.spec
+    design, frame, rows = relearnt(old.design, frame, _referred_to(old), same_names)
+    spec = replace(old, design=design)
+    spec.check_outcome(rows, frame.index)
+    spec = replace(spec, defaults=Defaults.learn(design, rows, spec.family))
+    spec, rows = reviewed(spec, frame, rows)
+    for linear in old.parameters.linears:
+        if old.center and _has_own_intercept(old, linear):
+            spec = _centred_as_before(spec, model, linear.key)
+    return Model.of(spec, frame, rows)
+
+
+def _is_own(prior: Written | None) -> bool:
+    """Whether the user has said where, or how large, a parameter is in its own units."""
+    unitless = isinstance(prior, Horseshoe) or not getattr(prior, "proper", True)
+    return prior is not None and not (prior.default or unitless)
+
+
+def _has_own_intercept(spec: Spec, linear: Linear) -> bool:
+    thresholds = spec.parameters.thresholds
+    return linear.has_intercept and _is_own(linear.priors[0] or (thresholds and thresholds[1]))
+
+
+def _referred_to(spec: Spec) -> Iterator[Expression]:
+    """The expressions on whose coding one of the user's own priors depends."""
+    trees = spec.design.trees
+    if any(map(_is_own, spec.parameters.priors.values())):
+        yield trees.left.y
+    for linear in spec.parameters.linears:
+        side, terms = trees.sides[linear.key], linear.predictor.terms
+        columns = linear.predictor.columns
+        own = [t for t in terms if t.factors and any(map(_is_own, linear.priors[columns[t.name]]))]
+        # A coefficient is the effect where the terms that contain it are zero.
+        at_zero = _has_own_intercept(spec, linear) and not spec.center
+        for term in terms:
+            if at_zero or any(margin.variables <= term.variables for margin in own):
+                yield from term.tree
+        if _has_own_intercept(spec, linear):
+            yield from side.offsets
+        for bar, block in zip(side.bars, linear.blocks, strict=False):  # smooths' blocks come last
+            if any(map(_is_own, block.priors.values())):
+                yield from (node for effect in bar.effects for node in effect)
+
+
+def _centred_as_before(spec: Spec, before: Model, key: str) -> Spec:
+    """Put the intercept's prior where it was: at an average of the earlier rows, in new columns."""
+    old, new = before.spec.design.predictors[key], spec.design.predictors[key]
+    X, centre = before.rows.matrices[key].X, before.spec.defaults.predictors[key].centring.matrix[0]
+    sizes = np.linalg.norm(X, axis=0) + np.finfo(float).tiny
+    shares = np.linalg.lstsq((X / sizes).T, centre / sizes)[0]
+    # What no average of those rows reaches, as when there were none, is carried over by name.
+    rest = pd.Series(centre - shares @ X, old.labels).reindex(new.labels, fill_value=0)
+    own = spec.defaults.predictors[key]
+    matrix = own.centring.matrix.copy()
+    matrix[0, 1:] = (shares @ spec.design.rows(before.frame).matrices[key].X + rest.to_numpy())[1:]
+    own = replace(own, centring=own.centring._replace(matrix=matrix))
+    predictors = spec.defaults.predictors | {key: own}
+    return replace(spec, defaults=replace(spec.defaults, predictors=predictors))
 
 
 def fitting_of(idata: xr.DataTree, given: dict[str, Any]) -> dict[str, Any]:
@@ -67,32 +131,3 @@ def fitting_of(idata: xr.DataTree, given: dict[str, Any]) -> dict[str, Any]:
     sizes = idata[group].sizes
     shape = {"draws": max(sizes.get("draw", 1), 1000), "chains": max(sizes.get("chain", 1), 4)}
     return shape | (asked if same else {}) | given
-
-
-def _joined_index(old: pd.DataFrame, new: pd.DataFrame) -> pd.Index:
-    """Rows that were only numbered from zero go on being numbered."""
-    numbered = all(part.index.equals(pd.RangeIndex(len(part))) for part in (old, new))
-    if numbered:
-        return pd.RangeIndex(len(old) + len(new), name=old.index.name)
-    return old.index.append(new.index) if len(old) else new.index
-
-
-def _warn_of_small_start(spec: Spec, rows: int) -> None:
-    first = spec.defaults.rows
-    if not 0 < first < min(FEW, rows):
-        return
-    batch = f"the first {first} rows" if first > 1 else "the first row"
-    priors = spec.parameters.priors.items()
-    defaults = [name for name, prior in priors if isinstance(prior, Prior) and prior.default]
-    if spec.design.response.levels or TRIALS in spec.design.response.additions:
-        defaults = [name for name in defaults if name != "Intercept"]  # a probability has no units
-    if defaults:
-        warn(
-            f"The default priors for {listing(defaults)} were scaled on {batch} alone, and "
-            "updating keeps them. Give your own, or make the model from all the rows."
-        )
-    elif any(linear.centred.any() for linear in spec.parameters.linears):
-        warn(
-            f"The intercept's prior applies at the predictors' means in {batch}, so the answer "
-            "depends on which rows came first. Make the model with center=False to avoid that."
-        )

@@ -1,0 +1,126 @@
+"""A design learnt again from more rows or fewer, apart from the codings that have to stay."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from credibly.design.columns import Labels, factorise
+from credibly.design.design import Design
+from credibly.design.expressions import Expression, variables
+from credibly.design.factors import labels_of
+from credibly.design.frames import as_frame
+from credibly.design.intake import read_columns
+from credibly.design.records import Rows
+from credibly.design.scope import Memory
+from credibly.errors import ModelError, listing
+
+
+def joined(design: Design, frame: pd.DataFrame, data: Any) -> pd.DataFrame:
+    """A design's frame, and below it the complete rows of new data, which may have new levels."""
+    data, types = as_frame(data), design._learnt.types
+    arrays, complete = read_columns(data, types, design.trees.optional)
+    added = pd.DataFrame(arrays, index=data.index)
+    design.warn_of_gaps(data, added)
+    columns = {}
+    for name, column in types.items():
+        if isinstance(column, Labels):
+            column = _in_order(column, added[name][complete], data[name])
+        parts = [part for part in (frame[name], added[name][complete]) if len(part)]
+        packed = [column.pack(part.array) for part in parts or [frame[name]]]
+        columns[name] = column.unpack(np.concatenate(packed))
+    return pd.DataFrame(columns, _joined_index(frame.index, data.index[complete]))
+
+
+def _in_order(known: Labels, values: pd.Series, given: pd.Series) -> Labels:
+    """The known levels and the new ones, in the order that one table of all the rows would give."""
+    extended = known.extended(values.unique().dropna().tolist())
+    if extended == known:
+        return known
+    if isinstance(given.dtype, pd.CategoricalDtype):
+        declared = factorise(given)[1]
+        labels = labels_of(declared)
+        if [label for label in labels if label in known.labels] == known.labels:
+            return replace(known, levels=tuple(declared))
+    if known.ordered:
+        raise ModelError(
+            f"{given.name!r} has no place in its order for "
+            f"{listing(extended.labels[len(known.levels) :])}. Give the new rows' column as an "
+            "ordered Categorical of all the levels."
+        )
+    if _sorted(known).levels != known.levels:  # the user chose their order
+        return extended
+    return _sorted(extended)
+
+
+def _sorted(column: Labels) -> Labels:
+    return replace(column, levels=tuple(factorise(pd.Series(column.levels, dtype=object))[1]))
+
+
+def _joined_index(old: pd.Index, new: pd.Index) -> pd.Index:
+    """Rows that were only numbered from zero go on being numbered."""
+    if all(part.equals(pd.RangeIndex(len(part))) for part in (old, new)):
+        return pd.RangeIndex(len(old) + len(new), name=old.name)
+    return old.append(new) if len(old) else new
+
+
+def relearnt(
+    design: Design, frame: pd.DataFrame, kept: Iterable[Expression], same_names: bool = False
+) -> tuple[Design, pd.DataFrame, Rows]:
+    """`Design.learn` on this frame. The `kept` expressions' coefficients keep their meaning.
+
+    With `same_names`, so do the groups that the frame lacks, and the units of time.
+    """
+    learnt, nodes = design._learnt, [part for node in kept for part in node.walk()]
+    keys = {key for node in nodes for key in _keys(node)}
+    if learnt.outcome == "categorical" and design.trees.left.y in nodes:
+        keys.add("outcome levels")
+    if same_names:
+        keys |= {key for key in learnt.memory.values if key.startswith("groups ")}
+    earlier = {key: value for key, value in learnt.memory.values.items() if key in keys}
+    # Times that meet in an expression share a unit, so all stay if one does.
+    timed = same_names or learnt.times.keys() & variables(nodes)
+    new, frame, rows = Design.learn(
+        design.trees,
+        frame,
+        outcome=learnt.outcome,
+        parameters=learnt.parameters,
+        columns=learnt.columns,
+        memory=_Keeping({}, learning=True, earlier=earlier),
+        times=learnt.times if timed else {},
+    )
+    plain = replace(new._learnt, memory=Memory(new._learnt.memory.values))
+    return replace(new, _learnt=plain), frame, rows
+
+
+def _keys(node: Expression) -> list[str]:
+    """Those under which an expression may have learnt something."""
+    if node.op in ("center", "scale"):
+        return [f"{summary}({node.args['x'].source})" for summary in ("mean", "sd")]
+    return [node.source, f"levels {node.source}"]
+
+
+@dataclass
+class _Keeping(Memory):
+    earlier: Mapping[str, Any] = field(default_factory=dict)
+
+    def recall(self, key: str, learn: Callable[[], Any]) -> Any:
+        def merged() -> Any:
+            match old := self.earlier[key]:
+                case [str(), *_]:  # levels: new ones go last, so the reference stays
+                    return list(dict.fromkeys([*old, *learn()]))
+                case [{"knots": _}, *_]:  # a smooth for each level
+                    new = learn()
+                    return [*map(_in_old_units, new, old), *new[len(old) :]]
+            return old if old != [] else learn()
+
+        return super().recall(key, merged if key in self.earlier else learn)
+
+
+def _in_old_units(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """A smooth's new knots, with its line still measured from the old centre in the old sds."""
+    places = new["centre"] + new["spread"] * np.array(new["knots"])
+    knots = (places - old["centre"]) / old["spread"]
+    return new | {"centre": old["centre"], "spread": old["spread"], "knots": knots.tolist()}
