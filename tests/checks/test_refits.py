@@ -117,9 +117,10 @@ def test_what_an_executor_cancelled_is_run_again():
             return futures[-1]
 
     futures, free = [], threading.Event()
-    with Closing(1) as pool, pytest.warns(cr.ModelWarning, match="lost 3 of 3"):
-        pool.submit(free.wait)
-        assert map_refits(lambda lock, job, seed: job, 0, range(3), executor=pool) == [0, 1, 2]
+    pool = Closing(1)
+    pool.submit(free.wait)
+    with pytest.warns(cr.ModelWarning, match="lost 3 of 3"):
+        assert map_refits(lambda _, job, seed: job, 0, range(3), executor=pool) == [0, 1, 2]
 
 
 def test_ctrl_c_cancels_what_has_not_begun(monkeypatch, tmp_path):

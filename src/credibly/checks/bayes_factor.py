@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from credibly.checks.refits import Failure, map_refits, model_to_refit
-from credibly.design import Rows
+from credibly.design import Rows, Term
 from credibly.draws.tables import labelled_texts
 from credibly.engines.evidence import Evidence, evidence
 from credibly.errors import ModelError, listing, meant, unknown, warn
@@ -32,7 +32,7 @@ class Tested(NamedTuple):
     labels: tuple[str, ...]  # the priors' keys
     columns: tuple[int, ...] = ()  # of X
     effects: tuple[tuple[int, int | slice], ...] = ()  # varying terms' places, and columns of Z
-    scales: tuple[str, ...] = ()  # of a smooth's bends, which go with it and keep their own priors
+    scales: tuple[str, ...] = ()  # of its varying parts, which go with it and keep their own priors
 
 
 def bayes_factor(
@@ -99,25 +99,30 @@ def _find(spec: Spec, term: str) -> Tested:
 
 
 def _testable(linears: list[Linear]) -> dict[str, Tested]:
-    """One formula's terms and scales. An outcome's categories are tested together."""
+    """One formula's terms and sds. An outcome's categories are tested together."""
     first, found = linears[0], {}
+    labels, varying = first.predictor.labels, first.predictor.varying
 
     def prefixed(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(own.prefix + name for name in names for own in linears)
 
-    labels, varying = first.predictor.labels, first.predictor.varying
-    for variable, span in first.terms.items():
-        whole = tuple(range(span.start, span.stop))
-        parts = {variable.name.removeprefix(first.prefix): whole} | {labels[c]: (c,) for c in whole}
-        for name, columns in parts.items():
-            own = [labels[column] for column in columns]
-            bends = [at for at, v in enumerate(varying) if v.kind == "smooth" and v.group in own]
-            scales = prefixed(sd for at in bends for sd in sd_names("", varying[at]))
-            effects = tuple((at, slice(None)) for at in bends)
-            found[name] = Tested(first.key, prefixed(own), columns, effects, scales)
-    for at, term in enumerate(varying):
-        for column, name in enumerate(sd_names("", term)):
-            effect = (at, slice(None) if term.kind == "smooth" else column)
+    def coefficients(term: Term, columns: tuple[int, ...]) -> Tested:
+        """These, with any varying part that the term declares for them, as a smooth does."""
+        own = [labels[column] for column in columns]
+        parts = [at for at, v in enumerate(varying) if v.source == term.source and v.group in own]
+        scales = prefixed(sd for at in parts for sd in sd_names("", varying[at]))
+        effects = tuple((at, slice(None)) for at in parts)
+        return Tested(first.key, prefixed(own), columns, effects, scales)
+
+    for term in first.predictor.terms:
+        columns = tuple(range(len(labels))[first.predictor.columns[term.name]])
+        if first.priors[columns[0]] is not None:  # thresholds leave no intercept to test
+            found[term.name] = coefficients(term, columns)
+            found |= {labels[column]: coefficients(term, (column,)) for column in columns}
+    for at, part in enumerate(varying):
+        names = sd_names("", part)
+        for column, name in enumerate(names):
+            effect = (at, column if len(names) > 1 else slice(None))  # one sd may serve them all
             found[name] = Tested(first.key, prefixed([name]), effects=(effect,))
     return {first.prefix * (len(linears) == 1) + name: tested for name, tested in found.items()}
 

@@ -100,7 +100,7 @@ def calibrate(
         "warnings": dict(Counter(w for t in trials for w in t.warnings).most_common(10)),
         "redrawn": sum(trial.tries > 1 for trial in trials),
     }
-    _tell(table)
+    _warn_of_faults(table)
     return table
 
 
@@ -231,7 +231,7 @@ def _power(
         }
 
 
-def _tell(table: pd.DataFrame) -> None:
+def _warn_of_faults(table: pd.DataFrame) -> None:
     attrs, total = table.attrs, table.attrs["simulations"]
     if failed := table["failed"].iloc[0]:
         warn(

@@ -90,7 +90,7 @@ def covered(
     predictive.warn_of_gaps(data)
     found = intervals(predictive, probs, loo)  # type: ignore[arg-type]
     table = _tabulated(found, probs, weights, groups.codes)
-    if found.unseen.any() and scope != "prior":
+    if found.censored_mass.any() and scope != "prior":
         # Held-out rows share the fit's error, which adds at most this much variance (Cramér-Rao).
         added = 0 if data is None else table["n"] / predictive.model.rows.weights.sum()
         ratio = np.fmin(_variance_left(found, weights, groups.codes) * (1 + added), 1)
@@ -151,8 +151,8 @@ def _variance_left(found: Intervals, weights: np.ndarray, codes: np.ndarray) -> 
     """
     total = partial(_totals, weights=weights if are_counts(weights) else weights**2, codes=codes)
     whole, missed = found.mass * (1 - found.mass), found.below + found.above
-    lost, unseen = missed * (1 - missed), found.unseen[:, None]
-    floor = total((whole - unseen * lost).clip(0) * (unseen > 0))
+    lost, censored_mass = missed * (1 - missed), found.censored_mass[:, None]
+    floor = total((whole - censored_mass * lost).clip(0) * (censored_mass > 0))
     with np.errstate(all="ignore"):
         return np.maximum(total(whole - lost), floor) / total(whole)
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from credibly import engines
 from credibly.checks.one_left_out import given_others, without_row
-from credibly.checks.refits import Failure, Said, map_refits, model_to_refit, reweighted
+from credibly.checks.refits import Failure, WithWarnings, map_refits, model_to_refit, reweighted
 from credibly.checks.scores import by_row, log_jacobian, total_and_error, with_outcomes
 from credibly.design import Rows
 from credibly.draws import psis
@@ -214,12 +214,16 @@ def _refit(
     function: Callable, model: Model, jobs: Sequence, executor: Executor | None, seed: Seed
 ) -> list:
     results = map_refits(function, (model.spec, model.rows), jobs, seed=seed, executor=executor)
-    if said := [result[1] for result in results if not isinstance(result, Failure) and result[1]]:
-        warn(f"{len(said)} of {len(results)} refits gave a warning. The first: {said[0][0]}")
+    if messages := [
+        result[1] for result in results if not isinstance(result, Failure) and result[1]
+    ]:
+        warn(
+            f"{len(messages)} of {len(results)} refits gave a warning. The first: {messages[0][0]}"
+        )
     return [result if isinstance(result, Failure) else result[0] for result in results]
 
 
-def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Said[_Scored]:
+def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> WithWarnings[_Scored]:
     """Score one observation of each held-out row by a fit to the rest."""
     (spec, rows), counted, rng = shared, are_counts(shared[1].weights), generator(seed)
     left = rows.weights - np.bincount(*held_out, len(rows))
@@ -227,7 +231,7 @@ def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Sai
     kept = reweighted(rows, left) if "weights" in rows.data else rows
     kept = kept.take(np.flatnonzero(left))
     result = engines.sample(spec, kept, seed=rng)
-    values, said = result.report(spec.parameters), list(result.warnings)
+    values, messages = result.report(spec.parameters), list(result.warnings)
     scored = as_new_groups(spec, rows.take(held_out.rows), kept, most=0)
     model = Model.of(spec, pd.DataFrame(index=range(len(scored))), scored)
     scores, effective = _predictive_scores(model, values, counted, rng)
@@ -239,11 +243,11 @@ def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Sai
     logs = source.stack(lambda chunk: logp_of_one(chunk, counted))
     for place, own in zip(outliers, logs, strict=True):
         bridged, more = given_others(spec, rows, held_out.rows[place], left, {0.0: own}, rng)
-        said += more
+        messages += more
         if bridged.error < WORST_ERROR:
             scores[place] = bridged.log
         reliable[place] |= bridged.error < WORST_ERROR
-    return _Scored(scores, reliable), said
+    return _Scored(scores, reliable), messages
 
 
 def _predictive_scores(

@@ -27,7 +27,7 @@ class Intervals:
     mean: np.ndarray
     y: np.ndarray  # or its limit if censored, or its rank by probability if an unordered category
     pit: np.ndarray  # P(Y <= y), randomised over a discrete outcome's step or a censored range
-    unseen: np.ndarray  # the predictive mass of a censored outcome's range, and else 0
+    censored_mass: np.ndarray  # the predictive mass of a censored outcome's range, and else 0
     pareto_k: np.ndarray
 
 
@@ -61,33 +61,41 @@ def intervals(predictive: Predictive, probs: Sequence[float], loo: bool = False)
     return found
 
 
+def _by_probability(found: Tabulated, y: np.ndarray) -> tuple[Tabulated, np.ndarray]:
+    """Unordered categories from likeliest to least, and each outcome's rank among them."""
+    assert found.weights is not None
+    order = np.argsort(-found.weights, axis=1, kind="stable")
+    ranks = np.take_along_axis(order.argsort(axis=1), y.astype(int), axis=1)
+    return Tabulated(found.values, np.take_along_axis(found.weights, order, axis=1)), ranks
+
+
 def _judged(chunk: Chunk, weights: np.ndarray | None, ends: np.ndarray, k: np.ndarray) -> Intervals:
     spec, found = chunk.source.spec, distribution(chunk, weights)
     discrete, (low, high) = spec.likelihood.discrete, (end[:, None] for end in limits(chunk.rows))
-    if spec.family.support == "categorical":
+    if spec.family.support == "categorical":  # the interval is the likeliest categories: one tail
         assert isinstance(found, Tabulated)
-        assert found.weights is not None
-        # Without an order, the interval is the likeliest categories: rank them, and use one tail.
-        order = np.argsort(-found.weights, axis=1, kind="stable")
-        found = Tabulated(found.values, np.take_along_axis(found.weights, order, axis=1))
-        low = high = np.take_along_axis(order.argsort(axis=1), low.astype(int), axis=1)
-        ends = np.stack([np.zeros(ends.shape[1]), ends[1] - ends[0]])
+        found, low = _by_probability(found, low)
+        high, ends = low, np.stack([np.zeros(ends.shape[1]), ends[1] - ends[0]])
     lower, upper = (found.quantiles(levels, discrete) for levels in ends)
-    start, stop = found.share(low, np.less), found.share(high, np.less_equal)
+    cdf_low, cdf_high = found.share(low, np.less), found.share(high, np.less_equal)
     below, above = (high < lower).astype(float), (low > upper).astype(float)
-    under, upto = (np.broadcast_to(levels, lower.shape) for levels in ends)
+    mass_under, mass_up_to = (np.broadcast_to(levels, lower.shape) for levels in ends)
     if discrete or _has_atoms(spec.family, found):  # an interval's end may be one
-        under, upto = found.share(lower, np.less), found.share(upper, np.less_equal)
+        mass_under, mass_up_to = found.share(lower, np.less), found.share(upper, np.less_equal)
     elif weights is None and isinstance(found, Tabulated):
-        _settle_close_calls(chunk, start, ends, below, above)
-    censored = (low < high) & (stop > start)
+        _settle_close_calls(chunk, cdf_low, ends, below, above)
+    censored = (low < high) & (cdf_high > cdf_low)
     with np.errstate(all="ignore"):
-        below = np.where(censored, ((under - start) / (stop - start)).clip(0, 1), below)
-        above = np.where(censored, ((stop - upto) / (stop - start)).clip(0, 1), above)
-    pit = (start + (stop - start) * chunk.rng.random(start.shape))[:, 0]
-    mass, y = (upto - under).clip(0, 1), np.where(np.isinf(low), high, low)[:, 0]
-    unseen = (censored * (stop - start))[:, 0]
-    return Intervals(lower, upper, mass, below, above, found.mean(), y, pit, unseen, k)
+        below = np.where(
+            censored, ((mass_under - cdf_low) / (cdf_high - cdf_low)).clip(0, 1), below
+        )
+        above = np.where(
+            censored, ((cdf_high - mass_up_to) / (cdf_high - cdf_low)).clip(0, 1), above
+        )
+    pit = (cdf_low + (cdf_high - cdf_low) * chunk.rng.random(cdf_low.shape))[:, 0]
+    mass, y = (mass_up_to - mass_under).clip(0, 1), np.where(np.isinf(low), high, low)[:, 0]
+    censored_mass = (censored * (cdf_high - cdf_low))[:, 0]
+    return Intervals(lower, upper, mass, below, above, found.mean(), y, pit, censored_mass, k)
 
 
 def _has_atoms(family: Family, found: object) -> bool:

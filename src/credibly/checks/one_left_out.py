@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from credibly import engines
-from credibly.checks.refits import Said, reweighted
+from credibly.checks.refits import WithWarnings, reweighted
 from credibly.design import Rows
 from credibly.engines.bridge import Evidence, ratio
 from credibly.posterior.weights import observations
@@ -24,7 +24,7 @@ MOST_FITS = 12
 
 def without_row(
     shared: tuple[Spec, Rows], job: tuple[int, np.ndarray], seed: int
-) -> Said[Evidence]:
+) -> WithWarnings[Evidence]:
     """The job is a row, and the log likelihood of one of its observations under the whole fit."""
     (spec, rows), (row, under_whole) = shared, job
     others = rows.weights - _weight_of_one(rows, row) * (np.arange(len(rows)) == row)
@@ -42,18 +42,18 @@ def given_others(
     others: np.ndarray,
     known: dict[float, np.ndarray],
     rng: np.random.Generator,
-) -> Said[Evidence]:
+) -> WithWarnings[Evidence]:
     """The log density of one of a row's observations, given the rows at the weights `others`.
 
     `known` has draws of its log likelihood under a fit that adds none of it (0) or all of it (1).
     """
-    one, said = _weight_of_one(rows, row), list[str]()
+    one, messages = _weight_of_one(rows, row), list[str]()
 
     def fitted(share: float) -> np.ndarray:
         weights = others.copy()
         weights[row] += share * one
         result = engines.sample(spec, reweighted(rows, weights), seed=rng)
-        said.extend(result.warnings)
+        messages.extend(result.warnings)
         inputs = spec.row_inputs(result.report(spec.parameters), rows.take(np.array([row])))
         return one * spec.likelihood.logp(inputs)[:, 0]
 
@@ -64,7 +64,7 @@ def given_others(
             steps = [ratio((b - a) * under[b], (b - a) * under[a]) for a, b in spans]
         logs, errors = np.nan_to_num(steps, nan=np.inf).T
         if np.linalg.norm(errors) < PRECISION or len(under) > MOST_FITS:
-            return Evidence(logs.sum(), float(np.linalg.norm(errors))), said
+            return Evidence(logs.sum(), float(np.linalg.norm(errors))), messages
         low, high = spans[errors.argmax()]
         share = np.sqrt(low * high) or high / 10
         under[share] = fitted(share)

@@ -62,7 +62,7 @@ def power_scaling(idata: xr.DataTree, of: Of, seed: Seed) -> pd.DataFrame:
             "Some of this fit's draws are impossible under its model, as an approximation's can "
             "be. Fit it with method='auto'."
         )
-    refit = likelihood.std() > NOISY or _uneven(likelihood, STEP)
+    refit = likelihood.std() > NOISY or _heavy_tailed(likelihood, STEP)
     scaled = _refitted(predictive.model, of, draws, seed) if refit else _reweighted(likelihood)
     table = pd.DataFrame(
         {
@@ -83,7 +83,7 @@ def _likelihood(predictive: Predictive) -> np.ndarray:
         return few if few.std() > 1.3 * NOISY else log_likelihood(predictive)
 
 
-def _uneven(log_density: np.ndarray, step: float) -> bool:
+def _heavy_tailed(log_density: np.ndarray, step: float) -> bool:
     """Whether the weights have a heavy tail. Weights within a factor e of each other have none."""
     wide = step * np.ptp(log_density) > 1
     return bool(wide and max(pareto_k(side * step * log_density) for side in (-1, 1)) > WORST_K)
@@ -94,7 +94,7 @@ def _reweighted(log_density: np.ndarray) -> _Scaled:
     from arviz_stats.base import array_stats
 
     step = STEP
-    while _uneven(log_density, step):
+    while _heavy_tailed(log_density, step):
         step /= 4
     powers, centred = (1 - step, 1 + step), log_density - log_density.mean()
     if np.ptp(centred) < 1e-9:  # a flat or uniform prior is the same at every power
@@ -109,7 +109,7 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
     for power in REFIT_POWERS:
         powered = Model.of(model.spec, model.frame, reweighted(rows, power * rows.weights))
         pairs = zip(draws, _draws(powered, of, rng), strict=True)
-        weights.append(np.array([_carried(*pair) for pair in pairs]))
+        weights.append(np.array([_matching_weights(*pair) for pair in pairs]))
     return _Scaled(REFIT_POWERS, weights)
 
 
@@ -124,7 +124,7 @@ def _draws(model: Model, of: Of, rng: np.random.Generator) -> list[np.ndarray]:
     return list(parameters.columns(result.report(parameters)).T)
 
 
-def _carried(draws: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _matching_weights(draws: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Weights that give the draws the others' distribution function at each of them."""
     order, weights = np.argsort(draws), np.empty(len(draws))
     below = np.searchsorted(np.sort(others), draws[order[:-1]], side="right")

@@ -33,7 +33,7 @@ _ONE_THREAD = dict.fromkeys(
 ) | {"TQDM_DISABLE": "1"}
 
 type Batch = list[tuple[int, Any, int]]  # each job's place, the job, and its seed
-type Said[R] = tuple[R, Sequence[str]]  # a result, and the warnings that came with it
+type WithWarnings[R] = tuple[R, Sequence[str]]  # a result, and the warnings that came with it
 type Draws = dict[str, np.ndarray]
 
 
@@ -62,7 +62,9 @@ def reweighted(rows: Rows, weights: np.ndarray) -> Rows:
     return replace(rows, data=rows.data | {"weights": weights})
 
 
-def refitted_draws(model: Model, of: Of, seed: Seed, fitting: Mapping[str, Any]) -> Said[Draws]:
+def refitted_draws(
+    model: Model, of: Of, seed: Seed, fitting: Mapping[str, Any]
+) -> WithWarnings[Draws]:
     """Fit a model, and keep only the draws of some quantities."""
     fit = model.fit(seed=seed, **fitting)
     draws = quantities(fit, of)
@@ -70,7 +72,7 @@ def refitted_draws(model: Model, of: Of, seed: Seed, fitting: Mapping[str, Any])
     return draws, fit.attrs["warnings"].splitlines()
 
 
-def survivors[K, R](results: Mapping[K, Said[R] | Failure], described: str) -> dict[K, R]:
+def successes[K, R](results: Mapping[K, WithWarnings[R] | Failure], described: str) -> dict[K, R]:
     """Pass on each refit's warnings, and leave out the failed. `described` has `{}` for the key."""
     failures = [result for result in results.values() if isinstance(result, Failure)]
     if len(failures) == len(results):
@@ -112,7 +114,7 @@ def map_refits[S, J, R](
         executor = executor.get_executor()  # type: ignore[union-attr]
     seeds = generator(seed).integers(2**63, size=len(jobs)).tolist()
     todo: Batch = list(zip(range(len(jobs)), jobs, seeds, strict=True))
-    with progress(None, label, len(jobs)) as bar, _alike_everywhere():
+    with progress(None, label, len(jobs)) as bar, _as_in_a_worker():
         run = _Run(function, shared, {}, bar)
         if executor is None:
             run.here_until_slow(deque(todo))
@@ -133,7 +135,7 @@ class _Run:
     bar: Any
 
     @cached_property
-    def parcel(self) -> bytes:
+    def pickled(self) -> bytes:
         import cloudpickle  # unlike pickle, it takes functions from a notebook cell
 
         return cloudpickle.dumps((self.function, self.shared))
@@ -167,7 +169,7 @@ class _Run:
         size = -(-len(todo) // MOST_BATCHES)
         batches = deque(todo[part] for part in blocks(len(todo), 1, size))
         try:
-            lost = self._drain(executor, batches, window=len(batches))
+            lost = self._run_batches(executor, batches, window=len(batches))
         except (RuntimeError, TypeError, pickle.PicklingError) as error:
             raise ModelError(f"The executor cannot take this work: {error}.") from error
         return lost + [job for batch in batches for job in batch]
@@ -175,28 +177,28 @@ class _Run:
     def on_own_workers(self, todo: Batch, size: int) -> None:
         """A death breaks the whole pool, so each job that was under way is then tried alone."""
         batches = deque(todo[part] for part in blocks(len(todo), 1, size))
-        if batches and not self._can_travel():
+        if batches and not self._runs_in_workers():
             for job in todo:
                 self.keep(_attempt(self.function, self.shared, [job]))
             return
         while batches:
             with _own_workers() as pool:
-                suspects = self._drain(pool, batches, window=2 * cores())
+                suspects = self._run_batches(pool, batches, window=2 * cores())
             for job in suspects:
                 with _own_workers() as pool:
-                    if self._drain(pool, deque([[job]]), window=1):
+                    if self._run_batches(pool, deque([[job]]), window=1):
                         self.keep({job[0]: Failure("Its worker died, perhaps out of memory.")})
 
-    def _can_travel(self) -> bool:
-        """Whether workers start and can open the parcel. Users' functions may hold anything."""
+    def _runs_in_workers(self) -> bool:
+        """Whether workers start and can unpickle the work. Users' functions may hold anything."""
         try:
             with _own_workers() as pool:
-                pool.submit(_work, self.parcel, []).result()
+                pool.submit(_work, self.pickled, []).result()
         except Exception:
             return False
         return True
 
-    def _drain(self, executor: Executor, batches: deque[Batch], window: int) -> Batch:
+    def _run_batches(self, executor: Executor, batches: deque[Batch], window: int) -> Batch:
         """Keep `window` batches under way until none is left or one is lost. Returns those lost."""
         running: dict[Future, Batch] = {}
         lost: Batch = []
@@ -205,7 +207,7 @@ class _Run:
                 while batches and not lost and len(running) < window:
                     batch = batches.popleft()
                     try:
-                        running[executor.submit(_work, self.parcel, batch)] = batch
+                        running[executor.submit(_work, self.pickled, batch)] = batch
                     except BrokenExecutor:
                         lost += batch
                 # On Windows, only a wait with a time limit lets Ctrl-C through.
@@ -238,20 +240,20 @@ def _own_workers() -> Iterator[Executor]:
 
 
 @contextmanager
-def _alike_everywhere() -> Iterator[None]:
+def _as_in_a_worker() -> Iterator[None]:
     """BLAS rounds differently on several threads, and would oversubscribe the workers' cores."""
     with one_blas_thread(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ModelWarning)
         yield
 
 
-def _work(parcel: bytes, batch: Batch) -> dict[int, Any]:
-    with _alike_everywhere():
-        function, shared = _opened(parcel)
+def _work(pickled: bytes, batch: Batch) -> dict[int, Any]:
+    with _as_in_a_worker():
+        function, shared = _unpickled(pickled)
         return _attempt(function, shared, batch)
 
 
-_opened = lru_cache(maxsize=1)(pickle.loads)
+_unpickled = lru_cache(maxsize=1)(pickle.loads)
 
 
 def _attempt(function: Callable, shared: Any, batch: Batch) -> dict[int, Any]:

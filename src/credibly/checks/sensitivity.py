@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.averaging import evidence_sensitivity
 from credibly.checks.power_scaling import power_scaling
-from credibly.checks.refits import Draws, Said, map_refits, model_to_refit, survivors
+from credibly.checks.refits import Draws, WithWarnings, map_refits, model_to_refit, successes
 from credibly.draws.tables import PROB, describe
 from credibly.errors import ModelError
 from credibly.inference_data import draws_group, is_average
@@ -58,12 +59,12 @@ def vary_priors(
         )
     jobs = [dict(model.with_priors(own or {}).spec.given) for own in priors.values()]
     results = map_refits(_fit, (model, fitting), jobs, seed=seed, executor=executor)
-    return survivors(dict(zip(priors, results, strict=True)), "under {!r}")
+    return successes(dict(zip(priors, results, strict=True)), "under {!r}")
 
 
 def _fit(
     shared: tuple[Model, dict[str, Any]], given: dict[str, str], seed: int
-) -> Said[xr.DataTree]:
+) -> WithWarnings[xr.DataTree]:
     fit = with_only(shared[0], given).fit(seed=seed, **shared[1])
     return fit, fit.attrs["warnings"].splitlines()
 
@@ -106,8 +107,6 @@ def sensitivity(
     """
     if isinstance(fits, xr.DataTree):
         if is_average(fits):
-            from credibly.averaging import evidence_sensitivity
-
             if of is not None:
                 raise ModelError("An average's sensitivity is that of each term: leave out of=.")
             return evidence_sensitivity(fits)

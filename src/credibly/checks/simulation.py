@@ -11,6 +11,7 @@ from credibly.design import Rows
 from credibly.errors import ModelError, meant, unknown
 from credibly.families.supports import SUPPORTS
 from credibly.posterior.weights import are_counts
+from credibly.priors import POSITIVE, REAL, Bounds
 from credibly.spec import Block, Linear, Spec
 from credibly.work import check_memory
 
@@ -86,10 +87,9 @@ class Simulator:
                     values[variable.name].flat[column] = self.truth[label]
         if parameters.thresholds and (np.diff(values[parameters.thresholds[0].name]) <= 0).any():
             raise ValueError("the thresholds are not in rising order")
-        for block, _, _ in parameters.blocks:
-            if isinstance(block, Block):
-                scores = rng.standard_normal((1, *block.shape))
-                values |= block.by_name(scores @ block.covariance_root(values).mT)
+        for block in _blocks(self.spec):
+            scores = rng.standard_normal((1, *block.shape))
+            values |= block.by_name(scores @ block.covariance_root(values).mT)
         return values
 
     def _move_coefficients(self, linear: Linear, values: Values) -> None:
@@ -107,17 +107,18 @@ class Simulator:
             values[thresholds[0].name] += linear.centring[0, 1:] @ step
 
 
-def ranges(spec: Spec) -> dict[str, tuple[float, float]]:
+def _blocks(spec: Spec) -> list[Block]:
+    return [block for linear in spec.parameters.linears for block in linear.blocks]
+
+
+def ranges(spec: Spec) -> dict[str, Bounds]:
     """The values that each parameter other than a group effect can take."""
     parameters = spec.parameters
-    found = dict.fromkeys(parameters.labels, (-np.inf, np.inf))
-    for block, _, _ in parameters.blocks:
-        if isinstance(block, Block):
-            found |= dict.fromkeys(block.sd_names, (0, np.inf))
-            found |= dict.fromkeys(block.cor_names, (-1, 1))
-        else:
-            found[block.name] = (0, np.inf)
-    return found | {name: spec.defaults.ranges[name] for name in parameters.scalars}
+    coefficients = {label for linear in parameters.linears for label in linear.labels}
+    known = dict.fromkeys([*coefficients, *parameters.population], REAL)
+    known |= {name: spec.defaults.ranges[name] for name in parameters.scalars}
+    known |= {name: (-1, 1) for block in _blocks(spec) for name in block.cor_names}
+    return {label: known.get(label, POSITIVE) for label in parameters.labels}  # the rest are sds
 
 
 def _read_truth(spec: Spec, truth: Mapping[str, object]) -> dict[str, float]:

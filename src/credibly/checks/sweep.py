@@ -11,11 +11,11 @@ import pandas as pd
 
 from credibly.checks.refits import (
     Draws,
-    Said,
+    WithWarnings,
     map_refits,
     model_to_refit,
     refitted_draws,
-    survivors,
+    successes,
 )
 from credibly.checks.sensitivity import tabulate, with_only
 from credibly.draws.tables import PROB, tails
@@ -87,15 +87,15 @@ def sweep_prior(
 
     def fitted(some: np.ndarray) -> pd.DataFrame:
         jobs = [model.with_priors({name: at_scale(own)}).spec.given for own in some.tolist()]
-        results = map_refits(_under, (model, of, fitting), jobs, seed=rng, executor=executor)
+        results = map_refits(_refit_under, (model, of, fitting), jobs, seed=rng, executor=executor)
         with warnings.catch_warnings():  # the tight end of a sweep is meant to fight the data
             warnings.filterwarnings("ignore", "Under [^:]*: Prior and data conflict", ModelWarning)
-            draws = survivors(dict(zip(some.tolist(), results, strict=True)), "under {!r}")
+            draws = successes(dict(zip(some.tolist(), results, strict=True)), "under {!r}")
         return tabulate(draws, "scale", prob)
 
     if scales is not None:
         return _with_changes(fitted(_checked(scales)))
-    table = fitted(_spanning(model, names, rng))
+    table = fitted(_default_scales(model, names, rng))
     brackets = {(low, high) for _, low, high, _ in _changes(table)}
     if closer := [np.geomspace(*bracket, CLOSER + 2)[1:-1] for bracket in sorted(brackets)]:
         table = pd.concat([table, fitted(_rounded(np.concatenate(closer)))])
@@ -103,9 +103,9 @@ def sweep_prior(
     return _with_changes(table.iloc[order])
 
 
-def _under(
+def _refit_under(
     shared: tuple[Model, Of, dict[str, Any]], given: Mapping[str, str], seed: int
-) -> Said[Draws]:
+) -> WithWarnings[Draws]:
     model, of, fitting = shared
     return refitted_draws(with_only(model, given), of, seed, fitting)
 
@@ -140,7 +140,7 @@ def _checked(scales: Sequence[float]) -> np.ndarray:
     return found
 
 
-def _spanning(model: Model, names: list[str], rng: np.random.Generator) -> np.ndarray:
+def _default_scales(model: Model, names: list[str], rng: np.random.Generator) -> np.ndarray:
     """From well inside the data's own uncertainty to well beyond the estimate."""
     draws = np.array([*refitted_draws(with_only(model, {}), names, rng, {})[0].values()])
     centres = np.array([getattr(model.priors[name], "median", 0.0) for name in names])

@@ -11,11 +11,11 @@ import xarray as xr
 
 from credibly.checks.refits import (
     Draws,
-    Said,
+    WithWarnings,
     map_refits,
     model_to_refit,
     refitted_draws,
-    survivors,
+    successes,
 )
 from credibly.checks.sensitivity import tabulate
 from credibly.draws.tables import PROB, tails
@@ -75,7 +75,7 @@ def draws_by_step(
     fitting = fitting if isinstance(idata, Model) else fitting_of(idata, fitting)
     steps, shared = _steps(model, after), (model, of, fitting)
     results = map_refits(_step, shared, steps, seed=seed, executor=executor, label="Updating")
-    return survivors(dict(zip(steps, results, strict=True)), "after {} rows")
+    return successes(dict(zip(steps, results, strict=True)), "after {} rows")
 
 
 def _steps(model: Model, after: int | Sequence[int] | None) -> list[int]:
@@ -98,7 +98,7 @@ def _steps(model: Model, after: int | Sequence[int] | None) -> list[int]:
     return steps
 
 
-def _step(shared: tuple[Model, Of, dict[str, Any]], count: int, seed: int) -> Said[Draws]:
+def _step(shared: tuple[Model, Of, dict[str, Any]], count: int, seed: int) -> WithWarnings[Draws]:
     model, of, fitting = shared
     return refitted_draws(_on_first(model, count), of, seed, fitting)
 

@@ -91,7 +91,7 @@ def relearnt(
         memory=_Keeping({}, learning=True, earlier=earlier),
         times=learnt.times if timed else {},
     )
-    plain = replace(new._learnt, memory=Memory(new._learnt.memory.values))
+    plain = replace(new._learnt, memory=Memory(new._learnt.memory.values), dropped=learnt.dropped)
     return replace(new, _learnt=plain), frame, rows
 
 
