@@ -212,7 +212,7 @@ def test_parameters_that_leave_an_identity_links_range_are_drawn_again(data):
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y | weights(s / 2) ~ x", {}, "fractional weights"),
+        ("y | weights(s / 2, scale=FALSE) ~ x", {}, "fractional weights"),
         ("y ~ x", {"truth": {"xx": 1}}, "Did you mean 'x'"),
         ("y ~ x", {"truth": {"sigma": -1}}, "from 0 to inf"),
         ("y ~ x", {"truth": {"sigma": 0}}, "Check the values in truth"),
