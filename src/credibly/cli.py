@@ -90,6 +90,7 @@ def _recipes_parser() -> argparse.ArgumentParser:
 
 def _analyse(options: argparse.Namespace) -> None:
     from credibly import files
+    from credibly.draws import tables
     from credibly.families import registry
 
     _check_outputs(options)
@@ -108,7 +109,9 @@ def _analyse(options: argparse.Namespace) -> None:
         cr.save(idata, options.save)
     seed = int(idata.attrs["seed"])
     table, method = cr.summary(idata), idata.attrs["method"]
-    _show(f"Posterior, with 95% intervals ({method}, seed {seed})", table, table["sd"])
+    _show(f"Posterior, with 95% intervals ({method}, seed {seed})", table, tables.spread(table))
+    if table["sd"].isna().any():
+        print("A mean or sd that a few extreme draws would decide is NaN: read the median.")
     table = cr.ppc(idata, seed=seed)
     _show("Predictive check (p near 0 or 1 is a miss)", table, table["upper"] - table["lower"])
     covered = cr.coverage(idata, [0.5, 0.8, 0.95], seed=seed).set_index("prob")

@@ -117,13 +117,11 @@ def test_fitted_typical_and_marginal_groups(mixed, data):
     assert cr.effects(mixed, "x", 4, groups="marginal")["mean"].item() == pytest.approx(marginal)
 
 
-def test_a_contrast_is_about_the_population_unless_that_is_unknown_or_not_asked():
+def test_a_contrast_is_about_the_population_unless_groups_are_named():
     sleep = cr.datasets.load("sleepstudy")
     fit = cr.Model("Reaction ~ Days + (Days | Subject)", sleep).fit(seed=1)
     same(cr.contrast(fit, "Days", [2, 7]).iloc[:, :4], 5 * draws(fit, "Days"))
     assert cr.contrast(fit, "Days", by="Subject").attrs["groups"] == "fitted"
-    few = cr.Model("Reaction ~ Days + (1 | Subject)", sleep[:30], "lognormal").fit(seed=1)
-    assert cr.effects(few, "Days").attrs["groups"] == "fitted"
 
 
 @pytest.mark.parametrize(
@@ -184,7 +182,8 @@ def test_poststratify_weights_cells(logistic):
 
 def test_cells_of_one_new_group_share_its_effect(mixed):
     def sd(groups):
-        return cr.poststratify(mixed, {"x": 4, "g": groups}, kind="linear", seed=1)["sd"].item()
+        cells = {"x": 4, "g": groups}
+        return cr.poststratify(mixed, cells, kind="linear", seed=1, new_groups=True)["sd"].item()
 
     fixed = (draws(mixed, "Intercept") + 4 * draws(mixed, "x")).var()
     between = (draws(mixed, "sd(1|g)") ** 2).mean()
@@ -253,7 +252,8 @@ def test_rows_that_share_out_their_nodes_give_the_population_s_probabilities(dat
     fit = cr.Model("kind ~ x + z + (1 | g)", frame, "categorical", prior).prior_predictive(100, 1)
     rows = cr.predict(fit, frame.assign(x=2), groups="marginal")["mean"].to_numpy().reshape(-1, 4)
     # 2,048 pairs of nodes, each with an sd below 0.2
-    assert np.allclose(cr.effects(fit, "x", 2)["mean"], rows.mean(axis=0), atol=0.2 / 2048**0.5)
+    found = cr.effects(fit, "x", 2, groups="marginal")["mean"]
+    assert np.allclose(found, rows.mean(axis=0), atol=0.2 / 2048**0.5)
 
 
 def test_what_cannot_fit_in_memory_or_time_is_refused_at_once(logistic):

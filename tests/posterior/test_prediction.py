@@ -62,7 +62,7 @@ def test_predictions_keep_the_caller_s_index_and_incomplete_rows(kids):
     assert table.iloc[1].isna().all()
     assert np.allclose(table.iloc[0], table.iloc[2])
     assert cr.predict(kids, new[1:2]).isna().all(axis=None)
-    assert cr.predict(kids, new[:0]).shape == (0, 4)
+    assert cr.predict(kids, new[:0]).shape == (0, 5)
 
 
 def test_a_new_group_has_one_effect_in_every_chunk(sleep):
@@ -210,3 +210,20 @@ def test_rows_keep_their_places_among_many_groups():
     assert np.allclose(cr.predict(idata, kind="mean")["mean"], exact)
     raised = frame.assign(y=exact + 20 * (frame.index < 100))
     assert cr.coverage(idata, data=raised, by=frame.index < 100).above.tolist() == [0, 100]
+
+
+def test_a_transformed_outcome_is_scored_on_its_column_s_scale():
+    """log(y) normal is y log-normal, with weights and censoring too."""
+    frame = SLEEP[:60].assign(w=np.arange(60) % 3, late=np.arange(60) % 5 == 0)
+    fit = cr.Model("log(Reaction) | weights(w) + cens(late) ~ 1", frame).fit(draws=50, seed=1)
+    v, y = draws(fit), frame.Reaction.to_numpy()
+    each = stats.lognorm(v["sigma"][:, None], scale=np.exp(v["Intercept"])[:, None])
+    exact = np.where(frame.late, each.logsf(y), each.logpdf(y)) * frame.w.to_numpy()
+    for data in (None, frame):
+        (found,) = cr.log_likelihood(fit, data)["log_likelihood"].data_vars.values()
+        assert np.allclose(found.values.reshape(200, -1), exact)
+
+
+def test_arviz_s_loo_of_a_transformed_outcome_is_ours():
+    fit = cr.Model("sqrt(kid_score) ~ mom_iq", KIDS[:100]).fit(draws=250, seed=1)
+    assert az.loo(cr.log_likelihood(fit)).elpd == pytest.approx(cr.loo(fit).elpd, abs=0.05)

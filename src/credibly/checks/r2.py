@@ -10,9 +10,11 @@ from scipy import sparse
 
 from credibly.draws import tables
 from credibly.errors import ModelError
+from credibly.families.family import TRIALS
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.grouping import distinct
 from credibly.posterior.predictive import Predictive
+from credibly.posterior.weights import trial_weights
 from credibly.work import Seed, blocks
 
 
@@ -22,7 +24,8 @@ def r2(
     """Bayesian R²: in each draw, var(fitted) / (var(fitted) + var(residual)).
 
     This is the residual form of Gelman and others (2019). An ordered or categorical outcome sums
-    both variances over its categories' indicators.
+    both variances over its categories' indicators. Successes out of trials count as that many rows
+    of ones and zeros.
 
     Parameters
     ----------
@@ -32,7 +35,7 @@ def r2(
     Returns
     -------
     DataFrame
-        One row, `r2`, with `mean sd lower upper`.
+        One row, `r2`, with `mean sd lower upper median`.
 
     Examples
     --------
@@ -43,9 +46,13 @@ def r2(
     if np.any(source.rows.data.get("cens", 0)):
         raise ModelError("R² needs every outcome, but some are censored. Compare by cr.loo.")
     likelihood, y = source.spec.likelihood, np.asarray(source.rows.y)
-    if len(np.unique(y[source.rows.weights > 0])) < 2:
+    weights, within = trial_weights(source.rows), np.zeros(len(y))
+    if TRIALS in source.rows.data:
+        y = y / source.rows.data[TRIALS].clip(1)
+        within = y * (1 - y)  # the variance among one row's ones and zeros
+    if len(np.unique(y[weights > 0])) < 2 and not weights @ within:
         raise ModelError("This fit has no rows that differ, so it has no variance to explain.")
-    shares = source.rows.weights / source.rows.weights.sum()
+    shares = weights / weights.sum()
     outcomes = np.eye(likelihood.levels)[y.astype(int)] if likelihood.levels else y[:, None]
     centre = shares @ outcomes
     scale = None if source.members else likelihood.normal_scale
@@ -53,7 +60,7 @@ def r2(
         explained, covariance = _linear(source, shares, y - centre)
     else:
         explained, covariance = _row_by_row(source, shares, outcomes - centre, centre)
-    total = (shares @ (outcomes - centre) ** 2).sum()
+    total = (shares @ (outcomes - centre) ** 2).sum() + shares @ within
     explained, left = explained.clip(0), (total - 2 * covariance + explained).clip(0)
     return tables.describe(explained / (explained + left), ["r2"], prob)
 
@@ -67,6 +74,8 @@ def _row_by_row(
 
     def sums(own: np.ndarray, deviations: np.ndarray, chunk: Chunk) -> np.ndarray:
         weights, means = own[chunk.part], np.atleast_3d(chunk.draws("mean"))
+        if TRIALS in chunk.rows.data:
+            means = means / chunk.rows.data[TRIALS].clip(1)[:, None]
         found = np.empty_like(moments)
         for level, products in enumerate(weights * deviations[chunk.part].T):
             fitted = means[..., level] - centre[level]  # keeps the squares small

@@ -1,4 +1,4 @@
-"""Draws as a table of `mean sd lower upper`."""
+"""Draws as a table of `mean sd lower upper median`."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from credibly.draws.moments import mean_and_sd
 from credibly.errors import ModelError
 
 PROB = 0.95
-COLUMNS = ["mean", "sd", "lower", "upper"]
+COLUMNS = ["mean", "sd", "lower", "upper", "median"]
 
 
 def tails(prob: float) -> tuple[float, float]:
@@ -58,17 +59,35 @@ def quantiles(
 
 
 def moments(draws: np.ndarray, prob: float = PROB, discrete: bool = False) -> np.ndarray:
-    """`COLUMNS` for each quantity in (draws, ...), as an array (quantities, 4)."""
+    """`COLUMNS` for each quantity in (draws, ...), as an array (quantities, 5)."""
     ordered = in_order(draws)
-    ends = quantiles(ordered, tails(prob), discrete)
-    with np.errstate(all="ignore"):
-        mean = ordered.mean(axis=1)
-        ordered -= mean[:, None]
-        sd = np.sqrt(np.einsum("ij,ij->i", ordered, ordered) / (len(draws) - 1))
-    ends[np.isnan(mean)] = np.nan
-    return np.column_stack([mean, sd, ends])
+    points = quantiles(ordered, [*tails(prob), 0.5], discrete)
+    points[np.isnan(ordered[:, -1])] = np.nan
+    return np.column_stack([*mean_and_sd(ordered, ordered[:, [0, -1]]), points])
 
 
-def describe(draws: np.ndarray, index: object = None, prob: float = PROB) -> pd.DataFrame:
-    """A row of `mean sd lower upper` for each quantity in (draws,) or (draws, quantities)."""
-    return pd.DataFrame(moments(draws, prob), index=index, columns=COLUMNS)
+def describe(
+    draws: np.ndarray, index: object = None, prob: float = PROB, discrete: bool = False
+) -> pd.DataFrame:
+    """A row of `COLUMNS` for each quantity in (draws,) or (draws, quantities)."""
+    return pd.DataFrame(moments(draws, prob, discrete), index=index, columns=COLUMNS)
+
+
+def median_last(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its own further columns before `median`."""
+    return table[[*table.columns.drop("median"), "median"]]
+
+
+def lacks_mean(table: pd.DataFrame) -> pd.Series:
+    """The rows that have draws, but whose mean would be noise."""
+    return table["mean"].isna() & table["median"].notna()
+
+
+def centre(table: pd.DataFrame) -> str:
+    """The column to draw: `"mean"`, or `"median"` if any row lacks a mean."""
+    return "median" if lacks_mean(table).any() else "mean"
+
+
+def spread(table: pd.DataFrame) -> pd.Series:
+    """Each row's sd, or a quarter of its interval where the sd would be noise."""
+    return table["sd"].fillna((table["upper"] - table["lower"]) / 4)

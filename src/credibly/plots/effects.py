@@ -6,10 +6,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.draws.tables import PROB
+from credibly.draws import tables
 from credibly.inference_data import specification
 from credibly.plots import style
-from credibly.plots.labels import LINE, brief, label, label_figure, legend, name_ticks, setting
+from credibly.plots.labels import (
+    LINE,
+    brief,
+    label,
+    label_figure,
+    legend,
+    name_ticks,
+    setting,
+    wrapped,
+)
+from credibly.posterior import ratings
 from credibly.posterior.effects import effects
 from credibly.posterior.grouping import Names
 from credibly.spec.spec import Spec
@@ -23,14 +33,15 @@ def plot_effects(
     at: object = None,
     by: Names = None,
     kind: str = "mean",
-    prob: float = PROB,
+    prob: float = tables.PROB,
     points: int = 25,
     **options: Any,
 ) -> Any:
     """Draw `effects`: a line and band for a number, and points and intervals for a factor.
 
     Up to six `by` groups share a panel. More get a panel each, as they do when the lines are an
-    outcome's categories. The arguments are those of `effects`.
+    outcome's categories. The posterior median is drawn where a few draws rule the mean. The
+    arguments are those of `effects`.
 
     Examples
     --------
@@ -38,7 +49,12 @@ def plot_effects(
     """
     table = effects(idata, term, at, by, kind, prob=prob, points=points, **options)
     spec, names = specification(idata), list(table.index.names)
-    outcome = spec.design.response.name
+    outcome, rating = spec.design.response.name, ratings.is_rating(spec, kind)
+    if rating and not ratings.is_numbered(spec):
+        for column in ("lower", "upper", "median"):
+            table[column] = table[column].cat.codes.where(table[column].notna())
+    centre, caption = "median" if rating else tables.centre(table), table.columns.name or ""
+    table["centre"] = table[centre]
     by_category = len(names) > 1 and names[-1] == outcome
     term = str(names.pop(-1 - by_category))
     lines = [names.pop()] if by_category else []
@@ -60,12 +76,17 @@ def plot_effects(
         if not curve:
             name_ticks(own, [brief(value) for value in values])
             own.set_xlim(-0.5, len(values) - 0.5)
+        if rating:
+            levels = [wrapped(level, 1.5) for level in spec.design.response.levels or ()]
+            own.set_yticks(ratings.scale(spec), levels)
         label(own, setting(names, key))
-    y = f"{_quantity(spec, kind, by_category)}, with {100 * prob:g}% interval"
+    y = _quantity(spec, kind, by_category, table.attrs["per_trial"])
+    y += " (posterior median)" if centre == "median" and not rating else ""
+    y += f", with {100 * prob:g}% interval"
     if len(axes) == 1:
-        label(axes[0], x=term, y=y)
+        label(axes[0], setting(names, next(iter(parts))), term, y, note=caption)
     else:
-        label_figure(figure, x=term, y=y)
+        label_figure(figure, caption, term, y)
     if lines:
         legend(figure, {brief(key): line for (key,), line in entries.items()}, "right", lines[0])
     return figure
@@ -80,8 +101,10 @@ def _panels(count: int, levels: int) -> tuple[Any, list[Any]]:
     return style.panels(count, columns, (width, height), sharey=True)
 
 
-def _quantity(spec: Spec, kind: str, by_category: bool) -> str:
+def _quantity(spec: Spec, kind: str, by_category: bool, per_trial: bool) -> str:
     response = spec.design.response
+    if per_trial:
+        return f"{'probability' if kind == 'mean' else 'median share'} of {response.name}"
     if kind == "mean" and spec.family.support == "binary":
         return f"P({response.name} = {(response.levels or '01')[1]})"
     words = {"mean": "probability of" if by_category else "mean", "linear": "linear predictor of"}
@@ -103,9 +126,9 @@ def _curve(axes: Any, x: pd.Index, rows: pd.DataFrame, colour: str) -> Any:
     axes.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.2, linewidth=0)
     if x.dtype.kind == "M":
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    return axes.plot(x, rows["mean"], color=colour)[0]
+    return axes.plot(x, rows["centre"], color=colour)[0]
 
 
 def _points(axes: Any, places: np.ndarray, rows: pd.DataFrame, colour: str) -> Any:
     axes.vlines(places, rows["lower"], rows["upper"], color=colour)
-    return axes.plot(places, rows["mean"], "o", color=colour)[0]
+    return axes.plot(places, rows["centre"], "o", color=colour)[0]

@@ -13,6 +13,7 @@ from credibly.errors import ModelError, listing
 from credibly.inference_data import specification
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, legend, name_ticks, number
+from credibly.posterior import ratings
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.summary import inclusion, labelled_draws
 from credibly.work import Seed, blocks
@@ -24,6 +25,8 @@ def plot_posterior(
     idata: xr.DataTree, names: str | Iterable[str] | None = None, prob: float = tables.PROB
 ) -> Any:
     """Draw each parameter's density, with its mean and interval.
+
+    The median stands in for a mean that a few draws rule.
 
     For an average, a bar at zero is as high as the probability that the term is left out, and the
     density's peak is as high as the probability that it is in.
@@ -67,19 +70,21 @@ def _caterpillar(draws: dict[str, np.ndarray], prob: float) -> Any:
     columns = list(draws.values())
     parts = blocks(len(columns), len(columns[0]))
     found = np.vstack([tables.moments(np.column_stack(columns[part]), prob) for part in parts])
-    table = pd.DataFrame(found, list(draws), tables.COLUMNS).sort_values("mean", ascending=False)
+    table = pd.DataFrame(found, list(draws), tables.COLUMNS)
+    centre = tables.centre(table)
+    table = table.sort_values(centre, ascending=False)
     if len(table) <= MOST_NAMED:
         figure, (axes,) = style.rows(table.index, pitch=0.2)
     else:
         figure, (axes,) = style.panels(size=(6.4, 5))
-        axes.set(ylim=(1.01 * len(table), -0.01 * len(table)), ylabel="place, by mean")
+        axes.set(ylim=(1.01 * len(table), -0.01 * len(table)), ylabel=f"place, by {centre}")
     places = np.arange(len(table))
     axes.hlines(
         places, table["lower"], table["upper"], color=style.SKY, lw=min(2, 300 / len(table))
     )
-    axes.plot(table["mean"], places, "o", color=style.BLUE, ms=4 if len(table) <= MOST_NAMED else 1)
+    axes.plot(table[centre], places, "o", color=style.BLUE, ms=4 if len(table) <= MOST_NAMED else 1)
     axes.axvline(0, color=style.GREY, lw=0.8, zorder=0)
-    label(axes, x=f"mean, with {100 * prob:g}% interval")
+    label(axes, x=f"{centre}, with {100 * prob:g}% interval")
     return figure
 
 
@@ -120,7 +125,9 @@ def plot_prediction(
         raise ModelError("Each category has its own linear predictor. Use kind='mean'.")
     found = chosen.stack(lambda c: (c.chances() if chances else c.draws(kind)).swapaxes(0, 1))
     for place, (axes, draws) in enumerate(zip(panels, found, strict=True)):
-        if chances:
+        if ratings.is_rating(chosen.spec, kind):
+            draws = draws[:, None] == ratings.scale(chosen.spec)
+        if draws.ndim == 2:
             axes.bar(np.arange(draws.shape[1]), draws.mean(axis=0), color=style.SKY)
             name_ticks(axes, response.levels or ())
             axes.set_ylabel("probability")
@@ -154,17 +161,19 @@ def _positions(index: pd.Index, rows: object) -> np.ndarray:
 
 
 def _density(axes: Any, draws: np.ndarray, prob: float) -> None:
-    (x, height), (mean, sd, lower, upper) = curves.density(draws), tables.moments(draws, prob)[0]
+    (x, height), table = curves.density(draws), tables.describe(draws, prob=prob)
+    centre, spread = tables.centre(table), tables.spread(table).item()
+    middle, lower, upper = table[[centre, "lower", "upper"]].iloc[0]
     axes.plot(x, height, color=style.BLUE)
     axes.fill_between(
         x, height, where=(lower <= x) & (x <= upper), color=style.SKY, alpha=0.4, lw=0
     )
-    if x[0] <= mean <= x[-1]:
-        axes.vlines(mean, 0, np.interp(mean, x, height) or 1, color=style.BLUE, lw=1)
+    if x[0] <= middle <= x[-1]:
+        axes.vlines(middle, 0, np.interp(middle, x, height) or 1, color=style.BLUE, lw=1)
     axes.set_ylim(0, 1.3 * (height.max() or 1))
     style.without_y(axes)
-    middle, low, high = (number(value, sd) for value in (mean, lower, upper))
-    _caption(axes, f"mean {middle}; {prob * 100:g}%: {low} to {high}")
+    shown, low, high = (number(value, spread) for value in (middle, lower, upper))
+    _caption(axes, f"{centre} {shown}; {prob * 100:g}%: {low} to {high}")
 
 
 def _caption(axes: Any, words: str) -> None:
@@ -187,7 +196,7 @@ def _spike_and_slab(axes: Any, draws: np.ndarray, included: float) -> None:
 
 def _counts(axes: Any, draws: np.ndarray, prob: float) -> None:
     edges = curves.count_edges(draws, draws)
-    _, _, lower, upper = tables.moments(draws, prob, discrete=True)[0]
+    _, _, lower, upper, _ = tables.moments(draws, prob, discrete=True)[0]
     inside = (edges[1:] > lower) & (edges[:-1] < upper)
     shares = curves.tally(draws[None], edges, None)[0] / len(draws)
     colours = np.where(inside, style.SKY, style.PALE)

@@ -30,8 +30,7 @@ class Centre:
     def values(self) -> np.ndarray:
         """(draws, rows), or (draws, rows, levels) for the probabilities of categories."""
         if self.likelihood.levels:
-            chances = self._chances()
-            return chances if self.what == "mean" else (chances.cumsum(-1) < 0.5).sum(-1) * 1.0
+            return self._chances()
         if self.likelihood.normal_scale:
             mu, sigma = normal_parts(self.likelihood, self.inputs, self.spreads)
             if self.likelihood.normal_scale.name == "identity":

@@ -9,7 +9,7 @@ import numpy as np
 
 from credibly.design import Rows
 from credibly.errors import ModelError
-from credibly.posterior import centres, populations
+from credibly.posterior import centres, populations, ratings
 from credibly.posterior.populations import Arrays
 from credibly.spec.linear import Linear
 
@@ -112,6 +112,8 @@ class Chunk:
             if categories:
                 return np.stack([np.zeros_like(slots[0]), *slots[: len(categories) - 1]], axis=-1)
             return slots[0]
+        if ratings.is_rating(self.source.spec, kind):
+            return ratings.median(self.source.spec, self.draws("mean"))
         return self.centre(kind).values()
 
     def spread_evenly(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from credibly.draws import tables
+from credibly.draws.moments import mean_and_sd
 from credibly.posterior.chunks import Chunk
 
 # Within these, the Cornish-Fisher error in a 95% interval's end is under 0.005 sd.
@@ -61,6 +62,12 @@ class Tabulated:
     def sd(self) -> np.ndarray:
         deviations = self.values - self.mean()[:, None]
         return np.sqrt(_average(deviations, self.weights, deviations))
+
+    def mean_and_sd(self) -> tuple[np.ndarray, np.ndarray]:
+        """With NaN where a few simulated values would decide them."""
+        if self.weights is None:
+            return mean_and_sd(self.values, self.values[:, [0, -1]])
+        return self.mean(), self.sd()
 
     def quantiles(self, levels: np.ndarray, discrete: bool) -> np.ndarray:
         if self.weights is None:
@@ -129,6 +136,14 @@ class NearNormal:
         between = self._means - self.mean()[:, None]
         within = _average(self._means**2, self.weights, np.expm1(self.noise))
         return np.sqrt(within + _average(between, self.weights, between))
+
+    def mean_and_sd(self) -> tuple[np.ndarray, np.ndarray]:
+        """Under equal weights, with NaN where a few draws would decide them."""
+        if not self.logged:
+            return self.mean(), self.sd()
+        mean, between = mean_and_sd(self._means)
+        within = mean_and_sd(self._means**2 * np.expm1(self.noise))[0]
+        return mean, np.sqrt(within + between**2)
 
     def _bend(self, z: np.ndarray) -> np.ndarray:
         """What the expansion adds to a normal score. It is held constant far in the tails."""

@@ -7,25 +7,34 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.design import as_frame
+from credibly.design import Rows, as_frame
 from credibly.design.columns import Numbers
 from credibly.design.frames import plain
 from credibly.design.intake import empty_rows
 from credibly.draws import tables
-from credibly.errors import ModelError, check_count, rows_at_fault, unknown, warn
+from credibly.errors import ModelError, check_count, listing, rows_at_fault, unknown, warn
 from credibly.families.family import TRIALS
+from credibly.posterior import ratings
 from credibly.posterior.grouping import Names, names_in, per_row, split
+from credibly.posterior.populations import bar_terms, bars
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.row_averages import Averager, shares_of
-from credibly.posterior.scenarios import scenarios
+from credibly.posterior.scenarios import HELD, QUARTILES, Scenarios, scenarios
 from credibly.work import Seed
 
 _PAIRS: dict[str, Any] = {
-    "first": lambda places: ((0, place) for place in places[1:]),
+    "first": lambda places: ((places[0], place) for place in places[1:]),
     "successive": pairwise,
     "all": lambda places: combinations(places, 2),
 }
 _HOW: dict[str, Any] = {"difference": ("vs", np.subtract), "ratio": ("/", np.divide)}
+_GROUPS = {
+    HELD: "fitted groups, population slopes",
+    "fitted": "fitted groups",
+    "zero": "typical group (effects zero)",
+    "marginal": "marginal over groups",
+}
+ROUNDING = 1e-12  # two averages this close, in proportion, are the same
 
 
 def effects(
@@ -56,19 +65,19 @@ def effects(
         50th and 90th percentiles instead.
     kind
         `"mean"`, `"median"` or `"linear"`. The mean of an ordered or categorical outcome is each
-        category's probability.
+        category's probability. An outcome with trials is given for each trial, as a probability.
     groups
-        `"marginal"` averages over the population of groups, `"fitted"` keeps each row in its own
-        groups, and `"zero"` describes a typical group. By default `"marginal"`, but `"fitted"` if
-        `term`, `at` or `by` names a grouping column, under a log link with fewer than ten
-        groups, or where `kind` has no closed form. `attrs["groups"]` records the choice.
+        By default `"held"`: each row keeps its groups' fitted effects, and the change along `term`
+        is the population's, except in groups that `term`, `at` or `by` names. `"fitted"` moves each
+        row along its groups' own slopes, `"zero"` describes a typical group, and `"marginal"`
+        averages over the population of groups. The table's corner and `attrs["groups"]` say which.
     prob
         The probability inside `lower` and `upper`.
 
     Returns
     -------
     DataFrame
-        `mean sd lower upper`, indexed by the `by` columns, `term`, and any categories.
+        `mean sd lower upper median`, indexed by the `by` columns, `term`, and any categories.
 
     Examples
     --------
@@ -76,11 +85,11 @@ def effects(
     """
     tables.tails(prob)
     asked = scenarios(idata, term, at, by, kind, groups, seed, check_count("points", points, 2))
-    averager, source = asked.averager, asked.averager.source
-    table = tables.describe(asked.draws(), _index(averager, asked.strata, asked.values), prob)
-    table.attrs["factor"] = source.frame[asked.values.name].dtype == "category"
-    table.attrs["groups"] = source.groups
-    return table
+    averager, (draws, exists) = asked.averager, asked.draws()
+    index = _index(averager, asked.strata, asked.values)
+    table = _described(averager, draws, index, prob)[exists.ravel().repeat(draws.shape[-1])]
+    table.attrs["factor"] = asked.frame[asked.values.name].dtype == "category"
+    return _captioned(table, averager, asked.groups, asked.note)
 
 
 def contrast(
@@ -111,8 +120,8 @@ def contrast(
     Returns
     -------
     DataFrame
-        Rows `b vs a` for b minus a, or `b / a`, with `mean sd lower upper`, and `p_greater`: the
-        probability that the outcome is greater at `b`.
+        Rows `b vs a` for b minus a, or `b / a`, with `mean sd lower upper p_greater median`.
+        `p_greater` is the probability that the outcome is greater at `b`.
 
     Examples
     --------
@@ -122,27 +131,47 @@ def contrast(
     for keyword, choice, known in (("how", how, _HOW), ("pairs", pairs, _PAIRS)):
         if not isinstance(choice, str) or choice not in known:
             raise unknown(f"choice of {keyword}", choice, known)
-    asked = scenarios(idata, term, at, by, kind, groups, seed, (0.25, 0.75))
+    asked = scenarios(idata, term, at, by, kind, groups, seed, QUARTILES)
+    return contrasted(asked, how, pairs, prob)[0]
+
+
+def contrasted(
+    asked: Scenarios, how: str, pairs: str, prob: float
+) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """The table of `contrast`, and the places among the values that each pair goes from and to."""
     averager, strata, values = asked.averager, asked.strata, asked.values
+    in_steps = averager.is_rating and not ratings.is_numbered(averager.source.spec)
+    if in_steps and how == "ratio":
+        raise ModelError("Categories that are not numbers have no ratio. Use how='difference'.")
     if len(values) < 2:
-        raise ModelError(f"A contrast needs two values of {term!r}. Give them as at=[a, b].")
+        raise ModelError(f"A contrast needs two values of {values.name!r}. Give them as at=[a, b].")
     count = len(values) ** 2 // 2 if pairs == "all" else len(values)
     averager.check_size(count * len(strata), "Give fewer values in at=, or ask for fewer pairs.")
-    draws = asked.draws()
-    before, after = map(list, zip(*_PAIRS[pairs](range(len(values))), strict=True))
-    sign, operation = _HOW[how]
-    if how == "ratio" and not (draws[:, :, before] > 0).all():
+    draws = asked.draws()[0]
+    known = enumerate(~np.isnan(draws).all(axis=(0, 3)))
+    places = [(k, *pair) for k, own in known for pair in _PAIRS[pairs](np.flatnonzero(own))]
+    if not places:
+        raise ModelError(
+            f"The data identify no two values of {values.name!r} at the same levels of the other "
+            "predictors. Hold those at levels that occur with both, through at=."
+        )
+    stratum, before, after = np.transpose(places)
+    first, second = draws[:, stratum, before], draws[:, stratum, after]
+    if how == "ratio" and not (first > 0).all():
         raise ModelError(
             "A ratio needs a positive denominator, but the outcome is at or below zero in some "
             "draws. Use how='difference'."
         )
+    second = np.where(abs(second - first) <= ROUNDING * abs(first), first, second)
+    sign, operation = _HOW[how]
     digits = 6 if len({_shown(value, 6) for value in values}) == len(values) else 15
     shown = [_shown(value, digits) for value in values]
     labels = [f"{shown[b]} {sign} {shown[a]}" for a, b in zip(before, after, strict=True)]
-    index = _index(averager, strata, pd.Index(labels, name=values.name))
-    table = tables.describe(operation(draws[:, :, after], draws[:, :, before]), index, prob)
-    table.attrs["groups"] = averager.source.groups
-    return table.assign(p_greater=(draws[:, :, after] > draws[:, :, before]).mean(axis=0).ravel())
+    index = _index(averager, strata.iloc[stratum].assign(**{str(values.name): labels}))
+    table = tables.describe(operation(second, first), index, prob, averager.is_rating)
+    table = tables.median_last(table.assign(p_greater=(second > first).mean(axis=0).ravel()))
+    unit = "in categories" if in_steps else ""
+    return _captioned(table, averager, asked.groups, asked.note, unit), before, after
 
 
 def poststratify(
@@ -154,6 +183,8 @@ def poststratify(
     groups: str = "fitted",
     prob: float = tables.PROB,
     seed: Seed = None,
+    *,
+    new_groups: bool = False,
 ) -> pd.DataFrame:
     """The expected outcome in a population, from a table of its cells and their sizes.
 
@@ -169,12 +200,15 @@ def poststratify(
         Columns of `cells` that split the population. They need not be in the model.
     idata, kind, groups, prob
         As in `effects`, but by default each cell is in its own groups.
+    new_groups
+        Say that the cells' groups are all new. Without this, it is an error if none of a
+        grouping's labels was fitted.
 
     Returns
     -------
     DataFrame
-        `mean sd lower upper` for `all`, or for each part. A part is NaN if one of its cells
-        misses a predictor.
+        `mean sd lower upper median` for `all`, or for each part. A part is NaN if one of its
+        cells misses a predictor.
 
     Examples
     --------
@@ -194,20 +228,56 @@ def poststratify(
     if trials and (trials not in table or trials == str(weights)):
         table = table.assign(**{trials: 1})
     table, sets, sizes = table[sizes > 0], sets[sizes > 0], sizes[sizes > 0]
-    frame, complete, _ = averager.read(table)
+    frame, complete, rows = averager.read(table)
+    news = _new_groups(averager.source, frame, rows, new_groups)
     if not complete.all():
         gaps = frame.isna().idxmax(axis=1)
         warn(
             f"Cells miss a predictor, so their averages are NaN: {rows_at_fault(gaps, ~complete)}."
         )
-    draws = np.full((averager.source.size, len(strata), len(averager.categories or [1])), np.nan)
+    width = len(averager.source.categories(kind) or [1])
+    draws = np.full((averager.source.size, len(strata), width), np.nan)
     if complete.any():
         present, place = np.unique(sets[complete], return_inverse=True)
         shares = shares_of(place, np.arange(len(place)), sizes[complete])
-        draws[:, present] = averager.of_table(table[complete], shares)
+        draws[:, present] = averager.outcome(averager.of_table(table[complete], shares))
     draws[:, np.unique(sets[~complete])] = np.nan
     whole = None if len(strata.columns) else pd.Index(["all"])
-    return tables.describe(draws, _index(averager, strata, whole), prob)
+    table = _described(averager, draws, _index(averager, strata, whole), prob)
+    return _captioned(table, averager, groups, *news)
+
+
+def _new_groups(source: Predictive, frame: pd.DataFrame, rows: Rows, allowed: bool) -> list[str]:
+    """Count each grouping's new groups. If all are new, their labels are probably misspelt."""
+    counts = {}
+    for _, block, groups in bars(source.spec, rows) if source.groups == "fitted" else ():
+        bar, present = block.varying, np.unique(groups.codes)
+        if new := (present >= len(bar.levels)).sum():
+            counts[bar.group] = f"{new:,} of {len(present):,} {bar.group} new"
+        if 0 < new == len(present) and not allowed:
+            given = frame[list(bar.grouping)].dropna().drop_duplicates().astype(str)
+            raise ModelError(
+                f"No cell's {bar.group!r} is a group that was fitted. The cells have "
+                f"{listing(map(':'.join, given.to_numpy()), 4)}, and the fit has "
+                f"{listing(bar.levels, 4)}. Spell them as the fit does, or give new_groups=True if "
+                "they are all new."
+            )
+    return list(counts.values())
+
+
+def _described(averager: Averager, draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
+    table = tables.describe(draws, index, prob, discrete=averager.is_rating)
+    return ratings.labelled(averager.source.spec, table) if averager.is_rating else table
+
+
+def _captioned(table: pd.DataFrame, averager: Averager, groups: str, *notes: str) -> pd.DataFrame:
+    """Say what a table describes, as the name of its columns: pandas prints that in the corner."""
+    grouped = bool(bar_terms(averager.source.spec))
+    per_trial = averager.per_trial and averager.kind != "linear"
+    caption = "; ".join(filter(None, ["per trial" * per_trial, _GROUPS[groups] * grouped, *notes]))
+    table.attrs["groups"] = "fitted" if groups == HELD and not grouped else groups
+    table.attrs["per_trial"] = per_trial
+    return table.rename_axis(columns=caption or None)
 
 
 def _sizes(given: pd.Series) -> np.ndarray:
@@ -220,12 +290,12 @@ def _sizes(given: pd.Series) -> np.ndarray:
     return sizes
 
 
-def _index(averager: Averager, strata: pd.DataFrame, values: pd.Index | None) -> pd.Index:
+def _index(averager: Averager, strata: pd.DataFrame, values: pd.Index | None = None) -> pd.Index:
     """Every stratum with every value and category, in the order of the draws' axes."""
     axes = [pd.MultiIndex.from_frame(strata)] if len(strata.columns) else []
     axes += [] if values is None else [values]
-    if averager.categories:
-        axes.append(pd.Index(averager.categories, name=averager.source.spec.design.response.name))
+    if categories := averager.source.categories(averager.kind):
+        axes.append(pd.Index(categories, name=averager.source.spec.design.response.name))
     return tables.crossed(*axes)
 
 

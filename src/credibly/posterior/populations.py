@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from credibly.design import Groups, Rows, as_frame
+from credibly.design import Groups, Rows, Varying, as_frame
 from credibly.model import Model
 from credibly.spec import Block, Spec
 
@@ -27,6 +27,11 @@ def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, Block, Groups]]:
                 yield linear.slot, block, groups
 
 
+def bar_terms(spec: Spec) -> list[Varying]:
+    terms = (term for own in spec.design.predictors.values() for term in own.varying)
+    return [term for term in terms if term.kind != "smooth"]
+
+
 def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.ndarray, Rows]:
     """Read new rows whose groups are to be integrated out, and so need not be named."""
     design, table = model.spec.design, as_frame(data).copy(deep=False)
@@ -34,9 +39,9 @@ def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.n
     # Varying slopes still need their columns, and any one group stands in for the rest.
     grouping: set[str] = set()
     slopes = set(found[0].columns)
-    for _, block, _ in bars(model.spec, model.rows):
-        grouping.update(block.varying.grouping)
-        slopes |= block.varying.variables.difference(block.varying.grouping)
+    for bar in bar_terms(model.spec):
+        grouping.update(bar.grouping)
+        slopes |= bar.variables.difference(bar.grouping)
     for name in grouping - slopes:
         table[name] = model.frame[name].array.take(np.zeros(len(table), dtype=int))
     return design.read(table, response=response, weights=False)

@@ -1,12 +1,15 @@
 """Predictions: as a table, or as draws in the groups that ArviZ reads."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.design import Rows
 from credibly.draws import tables
+from credibly.draws.moments import mean_and_sd
 from credibly.errors import ModelError
 from credibly.inference_data import (
     draws_dataset,
@@ -15,9 +18,10 @@ from credibly.inference_data import (
     observed_name,
     specification,
 )
+from credibly.posterior import ratings
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.predictive import Chunk, Predictive, with_stand_ins
-from credibly.spec import ROW
+from credibly.spec import ROW, Spec
 from credibly.work import Seed, check_memory
 
 CATEGORY = "category"
@@ -54,9 +58,10 @@ def predict(
     Returns
     -------
     DataFrame
-        `mean sd lower upper` on the data's own index, with NaN where a predictor is missing. For
-        an ordered or categorical outcome, `"response"` and `"mean"` give the probability of each
-        category, and the index gains a last level, `category`.
+        `mean sd lower upper median` on the data's own index, with NaN where a predictor is missing,
+        and for a mean or sd that a few draws rule. For an ordered or categorical outcome,
+        `"response"` and `"mean"` give the probability of each category, and the index gains a last
+        level, `category`. An ordered outcome's `"median"` is one of its categories.
 
     Examples
     --------
@@ -68,30 +73,34 @@ def predict(
     if kind == "response" and predictive.categories():
         kind = "mean"
     categories = predictive.categories(kind)
-    width = len(categories or (None,))
+    width, rating = len(categories or (None,)), ratings.is_rating(predictive.spec, kind)
 
     def describe(chunk: Chunk) -> np.ndarray:
         if kind == "response":
             return _outcome_moments(chunk, prob)
-        return tables.moments(chunk.draws(kind), prob)
+        return tables.moments(chunk.draws(kind), prob, discrete=rating)
 
     ordered, back = predictive.by_largest_group()
     found = ordered.stack(describe).reshape(-1, width, len(tables.COLUMNS))[back]
     index = predictive.index
     if categories:
         index = tables.crossed(index, pd.CategoricalIndex(categories, categories, name=CATEGORY))
-    return pd.DataFrame(predictive.expand(found).reshape(-1, 4), index, tables.COLUMNS)
+    found = predictive.expand(found).reshape(-1, len(tables.COLUMNS))
+    table = pd.DataFrame(found, index, tables.COLUMNS)
+    return ratings.labelled(predictive.spec, table) if rating else table
 
 
 def _outcome_moments(chunk: Chunk, prob: float) -> np.ndarray:
-    """A new outcome's `mean sd lower upper`, simulating only what has no closed form."""
+    """A new outcome's `tables.COLUMNS`, simulating only what has no closed form."""
     likelihood, found = chunk.source.spec.likelihood, distribution(chunk)
     simulated = isinstance(found, Tabulated) and found.weights is None
     closed = likelihood.family.mean and not (likelihood.truncated or chunk.source.members)
-    ends = found.quantiles(np.array(tables.tails(prob)), likelihood.discrete)
+    points = found.quantiles(np.array([*tables.tails(prob), 0.5]), likelihood.discrete)
     with np.errstate(all="ignore"):
-        mean = chunk.draws("mean").mean(axis=0) if simulated and closed else found.mean()
-        return np.column_stack([mean, found.sd(), ends])
+        mean, sd = found.mean_and_sd()
+        if simulated and closed:
+            mean = mean_and_sd(chunk.draws("mean").T)[0]
+    return np.column_stack([mean, np.where(np.isnan(mean), np.nan, sd), points])
 
 
 def posterior_predictive(
@@ -104,8 +113,9 @@ def posterior_predictive(
     """A copy of the fit with a prediction for every draw and row. The arguments are `predict`'s.
 
     The new group is `posterior_predictive`, or `predictions` for new data, or `prior_predictive`
-    for prior draws. Its `row` counts the rows from zero. Categories are coded 0, 1, ..., and
-    outcomes are not censored. The copy shares the fit's own arrays.
+    for prior draws. Its `row` counts the rows from zero. Categories are coded 0, 1, ..., but
+    a median of numbered ones is that number. Outcomes are not censored. The copy shares the fit's
+    own arrays.
 
     Examples
     --------
@@ -129,6 +139,8 @@ def posterior_predictive(
 def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -> xr.DataTree:
     """A copy of the fit with `log_likelihood` and `log_prior`, as ArviZ's functions need them.
 
+    The density of a transformed outcome, such as `log(y)`, is that of the column `y`.
+
     Parameters
     ----------
     idata
@@ -143,13 +155,23 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
     >>> az.loo(cr.log_likelihood(idata))
     """
     predictive = Predictive(idata, data, response=True, seed=seed)
-    groups = {"log_likelihood": _filled(idata, predictive, Chunk.weighted_logp, "cr.loo")}
+    jacobian = log_jacobian(predictive.spec, predictive.frame[predictive.complete], predictive.rows)
+    scores = _filled(idata, predictive, lambda c: c.weighted_logp() + jacobian[c.part], "cr.loo")
+    groups = {"log_likelihood": scores}
     if not is_average(idata):
         parameters = predictive.spec.parameters
         densities = parameters.log_prior(predictive.values)
         dataset = draws_dataset(parameters.variables, densities, predictive.shape[0])
         groups["log_prior"] = dataset.assign_coords(_draw_labels(idata))
     return _with_groups(idata, groups)
+
+
+def log_jacobian(spec: Spec, frame: pd.DataFrame, rows: Rows) -> np.ndarray:
+    """What each row's log likelihood gains on its column's scale. A probability gains nothing."""
+    if not spec.likelihood.discrete:
+        with suppress(ModelError):  # a left side such as I(a / b) is an outcome in its own right
+            return spec.design.log_jacobian(frame) * rows.weights * (rows.data.get("cens", 0) == 0)
+    return np.zeros(len(rows))
 
 
 def _filled(

@@ -1,6 +1,6 @@
 """Predictions averaged over sets of rows, in each draw."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,10 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from credibly.design import Rows
-from credibly.errors import ModelError, unknown
+from credibly.design import Groups, Rows
+from credibly.errors import Unidentified, unknown
+from credibly.families.family import TRIALS
+from credibly.posterior import ratings
 from credibly.posterior.centres import Centre
 from credibly.posterior.chunks import Chunk
+from credibly.posterior.nesting import Setting
 from credibly.posterior.populations import SHARED_NODES, bars
 from credibly.posterior.predictive import Predictive
 from credibly.work import blocks, check_memory, progress
@@ -27,8 +30,6 @@ MOST_WORK = 2**29  # past which fewer draws are used
 LEAST_DRAWS = 1000
 COPIES = 4  # of the averages' draws, on their way to a table
 
-type Setting = Mapping[str, Any]  # the value that each of some columns takes in every row
-
 
 def shares_of(sets: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
     """Each row's share of its set's weight: (sets, rows). Repeated pairs add up."""
@@ -41,20 +42,35 @@ class Averager:
 
     source: Predictive
     kind: str
+    per_trial: bool = False  # whether a count is divided by its trials
+    held: frozenset[str] = frozenset()  # the bar terms whose effects no setting changes
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise unknown("kind", self.kind, KINDS)
 
+    @property
+    def is_rating(self) -> bool:
+        return ratings.is_rating(self.source.spec, self.kind)
+
     @cached_property
-    def categories(self) -> tuple[str, ...] | None:
-        return self.source.categories(self.kind)
+    def _averaged(self) -> str:
+        """An average of categories is no category, so their probabilities are averaged."""
+        return "mean" if self.is_rating else self.kind
+
+    @cached_property
+    def _width(self) -> int:
+        return len(self.source.categories(self._averaged) or [1])
+
+    def outcome(self, averages: np.ndarray) -> np.ndarray:
+        """The prediction that was asked for, from the results of `under` or `of_table`."""
+        return ratings.median(self.source.spec, averages)[..., None] if self.is_rating else averages
 
     def read(self, data: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, Rows]:
         return self.source.read(data, response=False)
 
     def check_size(self, averages: int, advice: str) -> None:
-        numbers = self.source.size * averages * len(self.categories or [1])
+        numbers = self.source.size * averages * self._width
         advice += " Or thin the fit: idata.isel(draw=slice(0, 100))."
         check_memory(COPIES * numbers, f"The draws of {averages:,} averages", advice)
 
@@ -74,9 +90,11 @@ class Averager:
         return np.concatenate([np.resize(own, (m.size, *own.shape[1:])) for own, m in pairs])
 
     def _over(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
-        shape = self.source.size, shares.shape[0], len(self.categories or [1])
+        shape = self.source.size, shares.shape[0], self._width
         if self._is_linear and not self.has_new_groups(rows):
             return self._at_average_row(rows, shares)[..., None]
+        if self.per_trial:  # a row set to no trials still has a probability
+            rows = replace(rows, data=rows.data | {TRIALS: rows.data[TRIALS].clip(1)})
         total, by_row = np.zeros((shape[1], shape[0], shape[2])), sparse.csc_array(shares)
         pairs = _pairs_of_nodes(shares)
         for batch in blocks(len(rows), shape[0] * shape[2], BATCH):
@@ -103,7 +121,8 @@ class Averager:
         if self.kind == "linear":
             return chunk.draws("linear")
         turns = pairs * np.arange(chunk.part.start, chunk.part.stop) + np.arange(pairs)[:, None]
-        return replace(chunk.centre(self.kind), turns=turns if pairs < 128 else None).values()
+        found = replace(chunk.centre(self._averaged), turns=turns if pairs < 128 else None).values()
+        return found / chunk.rows.data[TRIALS] if self.per_trial else found
 
     def has_new_groups(self, rows: Rows) -> bool:
         terms = bars(self.source.spec, rows)
@@ -112,11 +131,11 @@ class Averager:
     @cached_property
     def _centre(self) -> Centre:
         """One row's, to ask what kind of function it is."""
-        return Chunk(self.source, slice(0, 1), slice(0, None)).centre(self.kind)
+        return Chunk(self.source, slice(0, 1), slice(0, None)).centre(self._averaged)
 
     @cached_property
     def _is_linear(self) -> bool:
-        return not self.categories and (self.kind == "linear" or self._centre.is_linear)
+        return self._width == 1 and (self.kind == "linear" or self._centre.is_linear)
 
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""
@@ -162,24 +181,57 @@ class Averager:
     def _exactly(
         self, settings: Sequence[Setting], frame: pd.DataFrame, shares: sparse.csr_array
     ) -> np.ndarray:
-        return np.stack([self._over(rows, shares) for rows in self._set(settings, frame)], axis=2)
+        own = self.read(frame)[2] if self.source.groups == "fitted" else None
+        found = [self._at(one, frame, own, shares) for one in progress(settings, "Averaging")]
+        return np.stack(found, axis=2)
 
-    def _set(self, settings: Iterable[Setting], frame: pd.DataFrame) -> Iterator[Rows]:
-        for setting in progress(settings, "Averaging"):
-            first = np.zeros(len(frame), int)
-            ones = {
-                name: pd.Series([value], dtype="category" if isinstance(value, str) else None)
-                for name, value in setting.items()
-            }
-            fixed = pd.DataFrame({name: one.array.take(first) for name, one in ones.items()})
-            changed = pd.concat([frame.reset_index(drop=True), fixed], axis=1)
-            rows = self.read(changed)[2]
-            if self.source.groups == "fitted" and self.has_new_groups(rows):
-                raise ModelError(
-                    f"{dict(setting)} makes a group that was not fitted. Name a fitted one, or use "
-                    "groups='marginal' for the population of groups."
+    def _at(
+        self, setting: Setting, frame: pd.DataFrame, own: Rows | None, shares: sparse.csr_array
+    ) -> np.ndarray:
+        """The averages at one setting: NaN for a set with a row that the data cannot identify."""
+        try:
+            rows = self.read(_with(frame, setting))[2]
+        except Unidentified as error:
+            lost = shares @ error.rows > 0
+            found = np.full((self.source.size, len(lost), self._width), np.nan)
+            if not lost.all():
+                kept = np.flatnonzero(~error.rows)
+                rest = frame.iloc[kept], own and own.take(kept), shares[~lost][:, kept]
+                found[:, ~lost] = self._at(setting, *rest)
+            return found
+        if own is None:
+            return self._over(rows, shares)
+        for _, block, groups in bars(self.source.spec, rows):
+            bar = block.varying
+            named = bar.source not in self.held and setting.keys() >= set(bar.grouping)
+            if named and groups.codes[0] >= len(bar.levels):  # one group, which was not fitted
+                return np.full((self.source.size, shares.shape[0], self._width), np.nan)
+        return self._over(self._regrouped(rows, own), shares)
+
+    def _regrouped(self, rows: Rows, own: Rows) -> Rows:
+        """Rows keep their own effects where those are held, or where their new group has none."""
+        matrices = {}
+        for key, moved in rows.matrices.items():
+            terms = self.source.spec.design.predictors[key].varying
+            groups = (
+                old
+                if term.source in self.held
+                else Groups(new.Z, np.where(new.codes < len(term.levels), new.codes, old.codes))
+                for term, new, old in zip(
+                    terms, moved.groups, own.matrices[key].groups, strict=True
                 )
-            yield rows
+            )
+            matrices[key] = replace(moved, groups=tuple(groups))
+        return replace(rows, matrices=matrices)
+
+
+def _with(frame: pd.DataFrame, setting: Setting) -> pd.DataFrame:
+    first = np.zeros(len(frame), int)
+    columns = {
+        name: pd.Series([value], dtype="category" if isinstance(value, str) else None).array
+        for name, value in setting.items()
+    }
+    return frame.assign(**{name: one.take(first) for name, one in columns.items()})
 
 
 def _pairs_of_nodes(shares: sparse.csr_array) -> int:
@@ -210,6 +262,7 @@ def _sample(
 
 def _steady(gaps: np.ndarray, draws: np.ndarray, noise: float) -> bool:
     """Whether the gaps vary little beside the draws, and likewise their steps between settings."""
+    gaps, draws = np.nan_to_num(gaps), np.nan_to_num(draws)
     rounding = 1e-9 * np.abs(draws).max()
     pairs = (gaps, draws), (np.diff(gaps, axis=2), np.diff(draws, axis=2))
     return all((a.std(axis=0) <= noise * b.std(axis=0) + rounding).all() for a, b in pairs)

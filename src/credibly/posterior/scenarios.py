@@ -1,7 +1,9 @@
 """What `effects` is asked: the values to set, and the fitted rows to average over."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any
@@ -11,16 +13,20 @@ import pandas as pd
 import xarray as xr
 from pandas.api.types import is_list_like
 
-from credibly.design import MAIN
-from credibly.errors import ModelError, listing
-from credibly.inference_data import specification
+from credibly.design import Varying
+from credibly.errors import ModelError, Unidentified, listing, unknown, warn
+from credibly.families.family import TRIALS
 from credibly.posterior.grouping import FEW, Names, distinct, names_in, split
-from credibly.posterior.predictive import Predictive
+from credibly.posterior.nesting import Nest, Setting, Shared, agree, relatives
+from credibly.posterior.populations import bar_terms
+from credibly.posterior.predictive import GROUPS, Predictive
 from credibly.posterior.row_averages import Averager, shares_of
+from credibly.posterior.weights import quantiles, trial_weights
 from credibly.spec import Spec
 from credibly.work import Seed
 
-LEAST_GROUPS = 10  # that pin down their population's mean under a log link
+HELD = "held"  # the groups keep their fitted effects, and only the population's terms respond
+QUARTILES = (0.25, 0.75)
 MOST_SETTINGS = 20_000
 MOST_ROWS = 2**29  # the distinct fitted rows, counted once for each setting
 
@@ -30,25 +36,98 @@ class Scenarios:
     """Each value of one column in each stratum, and the rows to average there."""
 
     averager: Averager
-    strata: pd.DataFrame  # a row for each, with no columns if there is only the whole
-    values: pd.Index  # named after the term
-    held: dict[str, list]  # the values of every column that is set, with the term last
-    others: pd.DataFrame  # the other columns of the fitted rows
-    sets: np.ndarray  # each fitted row's group under `by`
+    groups: str  # the choice, or what the default comes to
+    note: str  # any exception to it, in words
+    frame: pd.DataFrame  # the fitted rows' predictors
+    weights: np.ndarray
+    sets: np.ndarray  # each fitted row's part under `by`
+    parts: pd.DataFrame  # a row for each of those
+    given: dict[str, list]  # the values of every column that is set, with the term last
+    by: list[str]
+    nests: list[Nest]
 
-    def draws(self) -> np.ndarray:
-        """The average prediction: (draws, strata, values, categories or 1)."""
-        settings = [dict(zip(self.held, v, strict=True)) for v in product(*self.held.values())]
-        weights, (rows, kept) = self.averager.source.rows.weights, distinct(self.others)
+    @property
+    def values(self) -> pd.Index:
+        term, values = list(self.given.items())[-1]
+        return pd.Index(values, name=term)
+
+    @cached_property
+    def strata(self) -> pd.DataFrame:
+        """A row for each, with no columns if there is only the whole."""
+        strata = self.parts
+        for name, values in list(self.given.items())[:-1]:
+            if name in self.by or len(values) > 1:
+                strata = strata.merge(pd.DataFrame({name: values}), how="cross")
+        return strata[list(dict.fromkeys([*self.by, *strata]))]
+
+    def draws(self) -> tuple[np.ndarray, np.ndarray]:
+        """The average prediction, (draws, strata, values, categories or 1), and which exist.
+
+        A nested level exists only beside its own relatives. What exists, but the data cannot
+        identify, is NaN.
+        """
+        asked = [dict(zip(self.given, v, strict=True)) for v in product(*self.given.values())]
+        draws, exists = self._nested(asked) if self.nests else (self._averages(asked), True)
+        exists = np.broadcast_to(exists, draws.shape[1:3]).reshape(len(self.strata), -1)
+        draws = self.averager.outcome(draws).reshape(len(draws), *exists.shape, -1)
+        self._tell_of(exists & np.isnan(draws).all(axis=(0, 3)), exists)
+        return draws, exists
+
+    def _averages(self, settings: Sequence[Setting]) -> np.ndarray:
+        """(draws, parts, settings, categories or 1)."""
+        frame, weights, sets = self.frame, self.weights, self.sets
+        bars = [b for b in bar_terms(self.averager.source.spec) if b.source in self.averager.held]
+        held = [name for name in settings[0] if any(name in bar.variables for bar in bars)]
+        # A row far out on a column would be carried all the way back along a slope not its own.
+        for name in set(held) - _groupings(bars):
+            if frame[name].dtype.kind in "iufmM":
+                ends = quantiles(frame[name], QUARTILES, weights)
+                frame = frame.assign(**{name: frame[name].clip(*ends)})
+        rows, kept = distinct(frame.drop(columns=[k for k in settings[0] if k not in held]))
         if len(settings) * len(kept) > MOST_ROWS:
             raise ModelError(
                 f"That is {len(settings):,} settings for each of {len(kept):,} rows, and the limit "
                 f"is {MOST_ROWS:,} in all. Narrow at=, or use cr.poststratify(idata, rows, by=...)."
             )
-        weights = np.where(np.bincount(self.sets, weights)[self.sets] > 0, weights, 1.0)
-        shares = shares_of(self.sets, rows, weights)
-        draws = self.averager.under(settings, self.others.iloc[kept], shares)
-        return draws.reshape(len(draws), len(self.strata), len(self.values), -1)
+        weights = np.where(np.bincount(sets, weights)[sets] > 0, weights, 1.0)
+        return self.averager.under(settings, frame.iloc[kept], shares_of(sets, rows, weights))
+
+    def _nested(self, asked: Sequence[Setting]) -> tuple[np.ndarray, np.ndarray]:
+        """A level's average is over the combinations that it has with its relatives."""
+        cells: list[tuple[int, float, Setting]] = []
+        for place, setting in enumerate(asked):
+            own: Shared = [(1.0, setting)]
+            for nest in self.nests:
+                own = nest.completed(own)
+            cells += [(place, weight, cell) for weight, cell in own if weight]
+        if not cells:
+            raise ModelError(f"No fitted row has {asked[0]}, and those columns are nested.")
+        _check_count(self.averager, len(cells), len(self.parts))
+        found = self._averages([cell for _, _, cell in cells])
+        draws = np.zeros((*found.shape[:2], len(asked), found.shape[3]))
+        totals, parts = np.zeros(draws.shape[1:3]), self.parts.to_dict("records") or [{}]
+        for (place, weight, cell), averages in zip(cells, np.moveaxis(found, 2, 0), strict=True):
+            agreeing = np.array([agree(part, cell) for part in parts])
+            draws[:, agreeing, place] += weight * averages[:, agreeing]
+            totals[agreeing, place] += weight
+        return draws / np.where(totals > 0, totals, np.nan)[..., None], totals > 0
+
+    def _tell_of(self, unidentified: np.ndarray, exists: np.ndarray) -> None:
+        if not unidentified.any():
+            return
+        term, strata = self.values.name, self.strata.to_dict("records") or [{}]
+        places = (
+            ", ".join(f"{k} = {v}" for k, v in {**strata[stratum], term: self.values[at]}.items())
+            for stratum, at in np.argwhere(unidentified)
+        )
+        message = (
+            f"The data cannot identify the outcome at {listing(places)}, since that takes "
+            "combinations of predictors that were not fitted. Hold the other factors at levels "
+            "that occur with it, through at=, or split by them, through by=."
+        )
+        if (unidentified == exists).all():
+            raise ModelError(message)
+        warn(message)
 
 
 def is_discrete(column: pd.Series) -> bool:
@@ -67,106 +146,148 @@ def scenarios(
     spread: int | Sequence[float],
 ) -> Scenarios:
     """`spread` is how many even steps a continuous term takes, or else its quantiles."""
-    spec = specification(idata)
-    groups = _groups_for(spec, kind, term, at, by) if groups is None else groups
-    averager = Averager(Predictive(idata, groups=groups, seed=seed), kind)
-    fitted, frame = averager.source.frame, _predictors(averager)
+    groups = HELD if groups is None else groups
+    if groups not in (HELD, *GROUPS):
+        raise unknown("choice of groups", groups, (HELD, *GROUPS))
+    source = Predictive(idata, groups="fitted" if groups == HELD else groups, seed=seed)
+    spec, frame, weights = source.spec, _predictors(source), trial_weights(source.rows)
     if is_list_like(term) or term is None:
         raise ModelError(f"term is one column's name, not {term!r}. Put other columns in by=.")
-    column = "predictor column" + (f" (under groups={groups!r})" if groups != "fitted" else "")
+    column = "predictor column" + f" (under groups={groups!r})" * (source.groups != "fitted")
     term = names_in(frame, term, column)[0]
-    held = _held(frame, term, at, column)
-    by = [name for name in names_in(fitted, by, "column in the model") if name != term]
+    given = _given(frame, term, at, column)
+    by = [name for name in names_in(source.frame, by, "column in the model") if name != term]
+    # Whoever sets the number of trials asks for a count.
+    counted = spec.design.own_column(TRIALS) in [term, *given]
+    per_trial = TRIALS in spec.likelihood.data and not counted
     for name in by:
-        if name in frame and name not in held and not is_discrete(frame[name]):
-            held[name] = _values(frame[name], (0.1, 0.5, 0.9))
-    if isinstance(spread, int) and term in _groupings(spec):  # as in year + (1 | year)
+        if name in frame and name not in given and not is_discrete(frame[name]):
+            given[name] = _values(frame[name], (0.1, 0.5, 0.9), weights)
+    whole = term in _groupings(bar_terms(spec)) or term == spec.design.response.additions.get(
+        TRIALS
+    )
+    if isinstance(spread, int) and whole:  # values between the fitted ones would be refused
         spread = np.linspace(0, 1, spread).tolist()
-    values = held.pop(term) if term in held else _values(frame[term], spread)
-    sets, strata = split(fitted, [name for name in by if name not in held])
-    _check(averager, frame, settled := {**held, term: values}, len(strata))
-    for name in held:
-        if name in by or len(held[name]) > 1:
-            strata = strata.merge(pd.DataFrame({name: held[name]}), how="cross")
-    strata, others = strata[list(dict.fromkeys([*by, *strata]))], frame.drop(columns=[*settled])
-    return Scenarios(averager, strata, pd.Index(values, name=term), settled, others, sets)
+    given[term] = given.pop(term) if term in given else _values(frame[term], spread, weights)
+    sets, parts = split(source.frame, [name for name in by if name not in given])
+
+    related = {name: _relatives(spec, frame, name) for name in [*given, *by] if name in frame}
+    held = _held_bars(spec, term, related) if groups == HELD else []
+    nests = [Nest(frame, weights, name, related[name]) for name in given if related[name]]
+    moved = {*given, *(other for name in given for other in related[name])}
+    affected = frozenset(bar.source for bar in held if bar.variables & moved)
+    averager = Averager(source, kind, per_trial, affected)
+    own = [
+        b.group for b in bar_terms(spec) if b not in held and term in b.variables - {*b.grouping}
+    ]
+    if groups == HELD and len(held) < len(bar_terms(spec)) and not affected:
+        groups = "fitted"
+    note = f"own slopes for {', '.join(dict.fromkeys(own))}" if own and groups == HELD else ""
+    _check_count(averager, prod(map(len, given.values())), len(parts))
+    _check_values(source, frame, given)
+    return Scenarios(averager, groups, note, frame, weights, sets, parts, given, by, nests)
 
 
-def _check(averager: Averager, frame: pd.DataFrame, held: dict[str, list], sets: int) -> None:
-    count = prod(map(len, held.values()))
-    if count > MOST_SETTINGS:
-        raise ModelError(f"That is {count:,} settings, of at most {MOST_SETTINGS:,}. Narrow at=.")
-    averager.check_size(count * sets, "Give fewer values in at=, or fewer groups in by=.")
-    for name, own in held.items():  # so that a fault is shown at its place in at=
+def _groupings(bars: Collection[Varying]) -> set[str]:
+    return {name for bar in bars for name in bar.grouping}
+
+
+def _general(spec: Spec) -> set[str]:
+    """The columns of the population's terms, unless they are also a grouping by themselves.
+
+    In `cond + (1 | subject:cond)`, a question about cond is not about particular groups.
+    """
+    terms = (term for own in spec.design.predictors.values() for term in own.terms)
+    alone = _groupings([bar for bar in bar_terms(spec) if len(bar.grouping) == 1])
+    return {name for term in terms for name in term.variables} - alone
+
+
+def _relatives(spec: Spec, frame: pd.DataFrame, name: str) -> list[str]:
+    """Groupings nest in groupings, and the population's factors in each other.
+
+    A treatment given to whole groups has no relatives: every group might have had either.
+    """
+    groupings = _groupings(bar_terms(spec))
+    if name in (particular := groupings - _general(spec)):
+        return relatives(frame, name, groupings, particular)
+    factors = {other for other in frame if frame[other].dtype == "category"} - particular
+    terms = (term for own in spec.design.predictors.values() for term in own.terms)
+    plain = {other for term in terms if len(term.variables) == 1 for other in term.variables}
+    return relatives(frame, name, factors | plain - particular, factors) if name in factors else []
+
+
+def _held_bars(spec: Spec, term: str, named: Mapping[str, list[str]]) -> list[Varying]:
+    """An effect is a general claim, so groups respond only where the question is about them."""
+    general = _general(spec)
+    particular = {other for name in named for other in (name, *named[name])} - general
+    return [
+        bar
+        for bar in bar_terms(spec)
+        if particular.isdisjoint(bar.grouping) and term not in bar.variables - general
+    ]
+
+
+def _check_count(averager: Averager, settings: int, parts: int) -> None:
+    if settings > MOST_SETTINGS:
+        raise ModelError(
+            f"That is {settings:,} settings, of at most {MOST_SETTINGS:,}. Narrow at=."
+        )
+    averager.check_size(settings * parts, "Give fewer values in at=, or fewer groups in by=.")
+
+
+def _check_values(source: Predictive, frame: pd.DataFrame, given: dict[str, list]) -> None:
+    """Read each column's values on one row, so that a fault is shown at its place in at=."""
+    particular = _groupings(bar_terms(source.spec)) - _general(source.spec)
+    for name, own in given.items():
         trial = frame.iloc[np.zeros(len(own), int)].set_axis([f"at[{k}]" for k in range(len(own))])
         trial[name] = own
-        if not averager.read(trial)[1].all():
-            raise ModelError(f"at= has a missing value for {name!r}. Give a value in its place.")
+        with suppress(Unidentified):  # on this row, which says nothing of the others
+            read, complete, _ = source.read(trial, response=False)
+            if not complete.all():
+                raise ModelError(
+                    f"at= has a missing value for {name!r}. Give a value in its place."
+                )
+            new = read[name][~read[name].isin(frame[name].unique())] if name in particular else ()
+            if len(new) and source.groups == "fitted":
+                raise ModelError(
+                    f"The group {listing(new)} of {name!r} was not fitted. Name a fitted one, or "
+                    f"leave {name!r} out and give groups='marginal' for the population of groups."
+                )
 
 
-def _predictors(averager: Averager) -> pd.DataFrame:
+def _predictors(source: Predictive) -> pd.DataFrame:
     """The fitted rows, with the columns that a prediction depends on."""
-    frame, design = averager.source.frame, averager.source.spec.design
+    frame, design = source.frame, source.spec.design
     if not len(frame):
         raise ModelError("This fit has no rows to average over. Use cr.predict on your own rows.")
     unused: set[str] = set()
-    if averager.source.groups == "marginal":
+    if source.groups == "marginal":
         ungrouped = design.read(frame.iloc[:1], response=False, groups=False)[0]
-        unused = _groupings(averager.source.spec).difference(ungrouped)
-    return frame[[name for name in averager.read(frame.iloc[:1])[0] if name not in unused]]
+        unused = _groupings(bar_terms(source.spec)).difference(ungrouped)
+    return frame[[k for k in source.read(frame.iloc[:1], response=False)[0] if k not in unused]]
 
 
-def _groups_for(spec: Spec, kind: str, term: object, at: object, by: Any) -> str:
-    """An effect is read as a general claim, unless the question is about particular groups."""
-    named = [term, *(at if isinstance(at, Mapping) else ()), *(by if is_list_like(by) else [by])]
-    predictors = spec.design.predictors.values()
-    alone = {bar.grouping[0] for own in predictors for bar in own.varying if len(bar.grouping) == 1}
-    # In cond + (1 | subject:cond), a question about cond is not about particular groups.
-    general = {name for own in predictors for term in own.terms for name in term.variables} - alone
-    groupings = _groupings(spec)
-    particular = (groupings - general) & {k.strip("`") for k in named if isinstance(k, str)}
-    return "marginal" if groupings and not particular and _is_tame(spec, kind) else "fitted"
-
-
-def _is_tame(spec: Spec, kind: str) -> bool:
-    """Whether the population's centre has a closed form, and is not ruled by a few draws.
-
-    Under a log link its mean is exp(mu + sd² / 2), which is at the mercy of the sd's far tail.
-    """
-    family, likelihood = spec.family, spec.likelihood
-    if kind == "linear" or likelihood.levels:
-        return True
-    if kind == "median":
-        return likelihood.normal_scale is not None
-    wild = (family.log_scale or family.link == "log") and any(
-        bar.grouping and (key != MAIN or len(bar.levels) < LEAST_GROUPS)
-        for key, predictor in spec.design.predictors.items()
-        for bar in predictor.varying
-    )
-    return bool(family.mean) and not (likelihood.truncated or wild)
-
-
-def _groupings(spec: Spec) -> set[str]:
-    predictors = spec.design.predictors.values()
-    return {name for predictor in predictors for bar in predictor.varying for name in bar.grouping}
-
-
-def _held(frame: pd.DataFrame, term: str, at: Any, kind: str) -> dict[str, list]:
-    held = {}
+def _given(frame: pd.DataFrame, term: str, at: Any, kind: str) -> dict[str, list]:
+    found = {}
     for key, given in ({} if at is None else at if isinstance(at, Mapping) else {term: at}).items():
         values = list(given) if is_list_like(given) else [given]
         if not values or any(map(is_list_like, values)):
             raise ModelError(
                 f"at= gives {key!r} one value or a list of them, not {listing(values)}."
             )
-        held[names_in(frame, [key], kind)[0]] = values
-    return held
+        found[names_in(frame, [key], kind)[0]] = values
+    return found
 
 
-def _values(column: pd.Series, spread: int | Sequence[float]) -> list:
+def _values(column: pd.Series, spread: int | Sequence[float], weights: np.ndarray) -> list:
     if is_discrete(column):
         return column.drop_duplicates().sort_values().tolist()
     if isinstance(spread, int):
         return pd.Series([column.min(), column.max()]).quantile(np.linspace(0, 1, spread)).tolist()
-    found = column.quantile(list(spread), interpolation="nearest").drop_duplicates().tolist()
+    return spanning(column, spread, weights)
+
+
+def spanning(column: pd.Series, levels: Sequence[float], weights: np.ndarray) -> list:
+    """The column's distinct quantiles, or its ends if those are all equal."""
+    found = list(dict.fromkeys(quantiles(column, levels, weights)))
     return found if len(found) > 1 else [column.min(), column.max()]

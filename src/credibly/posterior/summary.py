@@ -29,8 +29,8 @@ def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False)
     Returns
     -------
     DataFrame
-        `mean sd lower upper ess_bulk ess_tail r_hat`. An average also has `inclusion`, and its
-        exact means and sds where they are known.
+        `mean sd lower upper ess_bulk ess_tail r_hat median`. An average also has `inclusion`, and
+        its exact means and sds where they are known. A mean or sd that a few draws rule is NaN.
 
     Examples
     --------
@@ -59,7 +59,7 @@ def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False)
     if (exact := inclusion(idata)) is not None:
         table.update(exact.filter(["mean", "sd"]))
         table["inclusion"] = exact["probability"].reindex(labels, fill_value=1.0)
-    return table
+    return tables.median_last(table)
 
 
 def inclusion(idata: xr.DataTree) -> pd.DataFrame | None:

@@ -6,17 +6,20 @@ import numpy as np
 import pandas as pd
 
 from credibly.design import MAIN
+from credibly.draws.tables import COLUMNS, spread
 from credibly.errors import ModelError, warn
+from credibly.families.family import TRIALS
 from credibly.plots.labels import brief, number
-from credibly.posterior.effects import contrast
-from credibly.reporting.parts import Finding, Section, as_is, series, with_precision
+from credibly.posterior.effects import contrasted
+from credibly.posterior.scenarios import QUARTILES, scenarios, spanning
+from credibly.posterior.weights import trial_weights
+from credibly.reporting.parts import Finding, Section, as_is, series, with_estimates
 from credibly.reporting.subject import Subject
 
 MOST_PREDICTORS = 30
 MOST_LEVELS = 30  # of one factor
 MOST_TOLD = 8  # predictors among the findings
 MOST_SPELT = 3  # comparisons of one predictor that each get a sentence
-ROUNDING = 1e-9  # in sds: an average's exact zero, after predictions are subtracted
 
 
 def comparisons(section: Section, subject: Subject) -> None:
@@ -36,9 +39,13 @@ def comparisons(section: Section, subject: Subject) -> None:
         "average can hide a curve, or effects that differ between rows."
     )
     if groups := subject.model.groups:
-        general = all(whose == "marginal" for _, _, whose in compared)
-        scope = "the whole population" if general else "only the observed levels"
-        section.say(f"The differences are for {scope} of {series(groups)}.")
+        section.say(
+            f"Each row keeps the fitted effects of its {series(groups)}. The change is that of the "
+            "population that those groups come from, so its interval allows for their being a "
+            "sample."
+        )
+        if own := [name for name, _, whose in compared if whose == "fitted"]:
+            section.say(f"For {series(own)}, the differences are those of the fitted groups.")
     if len(predictors) > MOST_PREDICTORS:
         chosen = (
             f"Of {len(predictors):,} predictors, the {MOST_PREDICTORS} with the clearest effects "
@@ -50,11 +57,11 @@ def comparisons(section: Section, subject: Subject) -> None:
     whole.loc[whole.duplicated(keys), keys] = ""  # the further categories of one comparison
     section.tabulate(
         f"Differences in {_measure(subject)}" + ", in percentage points" * _in_points(subject),
-        with_precision(whole, ["mean", "lower", "upper"], whole["sd"]),
+        with_estimates(whole),
         {"name": ("Predictor", str), "before": ("From", str), "after": ("To", str)}
         | ({"category": (subject.outcome, str)} if _by_category(subject) else {})
         | {
-            "mean": ("Difference", as_is),
+            "estimate": ("Difference", as_is),
             "lower": (f"{subject.level} from", as_is),
             "upper": ("to", as_is),
         },
@@ -74,7 +81,7 @@ def _predictors(subject: Subject) -> list[str]:
     if subject.is_average:
         scores, otherwise = subject.idata["models"]["inclusion"].to_series().to_dict(), 1
     elif len(names) > MOST_PREDICTORS:
-        z = (subject.summary["mean"] / subject.summary["sd"]).abs()
+        z = (subject.summary["median"] / spread(subject.summary)).abs()
         held = spec.parameters.listed
         scores, otherwise = {own.name: z[list(own.labels)].max() for own in held}, 0
     else:
@@ -97,43 +104,32 @@ def _moves_the_mean(subject: Subject, parameter: str) -> bool:
 def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.DataFrame, str]]:
     kind = "mean" if _has_mean(subject) else "linear"
     for name in names:
-        values = _values(subject.model.frame[name])
+        values = _values(subject.model.frame[name], trial_weights(subject.model.rows))
         if len(set(values)) < 2:
             continue
         if len(values) > MOST_LEVELS:
             warn(f"Only the first {MOST_LEVELS} of {name}'s {len(values):,} levels are compared.")
             values = values[:MOST_LEVELS]
         try:
-            table = contrast(
-                subject.thinned,
-                name,
-                values,
-                kind=kind,
-                prob=subject.prob,
-                seed=subject.seed,
-            )
+            asked = scenarios(subject.thinned, name, values, None, kind, None, subject.seed, ())
+            table, before, after = contrasted(asked, "difference", "first", subject.prob)
         except ModelError as error:
             warn(f"{name} could not be compared. {error}")
             continue
-        ends = table[["mean", "sd", "lower", "upper"]] * (100 if _in_points(subject) else 1)
-        before, *after = _labels(values)
-        yield (
-            name,
-            ends.mask(ends.abs().le(ROUNDING * ends["sd"], axis=0), 0).assign(
-                name=name,
-                before=before,
-                after=np.repeat(after, len(table) // len(after)),
-                category=table.index.get_level_values(-1),
-            ),
-            table.attrs["groups"],
+        labels, each = np.array(_labels(values), object), len(table) // len(after)
+        ends = (table[COLUMNS] * (100 if _in_points(subject) else 1)).assign(
+            name=name,
+            before=labels[before].repeat(each),
+            after=labels[after].repeat(each),
+            category=table.index.get_level_values(-1),
         )
+        yield name, ends, asked.groups
 
 
-def _values(column: pd.Series) -> list:
+def _values(column: pd.Series, weights: np.ndarray) -> list:
     if column.dtype == "category":
         return column.drop_duplicates().sort_values().tolist()
-    low, high = column.quantile([0.25, 0.75], interpolation="nearest")
-    return [low, high] if low < high else [column.min(), column.max()]
+    return spanning(column, QUARTILES, weights)
 
 
 def _labels(values: list) -> list[str]:
@@ -156,7 +152,11 @@ def _by_category(subject: Subject) -> bool:
 
 
 def _in_points(subject: Subject) -> bool:
-    return _by_category(subject) or subject.model.family.support == "binary"
+    return _by_category(subject) or _per_trial(subject) or subject.model.family.support == "binary"
+
+
+def _per_trial(subject: Subject) -> bool:
+    return TRIALS in subject.model.spec.likelihood.data
 
 
 def _measure(subject: Subject, category: str = "") -> str:
@@ -168,6 +168,8 @@ def _measure(subject: Subject, category: str = "") -> str:
         return f"the model's {side} for {subject.outcome}"
     if not _in_points(subject):
         return f"the average of {subject.outcome}"
+    if _per_trial(subject):
+        return f"the chance that a trial counts towards {subject.outcome}"
     if not _by_category(subject):
         category = (subject.model.spec.design.response.levels or ("0", "1"))[1]
     return f"the chance that {subject.outcome} is {category or 'in each category'}"
@@ -195,7 +197,9 @@ def _told(table: pd.DataFrame, subject: Subject) -> Iterator[str]:
 
 def sentence(row: pd.Series, measure: str, level: str, points: bool) -> str:
     """One comparison in words. It names a direction only if the whole interval has it."""
-    mean, lower, upper = (number(abs(row[key]), row["sd"]) for key in ("mean", "lower", "upper"))
+    ends, error = row[["lower", "upper"]].abs(), (row["upper"] - row["lower"]) / 4
+    centre = row["median"] if np.isnan(row["mean"]) else row["mean"]
+    mean, lower, upper = (number(value, error) for value in (abs(centre), *ends))
     unit = " percentage points" * points
     start = f"Where {row['name']} is {row['after']} rather than {row['before']}, {measure}"
     if row["lower"] > 0:

@@ -6,7 +6,7 @@ from credibly.averaging import top_models
 from credibly.plots.averaging import plot_inclusion
 from credibly.plots.posterior import plot_posterior
 from credibly.posterior.summary import labelled_draws
-from credibly.reporting.parts import Finding, Section, as_is, percent, series, with_precision
+from credibly.reporting.parts import Finding, Section, as_is, percent, series, with_estimates
 from credibly.reporting.subject import Subject
 
 BEST = 10  # models that are listed
@@ -30,15 +30,19 @@ def estimates(section: Section, subject: Subject) -> None:
     )
     columns = {
         "name": ("Parameter", str),
-        "mean": ("Estimate", as_is),
+        "estimate": ("Estimate", as_is),
         "sd": "Uncertainty (sd)",
         "lower": (f"{subject.level} from", as_is),
         "upper": ("to", as_is),
     }
     if "inclusion" in table:
         columns["inclusion"] = ("Included", percent)
-    shown = with_precision(table, ["mean", "lower", "upper"], table["sd"])
-    section.tabulate("Parameters", shown, columns)
+    if table["sd"].isna().any():
+        section.say(
+            "Where a few extreme values would decide an average or an sd, the table gives the "
+            "median, and no sd."
+        )
+    section.tabulate("Parameters", with_estimates(table), columns)
     if labelled_draws(subject.idata):  # fits with different links share no parameter
         shading = (
             "A bar at zero is the weight of the models that leave the term out."

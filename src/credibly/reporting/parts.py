@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from credibly.draws import tables
 from credibly.plots.labels import number
 
 MOST_ROWS = 2000  # of one table
 DPI = 144
+MARK = " (median)"
 
 
 class Finding(NamedTuple):
@@ -75,6 +78,13 @@ def with_precision(frame: pd.DataFrame, columns: Iterable[str], errors: pd.Serie
     """These columns as text, so that 2001.2 to 2001.4 does not read 2,001 to 2,001."""
     spelt = {name: list(map(number, frame[name], errors)) for name in columns}
     return frame.assign(**spelt)
+
+
+def with_estimates(table: pd.DataFrame) -> pd.DataFrame:
+    """`estimate`, `lower` and `upper` as text. The median stands in for a mean that is noise."""
+    table = table.assign(estimate=table["mean"].fillna(table["median"]))
+    shown = with_precision(table, ["estimate", "lower", "upper"], tables.spread(table))
+    return shown.assign(estimate=shown["estimate"] + np.where(tables.lacks_mean(table), MARK, ""))
 
 
 def as_is(text: str) -> str:
