@@ -1,4 +1,4 @@
-from . import datasets as datasets, families as families
+from . import averaging as averaging, datasets as datasets, families as families
 from .averaging import average as average, best_model as best_model, top_models as top_models
 from .checks.bayes_factor import bayes_factor as bayes_factor
 from .checks.calibration import calibrate as calibrate

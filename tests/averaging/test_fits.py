@@ -133,7 +133,7 @@ def test_fits_that_cannot_be_mixed(kids):
     others = {
         "different rows .434 and 400": fit("kid_score ~ mom_iq", kids.head(400)),
         "different rows: their": fit("kid_score ~ mom_iq", kids[::-1]),
-        "probability mass": fit("kid_score ~ mom_iq", kids, family="poisson"),
+        "a probability and the other a density": fit("kid_score ~ mom_iq", kids, family="poisson"),
         "different outcomes": fit("mom_age ~ mom_iq", kids),
         "single fit": cr.average(cr.Model("kid_score ~ mom_iq", kids)),
         "Expected a fit": kids,

@@ -32,7 +32,8 @@ def test_case(shared, number):
         assert row.probability == pytest.approx(expected["probability"], abs=tolerance)
         assert row.bic == pytest.approx(expected.get("bic", row.bic), abs=0.01)
     table = cr.summary(idata)
-    for name, mean in case.get("mean", {}).items():
+    # Outside the normal family, BAS's means are those of maximum likelihood estimates.
+    for name, mean in case.get("mean", {}).items() if case["family"] == "normal" else ():
         assert table.loc[name, "mean"] == pytest.approx(mean, abs=1e-4 * table.loc[name, "sd"])
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import xarray as xr
 
+from credibly.averaging.candidates import Candidates
 from credibly.averaging.fits import average_fits
 from credibly.averaging.model_priors import model_prior_of
-from credibly.averaging.space import ModelSpace
 from credibly.averaging.subsets import average_subsets
 from credibly.averaging.weighing import check_priors, scorer_of
 from credibly.errors import ModelError, check_count
@@ -81,8 +81,8 @@ def average(
         )
     numbers = sum(len(variable.labels) for variable in model.spec.parameters.variables)
     check_memory(size * numbers, "The posterior", "Ask for fewer draws or chains.")
-    space = ModelSpace.of(model, always, max_size)
-    prior, scorer = model_prior_of(model_prior, space), scorer_of(space, evidence, g, rng)
+    candidates = Candidates.of(model, always, max_size)
+    prior, scorer = model_prior_of(model_prior, candidates), scorer_of(candidates, evidence, g, rng)
     check_priors(model, evidence)
     attrs |= {"evidence": evidence} | ({} if g is None else {"g": float(g)})
     return average_subsets(scorer, prior, search, chains, size, **attrs)

@@ -8,14 +8,14 @@ import pandas as pd
 import xarray as xr
 
 from credibly import inference_data
+from credibly.averaging.candidates import Candidates
 from credibly.averaging.layout import stored_models
-from credibly.averaging.least_squares import LeastSquares
 from credibly.averaging.scoring import Scorer, distinct
-from credibly.averaging.space import ModelSpace
 from credibly.averaging.weighing import scorer_of
 from credibly.design import MAIN
 from credibly.engines.triangles import triangle
 from credibly.errors import ModelError, check_count, unknown
+from credibly.inference.maximum import is_linear
 from credibly.inference_data import is_mixed
 from credibly.model import Model
 from credibly.spec import Spec
@@ -65,15 +65,15 @@ def best_model(idata: xr.DataTree, which: str = "highest") -> Model:
         raise unknown("kind of best model", which, WHICH)
     if "name" in models:
         return _best_fit(idata, which)
-    space, free = stored_space(idata), models["forced"].values == 0
+    candidates, free = stored_candidates(idata), models["forced"].values == 0
     best = models["included"].values[:, free] > 0
     if which == "predictive":
-        mask = _nearest(idata, space, best)
+        mask = _nearest(idata, candidates, best)
     else:
         mask = best[0] if which == "highest" else models["inclusion"].values[free] >= 0.5
-    if not space.parameters(mask):
+    if not candidates.parameters(mask):
         raise ModelError(f"The {which} model has no parameters to fit. Add an intercept.")
-    return space.submodel(mask)
+    return candidates.submodel(mask)
 
 
 def _best_fit(idata: xr.DataTree, which: str) -> Model:
@@ -93,26 +93,35 @@ def stored_fits(idata: xr.DataTree) -> Iterator[Model]:
         yield Model.of(spec, spec.design.read(frame, response=True)[0])
 
 
-def stored_space(idata: xr.DataTree) -> ModelSpace:
+def stored_candidates(idata: xr.DataTree) -> Candidates:
     models = stored_models(idata)
     forced = models["term"].values[models["forced"].values > 0].tolist()
-    return ModelSpace.of(Model.from_fit(idata), forced, int(idata.attrs["max_size"]))
+    return Candidates.of(Model.from_fit(idata), forced, int(idata.attrs["max_size"]))
 
 
-def stored_scorer(idata: xr.DataTree, space: ModelSpace, evidence: str) -> Scorer:
+def stored_scorer(idata: xr.DataTree, candidates: Candidates, evidence: str) -> Scorer:
     g = float(idata.attrs["g"]) if evidence == "g" and "g" in idata.attrs else None
-    return scorer_of(space, evidence, g, generator(int(idata.attrs["seed"])))
+    return scorer_of(candidates, evidence, g, generator(int(idata.attrs["seed"])))
 
 
-def _nearest(idata: xr.DataTree, space: ModelSpace, best: np.ndarray) -> np.ndarray:
+def _nearest(idata: xr.DataTree, candidates: Candidates, best: np.ndarray) -> np.ndarray:
     """Squared error loss picks the model whose posterior mean fit is nearest to the mixture's."""
-    model, values = space.model, inference_data.stored_draws(idata)[0]
+    model, values = candidates.model, inference_data.stored_draws(idata)[0]
     draws = model.spec.parameters.columns(values)
     names, exact = model.spec.parameters.labels, idata["inclusion"].variables["mean"].values
-    owners, target = space.owners(names), np.where(np.isnan(exact), draws.mean(axis=0), exact)
-    drawn, index = distinct((draws != 0) @ (owners[:, None] == np.arange(len(space))))
-    masks, means = _exact_means(stored_scorer(idata, space, idata.attrs["evidence"]), best, drawn)
-    if means is None:
+    owners, target = candidates.owners(names), np.where(np.isnan(exact), draws.mean(axis=0), exact)
+    drawn, index = distinct((draws != 0) @ (owners[:, None] == np.arange(len(candidates))))
+    if is_linear(model.spec) and idata.attrs["evidence"] != "marginal":
+        masks = np.vstack(
+            list(candidates.models()) if candidates.count <= _ALL_TRIED else [best, drawn]
+        )
+        with np.errstate(all="ignore"):
+            evidence, _, moments = stored_scorer(idata, candidates, idata.attrs["evidence"]).score(
+                masks
+            )
+        assert moments is not None
+        masks, means = masks[np.isfinite(evidence)], moments.mean[np.isfinite(evidence)]
+    else:
         masks, means = drawn, pd.DataFrame(draws).groupby(index).mean().to_numpy()
     gaps, loss = pd.DataFrame(means - target, columns=names), np.zeros(len(masks))
     root = triangle(model.rows.matrices[MAIN].X)
@@ -121,17 +130,3 @@ def _nearest(idata: xr.DataTree, space: ModelSpace, best: np.ndarray) -> np.ndar
             own = gaps.reindex(columns=list(linear.labels), fill_value=0.0).to_numpy()
             loss += np.square(own @ root.T).sum(axis=1)
     return masks[loss.argmin()]
-
-
-def _exact_means(
-    scorer: Scorer, best: np.ndarray, drawn: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The models to try, with their posterior means, or with None if any needs sampling."""
-    every = isinstance(scorer, LeastSquares) and scorer.space.count <= _ALL_TRIED
-    masks = np.vstack(list(scorer.space.models()) if every else [best, drawn])
-    if not scorer.closed_form:
-        return masks, None
-    with np.errstate(all="ignore"):
-        evidence, _, moments = scorer.score(masks)
-    assert moments is not None
-    return masks[np.isfinite(evidence)], moments.mean[np.isfinite(evidence)]

@@ -9,17 +9,23 @@ import xarray as xr
 from scipy import special
 
 from credibly.averaging import layout
-from credibly.averaging.maximum import check_maximum, fit_statistics, maximum
+from credibly.averaging.candidates import null_maximum
+from credibly.averaging.criteria import (
+    CRITERIA,
+    check_maximum,
+    fit_statistics,
+    observations,
+    parameter_count,
+    penalty,
+)
 from credibly.averaging.members import Member, members_of
-from credibly.averaging.mixture import mixture
-from credibly.averaging.scoring import CRITERIA, observations, penalty
-from credibly.averaging.space import constant_terms
+from credibly.averaging.pooling import pooled
 from credibly.averaging.stacking import stacking_weights
-from credibly.averaging.submodels import parameter_count, submodel
 from credibly.averaging.weighing import check_priors, check_proper
 from credibly.design import MAIN
 from credibly.engines.evidence import evidence as marginal_likelihood
 from credibly.errors import ModelError, unknown
+from credibly.inference.maximum import maximum
 from credibly.model import Model
 
 EVIDENCES = (*CRITERIA, "marginal", "stacking")
@@ -43,14 +49,14 @@ def average_fits(
     if evidence in CRITERIA:
         for member in members:
             check_priors(member.model, evidence, f"The fit {member.name!r}")
-    heights = np.array([*map(maximum, models)])
+    maxima = np.array([maximum(model.spec, model.rows) for model in models])
     if evidence == "stacking":
         weights = stacking_weights(members, rng)
     else:
-        weights = special.softmax(log_evidences(models, heights, evidence, rng) + log_prior)
-    nulls = np.array([maximum(submodel(model, constant_terms(model))) for model in models])
+        weights = special.softmax(log_evidences(models, maxima, evidence, rng) + log_prior)
+    nulls = np.array([null_maximum(model) for model in models])
     by_model = {"name": layout.texts([m.name for m in members]), "probability": weights}
-    by_model |= fit_statistics(heights, counts, nulls, n)
+    by_model |= fit_statistics(maxima, counts, nulls, n)
     shares = dict(zip(by_model["name"], np.exp(log_prior).tolist(), strict=True))
     typed = model_prior if isinstance(model_prior, str) else json.dumps(shares)
     attrs |= {"evidence": evidence, "model_prior": typed, "search": "given", "models": len(models)}
@@ -58,7 +64,7 @@ def average_fits(
     attrs["warnings"] = "\n".join(
         f"{name}: {line}" for name, text in noted for line in text.splitlines()
     )
-    return mixture(members, weights, _models(members, by_model), chains, size, rng, attrs)
+    return pooled(members, weights, _models(members, by_model), chains, size, rng, attrs)
 
 
 def log_prior_of(given: object, names: list, evidence: str) -> np.ndarray:
@@ -81,14 +87,14 @@ def log_prior_of(given: object, names: list, evidence: str) -> np.ndarray:
 
 
 def log_evidences(
-    models: list[Model], heights: np.ndarray, evidence: str, rng: np.random.Generator
+    models: list[Model], maxima: np.ndarray, evidence: str, rng: np.random.Generator
 ) -> np.ndarray:
-    """`heights` are the models' highest log likelihoods."""
+    """`maxima` are the models' highest log likelihoods."""
     if evidence in CRITERIA:
-        for model, height in zip(models, heights, strict=True):
-            check_maximum(model, height)
+        for model, highest in zip(models, maxima, strict=True):
+            check_maximum(model, highest)
         counts = np.array([*map(parameter_count, models)])
-        return heights - penalty(evidence, observations(models[0].rows)) * counts
+        return maxima - penalty(evidence, observations(models[0].rows)) * counts
     for model in models:
         unshared = [
             label

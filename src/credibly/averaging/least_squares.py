@@ -4,24 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from credibly.averaging.candidates import Candidates, spread
+from credibly.averaging.criteria import observations
 from credibly.averaging.measures import LEAST_RSS, Posterior, measure_of
-from credibly.averaging.scoring import (
-    Moments,
-    Par,
-    Scorer,
-    Scores,
-    distinct,
-    factored,
-    independent,
-    observations,
-    unit_columns,
-)
-from credibly.averaging.space import ModelSpace, spread
-from credibly.averaging.submodels import Draws, by_name, flattened
+from credibly.averaging.scoring import Moments, Scorer, Scores, distinct
+from credibly.averaging.submodels import Draws, by_name
 from credibly.engines import starts
 from credibly.engines.problem import Problem
 from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
+from credibly.inference.ascent import Par
+from credibly.inference.identification import factored, independent, unit_columns
+from credibly.inference.maximum import flattened
 from credibly.work import blocks
 
 
@@ -32,16 +26,16 @@ class LeastSquares(Scorer):
     scale, the reported coefficients are `origin + loadings @ b + sigma * jitter @ normal`.
     """
 
-    listed, batch, closed_form = 2**20, 2**11, True
+    listed, batch = 2**20, 2**11
 
     def __init__(
-        self, space: ModelSpace, rng: np.random.Generator, evidence: str, g: float | None
+        self, candidates: Candidates, rng: np.random.Generator, evidence: str, g: float | None
     ) -> None:
-        super().__init__(space, rng)
-        self.spec, n = flattened(space.model.spec), observations(space.model.rows)
+        super().__init__(candidates, rng)
+        self.spec, n = flattened(candidates.model.spec), observations(candidates.model.rows)
         linear = self.spec.parameters.linears[0]
-        fit = starts.least_squares(Problem.of(self.spec, space.model.rows))
-        owners = space.owners(linear.labels)
+        fit = starts.least_squares(Problem.of(self.spec, candidates.model.rows))
+        owners = candidates.owners(linear.labels)
         owners[self.spec.defaults.predictors[linear.key].centring.constant] = -2
         order, flat = np.argsort(owners, kind="stable"), int((owners == -2).sum())
         whole = triangle(fit.root[:, [*order, -1]])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from credibly.averaging.scoring import CRITERIA, penalty
+from credibly.averaging.criteria import CRITERIA, penalty
 from credibly.work import blocks
 
 G_PRIORS = ("g", "hyper_g", "zellner_siow", "eb_local")

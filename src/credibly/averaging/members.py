@@ -9,11 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from credibly import inference_data
-from credibly.averaging.submodels import Draws, written
+from credibly.averaging.submodels import Draws
 from credibly.errors import ModelError
 from credibly.families import lognormal, normal
 from credibly.inference_data import is_average
 from credibly.model import Model
+from credibly.posterior.masses import check_same_masses, mass_rows
+from credibly.posterior.predictive import Predictive
 
 
 class Member(NamedTuple):
@@ -37,6 +39,8 @@ def members_of(fits: Mapping) -> list[Member]:
         members = [member._replace(model=_unlogged(member.model)) for member in members]
     for member in members[1:]:
         _check_alike(members[0], member)
+    masses = {own.name: mass_rows(Predictive.of(own.model, own.values)) for own in members}
+    check_same_masses(masses, members[0].model.frame.index)
     return members
 
 
@@ -51,18 +55,10 @@ def _member(name: str, fit: xr.DataTree) -> Member:
 
 def _unlogged(model: Model) -> Model:
     """`log(y)` under the normal family is `y` under the log-normal, with the same parameters."""
-    design, rows = model.spec.design, model.rows
-    name, bar, additions = design.response.source.partition("|")
-    inner = name.strip().removeprefix("log(").removesuffix(")")
-    if model.family is not normal or not name.startswith("log(") or set(rows.data) - {"weights"}:
+    design = model.spec.design.unlogged() if model.family is normal else None
+    if design is None:
         return model
-    try:
-        other = design.rewritten(written(f"{inner} {bar}{additions}", design.predictors))
-        unlogged = Model.of(replace(model.spec, design=other, family=lognormal), model.frame)
-    except ModelError:  # the log is not all of the left side
-        return model
-    same = np.allclose(np.asarray(unlogged.rows.y), np.exp(np.asarray(rows.y)), atol=0)
-    return unlogged if same else model
+    return Model.of(replace(model.spec, design=design, family=lognormal), model.frame)
 
 
 def _check_alike(first: Member, other: Member) -> None:
@@ -71,11 +67,6 @@ def _check_alike(first: Member, other: Member) -> None:
         raise ModelError(
             f"The fits {pair} have different rows ({len(a.rows)} and {len(b.rows)}). Drop the rows "
             "that miss any model's columns, and fit both to the rest."
-        )
-    if a.spec.likelihood.discrete != b.spec.likelihood.discrete:
-        raise ModelError(
-            f"Of the fits {pair}, one gives a probability mass and the other a density, which "
-            "cannot be weighed against each other. Use families of one kind."
         )
     left, right = (model.spec.design.response for model in (a, b))
     same = np.allclose(np.asarray(a.rows.y), np.asarray(b.rows.y), rtol=1e-12, atol=0)

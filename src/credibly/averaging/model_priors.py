@@ -1,16 +1,18 @@
 """The prior over models. It covers the free terms, and is normalised over the allowed models."""
 
 import json
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from credibly.averaging.space import ModelSpace, find_term
-from credibly.design import MAIN
+from credibly.averaging.candidates import Candidates, find_term
+from credibly.design import MAIN, expressions
+from credibly.design.functions import arguments
+from credibly.design.tokens import tokenise
 from credibly.errors import ModelError, unknown
 
 _ARGUMENTS = {"uniform": (), "bernoulli": ("p",), "beta_binomial": ("a", "b")}
@@ -26,10 +28,10 @@ class ModelPrior(NamedTuple):
         return masks @ self.odds + self.by_size[masks.sum(axis=1)]
 
 
-def model_prior_of(given: object, space: ModelSpace) -> ModelPrior:
-    odds, sizes = np.zeros(len(space)), np.arange(len(space) + 1)
+def model_prior_of(given: object, candidates: Candidates) -> ModelPrior:
+    odds, sizes = np.zeros(len(candidates)), np.arange(len(candidates) + 1)
     if isinstance(given, Mapping):
-        return _per_term(given, space)
+        return _per_term(given, candidates)
     name, numbers = _read(given)
     if name == "beta_binomial":
         if not all(0 < number < np.inf for number in numbers):
@@ -42,28 +44,28 @@ def model_prior_of(given: object, space: ModelSpace) -> ModelPrior:
 
 
 def _read(given: object) -> tuple[str, list[float]]:
-    found = isinstance(given, str) and re.fullmatch(
-        r"([\w-]+)(?:\((.*)\))?", given.replace(" ", "")
-    )
-    if not found or found[1] not in _ARGUMENTS:
+    tree = None
+    with suppress(ModelError):
+        tree = expressions.parse(tokenise(given)) if isinstance(given, str) else None
+    if not tree or tree.op not in ("name", "call") or tree.value not in _ARGUMENTS:
         raise unknown("model prior", given, ["uniform", "bernoulli(0.2)", "beta_binomial(1, 1)"])
-    name, texts = found[1], found[2].split(",") if found[2] else []
-    try:
-        pairs = zip(_ARGUMENTS[name], texts, strict=True)
-        return name, [float(text.removeprefix(f"{key}=")) for key, text in pairs]
-    except ValueError:
-        form = f"{name}({', '.join(_ARGUMENTS[name])})".removesuffix("()")
-        raise ModelError(f"The model prior {given!r} cannot be read. Write {form!r}.") from None
+    name, keys = tree.value, _ARGUMENTS[tree.value]
+    bound = arguments(tree, keys)
+    numbers = [argument.literal() for argument in (bound or {}).values()]
+    if bound is None or [type(number) in (int, float) for number in numbers] != [True] * len(keys):
+        form = f"{name}({', '.join(keys)})".removesuffix("()")
+        raise ModelError(f"The model prior {given!r} cannot be read. Write {form!r}.")
+    return name, numbers
 
 
-def _per_term(given: Mapping, space: ModelSpace) -> ModelPrior:
-    terms, odds = space.model.spec.design.predictors[MAIN].terms, np.zeros(len(space))
+def _per_term(given: Mapping, candidates: Candidates) -> ModelPrior:
+    terms, odds = candidates.model.spec.design.predictors[MAIN].terms, np.zeros(len(candidates))
     for typed, probability in given.items():
-        if (name := find_term(typed, terms)) not in space.terms:
+        if (name := find_term(typed, terms)) not in candidates.terms:
             raise ModelError(f"{name} is in every model, so take it out of model_prior.")
-        odds[space.terms.index(name)] = _log_odds(probability, f"for {name}")
+        odds[candidates.terms.index(name)] = _log_odds(probability, f"for {name}")
     text = json.dumps({str(name): float(probability) for name, probability in given.items()})
-    return ModelPrior(text, odds, np.zeros(len(space) + 1))
+    return ModelPrior(text, odds, np.zeros(len(candidates) + 1))
 
 
 def _log_odds(probability: object, where: str) -> float:

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from credibly import engines
-from credibly.averaging.maximum import maximum
-from credibly.averaging.scoring import Par, Scorer, Scores, distinct
-from credibly.averaging.space import ModelSpace
-from credibly.averaging.submodels import Draws, merged
-from credibly.engines.contract import Result
+from credibly.averaging.candidates import Candidates
+from credibly.averaging.scoring import Scorer, Scores, distinct
+from credibly.averaging.submodels import Draws, merged, thinned
 from credibly.engines.evidence import Evidence, evidence
+from credibly.inference.ascent import Par
+from credibly.inference.maximum import maximum
 from credibly.model import Model
-from credibly.spec import Spec
 from credibly.work import progress
 
 _FEWEST = 150  # draws in a chain, however few a model is owed, so that its fit can be checked
@@ -23,42 +22,47 @@ class Refitted(Scorer):
 
     listed, batch = 2**12, 1
 
-    def _sample(self, model: Model, owed: int) -> tuple[Spec, Result]:
+    def _fit(self, model: Model, owed: int) -> tuple[Draws, tuple[str, ...]]:
+        """`owed` draws, and the fit's warnings."""
         chains = 4 if owed >= 1000 else 2
         draws = max(-(-owed // chains), _FEWEST)
-        return model.spec, engines.sample(model.spec, model.rows, "auto", draws, chains, self.rng)
+        result = engines.sample(model.spec, model.rows, "auto", draws, chains, self.rng)
+        values, picks = (
+            result.report(model.spec.parameters),
+            thinned(draws * chains, owed, self.rng),
+        )
+        return {name: own[picks] for name, own in values.items()}, result.warnings
 
     def _parts(self, masks: np.ndarray, places: np.ndarray) -> Iterator[tuple[np.ndarray, Draws]]:
         models, index = distinct(masks[places])
         for number, mask in enumerate(progress(models, "Fitting the models drawn")):
-            own, model = places[index == number], self.space.submodel(mask)
+            own, model = places[index == number], self.candidates.submodel(mask)
             if not model.spec.parameters.top:
                 continue
-            spec, result = self._sample(model, len(own))
-            picks = np.arange(len(own)) * len(result.point.top) // len(own)
+            values, warnings = self._fit(model, len(own))
             if len(own) >= len(masks) / 100:
-                self.warnings += result.warnings
-            yield own, {k: v[picks] for k, v in spec.parameters.report(result.point).items()}
+                self.warnings += warnings
+            yield own, values
 
     def draw(self, masks: np.ndarray) -> Draws:
         parts = self._parts(masks, np.arange(len(masks)))
-        return merged(self.space.model.spec.parameters.variables, len(masks), parts)
+        return merged(self.candidates.model.spec.parameters.variables, len(masks), parts)
 
 
 class MarginalLikelihood(Refitted):
-    """Each model under the priors that the full model gives its parameters."""
+    """Each model under the user's priors, and elsewhere the defaults of its own formula."""
 
-    def __init__(self, space: ModelSpace, rng: np.random.Generator) -> None:
-        super().__init__(space, rng)
+    def __init__(self, candidates: Candidates, rng: np.random.Generator) -> None:
+        super().__init__(candidates, rng)
         self._known: dict[bytes, Evidence] = {}
 
     def _evidence(self, mask: np.ndarray) -> Evidence:
         if mask.tobytes() not in self._known:
-            model = self.space.submodel(mask)
+            model = self.candidates.submodel(mask)
             self._known[mask.tobytes()] = (
                 evidence(model.spec, model.rows, self.rng)
                 if model.spec.parameters.top
-                else Evidence(maximum(model), 0.0)
+                else Evidence(maximum(model.spec, model.rows), 0.0)
             )
         return self._known[mask.tobytes()]
 

@@ -1,4 +1,4 @@
-"""Markov chains over a space of models that is too large to enumerate."""
+"""Markov chains over models that are too many to enumerate."""
 
 from typing import NamedTuple, Protocol
 
@@ -30,7 +30,7 @@ class Chains(Protocol):
 
 
 def identified_starts(scorer: Scorer, count: int) -> np.ndarray:
-    masks = scorer.space.scattered(count, scorer.rng)
+    masks = scorer.candidates.scattered(count, scorer.rng)
     identified = np.isfinite(scorer.score(masks).log_evidence)
     if not identified[0]:  # the smallest model, which every other contains
         raise none_identified()
@@ -50,8 +50,8 @@ class Metropolis:
         self.scorer, self.prior, self.rng = scorer, prior, scorer.rng
         self.known: dict[bytes, float] = {}
         self.masks = identified_starts(scorer, 32 if scorer.batch > 1 else 8)
-        self.scores, self.rates = self._scores(self.masks, -np.inf), np.ones(len(scorer.space))
-        self.first = max(RECORDED, 5 * len(scorer.space))
+        self.scores, self.rates = self._scores(self.masks, -np.inf), np.ones(len(scorer.candidates))
+        self.first = max(RECORDED, 5 * len(scorer.candidates))
         self.most = 80 * self.first
 
     def _scores(self, masks: np.ndarray, par: float) -> np.ndarray:
@@ -59,7 +59,7 @@ class Metropolis:
         new = {key: mask for key, mask in zip(keys, masks, strict=True) if key not in self.known}
         if new:
             fresh, scores = np.array(list(new.values())), np.full(len(new), -np.inf)
-            if (able := self.scorer.space.allows(fresh)).any():
+            if (able := self.scorer.candidates.allows(fresh)).any():
                 prior = self.prior(fresh[able])
                 scores[able] = self.scorer.score(fresh[able], par - prior).log_evidence + prior
             self.known |= zip(new, scores, strict=True)
@@ -114,7 +114,7 @@ def search(chains: Chains, scorer: Scorer, prior: ModelPrior, size: int) -> Foun
     if r_hat > WORST_R_HAT or error.max() > WORST_ERROR:
         scorer.warnings.append(
             f"The search over models did not converge: R-hat is {r_hat:.2f}, and the inclusion "
-            f"probability of {scorer.space.terms[error.argmax()]} has a Monte Carlo error of "
+            f"probability of {scorer.candidates.terms[error.argmax()]} has a Monte Carlo error of "
             f"{error.max():.3f}. Set max_size=, or use a model prior that favours small models."
         )
     states, index = distinct(np.vstack([own.states for own in rounds]))

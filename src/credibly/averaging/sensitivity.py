@@ -8,15 +8,15 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from credibly.averaging.choices import stored_fits, stored_scorer, stored_space
+from credibly.averaging.choices import stored_candidates, stored_fits, stored_scorer
+from credibly.averaging.criteria import CRITERIA
 from credibly.averaging.fits import log_evidences
 from credibly.averaging.layout import stored_models
-from credibly.averaging.maximum import is_linear, maximum
 from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import model_prior_of
-from credibly.averaging.scoring import CRITERIA
 from credibly.averaging.weighing import weigh
 from credibly.errors import ModelError, warn
+from credibly.inference.maximum import is_linear, maximum
 from credibly.work import generator
 
 
@@ -39,31 +39,34 @@ def evidence_sensitivity(idata: xr.DataTree) -> pd.DataFrame:
     own = str(idata.attrs["evidence"]), str(idata.attrs["model_prior"])
     if "name" in models:
         return _of_fits(idata, own)
-    space = stored_space(idata)
-    evidences = [*CRITERIA, *(G_PRIORS if is_linear(space.model) else ())]
+    candidates = stored_candidates(idata)
+    evidences = [*CRITERIA, *(G_PRIORS if is_linear(candidates.model.spec) else ())]
     priors = ["uniform", "beta_binomial(1, 1)", "bernoulli(0.2)"]
     choices = [(evidence, own[1]) for evidence in evidences if evidence != own[0]]
     choices += [(own[0], p) for p in priors if p.replace(" ", "") != own[1].replace(" ", "")]
     rows = {own: models["inclusion"].values[models["forced"].values == 0]}
-    scorers = {evidence: stored_scorer(idata, space, evidence) for evidence in {own[0], *evidences}}
+    scorers = {
+        evidence: stored_scorer(idata, candidates, evidence) for evidence in {own[0], *evidences}
+    }
     for evidence, text in choices:
-        prior = model_prior_of(json.loads(text) if text.startswith("{") else text, space)
+        prior = model_prior_of(json.loads(text) if text.startswith("{") else text, candidates)
         rows[evidence, text] = weigh(scorers[evidence], prior, "auto", 0).inclusion
         while scorers[evidence].warnings:
             warn(f"Under {evidence} and {text}: {scorers[evidence].warnings.pop()}")
-    return _table(rows, list(space.terms))
+    return _table(rows, list(candidates.terms))
 
 
 def _of_fits(idata: xr.DataTree, own: tuple[str, str]) -> pd.DataFrame:
     stored = stored_models(idata)
     names, models = stored["name"].values.tolist(), list(stored_fits(idata))
     rows, rng = {own: stored["probability"].values}, generator(int(idata.attrs["seed"]))
-    heights, priors = np.array([*map(maximum, models)]), {"uniform": np.zeros(len(names))}
+    maxima = np.array([maximum(model.spec, model.rows) for model in models])
+    priors = {"uniform": np.zeros(len(names))}
     if own[1] != "uniform":
         priors[own[1]] = np.log([json.loads(own[1])[name] for name in names])
     for evidence in (*CRITERIA, "marginal"):
         with suppress(ModelError):  # these fits have no such evidence
-            scores = log_evidences(models, heights, evidence, rng)
+            scores = log_evidences(models, maxima, evidence, rng)
             for text, prior in priors.items():
                 rows.setdefault((evidence, text), special.softmax(scores + prior))
     return _table(rows, names)

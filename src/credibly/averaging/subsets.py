@@ -5,16 +5,16 @@ import xarray as xr
 
 from credibly import inference_data
 from credibly.averaging import layout
+from credibly.averaging.candidates import Candidates, null_maximum, spread
+from credibly.averaging.criteria import CRITERIA, fit_statistics, observations
 from credibly.averaging.least_squares import LeastSquares
-from credibly.averaging.maximum import fit_statistics, maximum
 from credibly.averaging.model_priors import ModelPrior
-from credibly.averaging.scoring import CRITERIA, Scorer, observations
-from credibly.averaging.space import ModelSpace, spread
-from credibly.averaging.submodels import submodel
+from credibly.averaging.scoring import Scorer
 from credibly.averaging.tally import Found
 from credibly.averaging.weighing import weigh
 from credibly.design import MAIN
 from credibly.errors import warn
+from credibly.inference.maximum import maximum
 from credibly.spec import Variable
 from credibly.work import one_blas_thread
 
@@ -24,13 +24,13 @@ _REFITTED = 20  # the best models that get a BIC, when their evidence did not ne
 def average_subsets(
     scorer: Scorer, prior: ModelPrior, search: str, chains: int, size: int, **attrs: object
 ) -> xr.DataTree:
-    space, model = scorer.space, scorer.space.model
+    candidates, model = scorer.candidates, scorer.candidates.model
     found, spec = weigh(scorer, prior, search, size), model.spec
     if attrs["evidence"] in CRITERIA:
-        scorer.warnings += _crowding(space, found)
+        scorer.warnings += _crowding(candidates, found)
     with one_blas_thread(), np.errstate(all="ignore"):
         values, models = scorer.draw(found.drawn), _models(scorer, found)
-    owners, stats = space.owners(spec.parameters.labels), {"terms": found.drawn.sum(axis=1)}
+    owners, stats = candidates.owners(spec.parameters.labels), {"terms": found.drawn.sum(axis=1)}
     by_label = spread(found.inclusion, owners, 1.0), spread(found.error, owners, 0.0)
     groups = {
         "posterior": inference_data.draws_dataset(spec.parameters.variables, values, chains),
@@ -41,14 +41,18 @@ def average_subsets(
     messages = list(dict.fromkeys(scorer.warnings))
     for message in messages[:3]:
         warn(message)
-    attrs |= {"model_prior": prior.text, "max_size": space.cap, "warnings": "\n".join(messages)}
+    attrs |= {
+        "model_prior": prior.text,
+        "max_size": candidates.cap,
+        "warnings": "\n".join(messages),
+    }
     return inference_data.assemble(spec, model.frame, model.rows, groups, **found.attrs, **attrs)
 
 
-def _crowding(space: ModelSpace, found: Found) -> list[str]:
+def _crowding(candidates: Candidates, found: Found) -> list[str]:
     """BIC and AIC rest on having many rows for each parameter, and reward a saturated model."""
-    n = observations(space.model.rows)
-    count = space.parameters(found.inclusion)
+    n = observations(candidates.model.rows)
+    count = candidates.parameters(found.inclusion)
     if count < 0.75 * n:
         return []
     return [
@@ -59,19 +63,23 @@ def _crowding(space: ModelSpace, found: Found) -> list[str]:
 
 
 def _models(scorer: Scorer, found: Found) -> xr.Dataset:
-    space, model = scorer.space, scorer.space.model
-    heights = scorer.score(found.best).log_likelihood
-    for index in np.flatnonzero(np.isnan(heights[:_REFITTED])):
-        heights[index] = maximum(space.submodel(found.best[index]))
-    if isinstance(scorer, LeastSquares):
-        null = scorer.null
-    else:
-        null = maximum(submodel(model, space.constant))
-    by_model = fit_statistics(heights, space.parameters(found.best), null, observations(model.rows))
+    candidates, model = scorer.candidates, scorer.candidates.model
+    maxima = scorer.score(found.best).log_likelihood
+    for index in np.flatnonzero(np.isnan(maxima[:_REFITTED])):
+        own = candidates.submodel(found.best[index])
+        maxima[index] = maximum(own.spec, own.rows)
+    null = scorer.null if isinstance(scorer, LeastSquares) else null_maximum(model)
+    by_model = fit_statistics(
+        maxima, candidates.parameters(found.best), null, observations(model.rows)
+    )
     terms = [
-        t.name for t in model.spec.design.predictors[MAIN].terms if t.name not in space.constant
+        t.name
+        for t in model.spec.design.predictors[MAIN].terms
+        if t.name not in candidates.constant
     ]
-    places = np.array([space.terms.index(t) if t in space.terms else -1 for t in terms], int)
+    places = np.array(
+        [candidates.terms.index(t) if t in candidates.terms else -1 for t in terms], int
+    )
     by_term = {
         "inclusion": spread(found.inclusion, places, 1.0),
         "error": spread(found.error, places, 0.0),

@@ -194,19 +194,21 @@ def _replayed(start: np.ndarray, flips: np.ndarray, steps: np.ndarray) -> np.nda
 
 
 def _target(scorer: LeastSquares, prior: ModelPrior) -> _Target:
-    space, measure, forced = scorer.space, scorer.measure, int((scorer.owners < 0).sum())
+    candidates, measure, forced = scorer.candidates, scorer.measure, int((scorer.owners < 0).sum())
     root, floor = scorer.root[forced:, forced:], measure.floor
     span = np.log((floor + 1) / (floor + _LEAST))
     x = span * np.linspace(0, 1, 1 if measure.separable else _KNOTS) ** 4
     rss = np.maximum((floor + 1) * np.exp(-x) - floor, _LEAST)
-    most = min(forced + np.sort(space.widths)[::-1][: space.cap].sum(), int(measure.spare - 1))
+    most = min(
+        forced + np.sort(candidates.widths)[::-1][: candidates.cap].sum(), int(measure.spare - 1)
+    )
     table = [
         measure.posterior(rss, np.full(len(x), slopes)).log_evidence - measure.power * x
         for slopes in range(forced, most + 1)
     ]
-    starts, by_size = np.append(0, space.widths.cumsum()), prior.by_size[: space.cap + 1]
+    starts, by_size = np.append(0, candidates.widths.cumsum()), prior.by_size[: candidates.cap + 1]
     numbers = map(float, (floor, measure.power, span))
-    needs = np.ascontiguousarray(space.needs)
+    needs = np.ascontiguousarray(candidates.needs)
     return _Target(root.T @ root, starts, needs, prior.odds, by_size, np.array(table), *numbers)
 
 
@@ -215,7 +217,7 @@ class TemperedGibbs:
 
     def __init__(self, scorer: LeastSquares, prior: ModelPrior) -> None:
         self.masks, self.rng = identified_starts(scorer, 16), scorer.rng
-        self.target, terms = _target(scorer, prior), len(scorer.space)
+        self.target, terms = _target(scorer, prior), len(scorer.candidates)
         # A step costs up to terms², and two for each term are enough to reach any model.
         self.error, self.first = (0.0025, 4000) if terms <= 100 else (0.01, max(1000, 2 * terms))
         self.most = max(2**24 // (terms + 20), 40 * terms)

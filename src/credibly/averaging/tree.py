@@ -15,8 +15,9 @@ import numpy as np
 from credibly.averaging.least_squares import LeastSquares
 from credibly.averaging.measures import LEAST_RSS, Posterior
 from credibly.averaging.model_priors import ModelPrior
-from credibly.averaging.scoring import LEAST_PIVOT, Moments
+from credibly.averaging.scoring import Moments
 from credibly.averaging.tally import NEGLIGIBLE, Tally
+from credibly.inference.identification import LEAST_PIVOT
 from credibly.work import progress
 
 _NUMBERS = 2**16  # in the triangles that are worked on together
@@ -43,18 +44,23 @@ class _Sums(NamedTuple):
 
 class Tree:
     def __init__(self, scorer: LeastSquares, prior: ModelPrior, tally: Tally) -> None:
-        self.scorer, self.space, self.prior, self.tally = scorer, scorer.space, prior, tally
+        self.scorer, self.candidates, self.prior, self.tally = (
+            scorer,
+            scorer.candidates,
+            prior,
+            tally,
+        )
         self.sigmas = np.zeros(3)  # sums of sigma, of its square, and of the weight without one
 
     def enumerate(self) -> Moments:
         """Give every identified model to the tally, and return the mixture's moments."""
         scorer, forced = self.scorer, int((self.scorer.owners < 0).sum())
-        masks, zero = np.zeros((len(self.space), 1), bool), np.zeros(1, np.int16)
+        masks, zero = np.zeros((len(self.candidates), 1), bool), np.zeros(1, np.int16)
         top = _Nodes(scorer.root[..., None], masks, zero, zero, np.zeros(1))
         if not self._identified(top, forced)[0]:
             return Moments(np.zeros(0), np.zeros(0))
         below = top._replace(roots=top.roots[forced:, forced:], slopes=zero + forced)
-        with progress(None, "Weighing models", int(self.space.count)) as self.bar:
+        with progress(None, "Weighing models", int(self.candidates.count)) as self.bar:
             sums = _substituted(top.roots, self._descend(below, 0))
         first, second = (part[..., 0] / self.tally.total for part in sums[:2])
         sigma, variance, lacking = self.sigmas[:, None] / self.tally.total
@@ -73,7 +79,7 @@ class Tree:
 
     def _descend(self, nodes: _Nodes, term: int) -> _Sums:
         count = len(nodes.size)
-        if term == len(self.space):
+        if term == len(self.candidates):
             return self._leaves(nodes)
         if count > 1 and nodes.roots.size > _NUMBERS:
             left, peak = self._descend(nodes.take(slice(count // 2)), term), self.tally.peak
@@ -82,9 +88,9 @@ class Tree:
             return _Sums(
                 *(np.concatenate([a * fade, b], -1) for a, b in zip(left, right, strict=True))
             )
-        width = int(self.space.widths[term])
-        able = self._identified(nodes, width) & (nodes.size < self.space.cap)
-        able &= nodes.masks[self.space.needs[term]].all(axis=0)
+        width = int(self.candidates.widths[term])
+        able = self._identified(nodes, width) & (nodes.size < self.candidates.cap)
+        able &= nodes.masks[self.candidates.needs[term]].all(axis=0)
         which = slice(None) if able.all() else np.flatnonzero(able)
         chosen = nodes.take(which)
         children = _Nodes(

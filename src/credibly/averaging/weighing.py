@@ -1,21 +1,22 @@
-"""Choose how to weigh a space of models, and whether to enumerate it or search it."""
+"""Choose how to weigh the candidate models, and whether to enumerate them or search them."""
 
 from numbers import Real
 
 import numpy as np
 
+from credibly.averaging.candidates import Candidates
+from credibly.averaging.criteria import CRITERIA
 from credibly.averaging.least_squares import LeastSquares
-from credibly.averaging.maximum import is_linear
 from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.penalised import Penalised
 from credibly.averaging.refitting import MarginalLikelihood
-from credibly.averaging.scoring import CRITERIA, Scorer
+from credibly.averaging.scoring import Scorer
 from credibly.averaging.search import Metropolis, search
-from credibly.averaging.space import ModelSpace
 from credibly.averaging.tally import NEGLIGIBLE, Found, Tally
 from credibly.averaging.tree import Tree
 from credibly.errors import ModelError, listing, unknown
+from credibly.inference.maximum import is_linear
 from credibly.model import Model
 from credibly.work import blocks, one_blas_thread, progress
 
@@ -45,9 +46,9 @@ def check_proper(model: Model, labels: list[str]) -> None:
 
 
 def scorer_of(
-    space: ModelSpace, evidence: str, g: float | None, rng: np.random.Generator
+    candidates: Candidates, evidence: str, g: float | None, rng: np.random.Generator
 ) -> Scorer:
-    model = space.model
+    model = candidates.model
     if not isinstance(evidence, str) or evidence not in EVIDENCES:
         if evidence == "stacking":
             raise ModelError("Stacking weighs fits. Pass a dict of them: {'name': idata, ...}.")
@@ -56,58 +57,60 @@ def scorer_of(
         raise ModelError(f"g= is a positive number, and goes with evidence='g'; it was {g!r}.")
     if evidence == "marginal":
         names = list(model.priors)
-        check_proper(model, [n for n, k in zip(names, space.owners(names), strict=True) if k >= 0])
-        return MarginalLikelihood(space, rng)
-    if is_linear(model):
-        return LeastSquares(space, rng, evidence, g)
+        check_proper(
+            model, [n for n, k in zip(names, candidates.owners(names), strict=True) if k >= 0]
+        )
+        return MarginalLikelihood(candidates, rng)
+    if is_linear(model.spec):
+        return LeastSquares(candidates, rng, evidence, g)
     if evidence in G_PRIORS:
         raise ModelError(
             f"evidence={evidence!r} is for plain normal and log-normal models without group "
             "terms. Use 'bic', 'aic' or 'marginal'."
         )
     with one_blas_thread(), np.errstate(all="ignore"):
-        return Penalised(space, rng, evidence)
+        return Penalised(candidates, rng, evidence)
 
 
 def weigh(scorer: Scorer, prior: ModelPrior, how: str, size: int) -> Found:
     """The posterior over models, with `size` draws from it."""
     if not isinstance(how, str) or how not in SEARCHES:
         raise unknown("search", how, SEARCHES)
-    space, linear = scorer.space, scorer if isinstance(scorer, LeastSquares) else None
-    by_tree = linear and len(space) <= TREE_TERMS
+    candidates, linear = scorer.candidates, scorer if isinstance(scorer, LeastSquares) else None
+    by_tree = linear and len(candidates) <= TREE_TERMS
     affordable = TREE_MODELS if by_tree else scorer.listed
-    if how == "enumerate" and space.count > PATIENT * affordable:
+    if how == "enumerate" and candidates.count > PATIENT * affordable:
         raise ModelError(
-            f"These {len(space)} terms give too many models to enumerate; the limit is "
+            f"These {len(candidates)} terms give too many models to enumerate; the limit is "
             f"{PATIENT * affordable:,}. Use search='mcmc', or set max_size=."
         )
     with one_blas_thread(), np.errstate(all="ignore"):
-        if space.count > (affordable if how == "auto" else 1) and how != "enumerate":
+        if candidates.count > (affordable if how == "auto" else 1) and how != "enumerate":
             if not linear:
                 return search(Metropolis(scorer, prior), scorer, prior, size)
             from credibly.averaging.tempered import TemperedGibbs
 
             return search(TemperedGibbs(linear, prior), scorer, prior, size)
-        tally = Tally(len(space), size, scorer.rng)
+        tally = Tally(len(candidates), size, scorer.rng)
         if linear and by_tree:
             moments = Tree(linear, prior, tally).enumerate()
             found = tally.found()._replace(moments=moments)
         else:
             found = _one_by_one(scorer, prior, tally)
-    counts = {"models": tally.count, "unidentified": int(space.count) - tally.count}
+    counts = {"models": tally.count, "unidentified": int(candidates.count) - tally.count}
     return found._replace(attrs={"search": "enumeration", **counts})
 
 
 def _one_by_one(scorer: Scorer, prior: ModelPrior, tally: Tally) -> Found:
     """Weigh the most promising models first, and pass over those that are proven negligible."""
-    space, highest_passed = scorer.space, -np.inf
-    with progress(None, "Weighing models", int(space.count)) as bar:
-        for masks in space.models():
+    candidates, highest_passed = scorer.candidates, -np.inf
+    with progress(None, "Weighing models", int(candidates.count)) as bar:
+        for masks in candidates.models():
             ceilings = scorer.ceiling(masks) + prior(masks)
             order = np.argsort(-ceilings, kind="stable")
             for part in blocks(len(order), 1, scorer.batch):
                 own = order[part]
-                needed = ceilings[own] > tally.log_total + np.log(NEGLIGIBLE / space.count)
+                needed = ceilings[own] > tally.log_total + np.log(NEGLIGIBLE / candidates.count)
                 highest_passed = ceilings[own[~needed]].max(initial=highest_passed)
                 tally.count += int((~needed).sum())
                 if len(batch := masks[own[needed]]):

@@ -5,25 +5,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, islice, permutations
 from typing import Self
 
 import numpy as np
 
-from credibly.averaging.submodels import parameter_count, submodel
+from credibly.averaging.criteria import parameter_count
+from credibly.averaging.submodels import submodel
 from credibly.design import MAIN, Term
 from credibly.design.limits import within
-from credibly.errors import check_count, unknown
+from credibly.errors import check_count, meant, unknown
+from credibly.inference.maximum import maximum
 from credibly.model import Model
 from credibly.work import blocks
 
 MOST_TERMS = 1000
 _MOST_COUNTED = 2**17  # sets of main effects, when interactions make the count a sum over them
+_MOST_ORDERS = 720  # of an interaction's factors: all those of six
 _BATCH = 2**21  # booleans in a batch of models
 
 
 @dataclass(frozen=True, eq=False)
-class ModelSpace:
+class Candidates:
     model: Model
     constant: tuple[str, ...]  # the intercept, or the cell means that stand for it
     forced: tuple[str, ...]  # the other terms that every model has
@@ -135,6 +138,12 @@ def constant_terms(model: Model) -> tuple[str, ...]:
     return tuple(k for k, own in model.spec.design.predictors[MAIN].columns.items() if own == span)
 
 
+def null_maximum(model: Model) -> float:
+    """The highest log likelihood with no population terms but the constant."""
+    null = submodel(model, constant_terms(model))
+    return maximum(null.spec, null.rows)
+
+
 def spread(by_term: np.ndarray, owners: np.ndarray, fill: float | bool = True) -> np.ndarray:
     """From a value for each free term to one for each label. Labels in every model get `fill`."""
     edge = np.full((*by_term.shape[:-1], 1), fill)
@@ -142,22 +151,18 @@ def spread(by_term: np.ndarray, owners: np.ndarray, fill: float | bool = True) -
 
 
 def find_term(typed: object, terms: Sequence[Term]) -> str:
-    """The name of the term that the user meant, whatever its spaces and its factors' order."""
-
-    def parts(text: str) -> list[str]:
-        return sorted(text.replace(" ", "").replace("`", "").split(":"))
-
-    names = [term.name for term in terms]
-    loose = [t.name for t in terms if parts(str(typed)) in (parts(t.name), parts(t.source))]
-    if typed in names or loose:
-        return str(typed) if typed in names else loose[0]
+    """The name of the term that the user meant, with its factors in any order."""
+    names, factors = [term.name for term in terms], str(typed).split(":")
+    for order in islice(permutations(factors), _MOST_ORDERS):
+        if name := meant(":".join(order), names):
+            return name
     raise unknown("term", typed, names)
 
 
 def _needs(model: Model, terms: Sequence[Term]) -> np.ndarray:
-    """An interaction needs its margins, and any earlier term that its coding leans on."""
-    needs = np.array([[b.factors < a.factors for b in terms] for a in terms], bool)
-    needs = needs.reshape(len(terms), len(terms))
+    """A term needs its margins, and any earlier term that its columns lean on."""
+    pairs = [b.factors < a.factors or b.name in a.leans_on for a in terms for b in terms]
+    needs = np.array(pairs, bool).reshape(len(terms), len(terms))
     present = {term.factors for term in terms}
     for index, term in enumerate(terms):
         whole = all(term.factors - {name} in present for name in term.factors)

@@ -16,14 +16,15 @@ from credibly import inference_data
 from credibly.averaging import layout
 from credibly.averaging.members import Member
 from credibly.averaging.scoring import Moments
-from credibly.averaging.submodels import merged, with_given, written
-from credibly.design import MAIN, Predictor
+from credibly.averaging.submodels import merged, thinned, with_given
+from credibly.design import MAIN
 from credibly.errors import ModelError, ModelWarning
 from credibly.model import Model
 from credibly.spec import Spec, Variable
+from credibly.spec.review import reviewed
 
 
-def mixture(
+def pooled(
     members: list[Member],
     weights: np.ndarray,
     models: xr.Dataset,
@@ -40,7 +41,9 @@ def mixture(
     marks = (rng.permutation(size) + rng.random()) / size
     which = np.minimum(weights.cumsum().searchsorted(marks), len(members) - 1)
     places = [np.flatnonzero(which == index) for index in range(len(members))]
-    resampled = [_resampled(m, own, size, chains) for m, own in zip(members, places, strict=True)]
+    resampled = [
+        _resampled(m, own, size, chains, rng) for m, own in zip(members, places, strict=True)
+    ]
     parts = [
         (own, {v.name: member.values[v.name][own] for v in variables if v.name in member.values})
         for member, own in zip(resampled, places, strict=True)
@@ -60,11 +63,13 @@ def mixture(
     return tree
 
 
-def _resampled(member: Member, own: np.ndarray, size: int, chains: int) -> Member:
+def _resampled(
+    member: Member, own: np.ndarray, size: int, chains: int, rng: np.random.Generator
+) -> Member:
     """`size` draws. Those that the mixture uses are evenly spaced among themselves."""
     count = len(next(iter(member.values.values())))
-    picks = np.arange(size) * count // size
-    picks[own] = np.arange(len(own)) * count // max(len(own), 1)
+    picks = thinned(count, size, rng)
+    picks[own] = thinned(count, len(own), rng)
     return member._replace(values={k: v[picks] for k, v in member.values.items()}, chains=chains)
 
 
@@ -73,19 +78,13 @@ def _union(members: list[Member], heaviest: Model) -> Model:
     frames = [member.model.frame.set_axis(heaviest.frame.index) for member in members]
     columns = {name: frame[name].array for frame in (*frames, heaviest.frame) for name in frame}
     frame, design = pd.DataFrame(columns, heaviest.frame.index), heaviest.spec.design
-    for sources in ([member.model for member in members], [heaviest]):
-        predictors = {}
-        for key, own in design.predictors.items():
-            each = [member.model.spec.design.predictors.get(key, own) for member in members]
-            terms = {term.name: term for other in each for term in other.terms}
-            each = [model.spec.design.predictors.get(key, own) for model in sources]
-            varying = {term.source: term for other in each for term in other.varying}
-            predictors[key] = Predictor((*terms.values(),), (*varying.values(),), own.offsets)
-        formulas = written(design.response.source, predictors)
+    for bars in (True, False):
+        formulas = design.trees.union([own.model.spec.design.trees for own in members], bars=bars)
         # Group terms can overlap, as (1 | g) and (x | g) do. The members gave their own warnings.
         with suppress(ModelError), warnings.catch_warnings(action="ignore", category=ModelWarning):
             spec, used, rows = Spec.learn(formulas, frame, heaviest.family, heaviest.spec.center)
-            return Model.of(with_given(spec, heaviest.spec.given), used, rows)
+            spec, rows = reviewed(with_given(spec, heaviest.spec.given), used, rows)
+            return Model.of(spec, used, rows)
     return heaviest
 
 

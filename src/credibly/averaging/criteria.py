@@ -1,0 +1,64 @@
+"""BIC and AIC."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from credibly.design import Rows
+from credibly.errors import ModelError
+from credibly.inference.maximum import maximum
+from credibly.model import Model
+
+CRITERIA = ("bic", "aic")
+
+
+def bic(model: Model) -> float:
+    """The Bayesian information criterion, -2 log L + k log n. It ignores the priors.
+
+    L is the maximum likelihood of the formula's left side as written, with group effects
+    integrated out. k counts coefficients, family parameters, sds and correlations. n counts rows,
+    each times its weight and its trials.
+
+    Examples
+    --------
+    >>> cr.averaging.bic(cr.Model("kid_score ~ mom_iq", kids))
+    """
+    if not isinstance(model, Model):
+        raise ModelError(
+            f"bic takes a Model, not a {type(model).__name__}. For a fit, pass "
+            "cr.Model.from_fit(idata)."
+        )
+    check_maximum(model, highest := maximum(model.spec, model.rows))
+    return float(parameter_count(model) * np.log(observations(model.rows)) - 2 * highest)
+
+
+def observations(rows: Rows) -> float:
+    """BIC's n. A row counts once for each of its trials, times its weight."""
+    return float(np.sum(rows.weights * rows.data.get("trials", 1)))
+
+
+def parameter_count(model: Model) -> int:
+    """Coefficients, family parameters, sds and correlations, whatever their priors."""
+    return len(replace(model.spec, given={}).parameters.top)
+
+
+def penalty(criterion: str, n: float) -> float:
+    """What one parameter takes from the log evidence."""
+    return float(np.log(n) / 2) if criterion == "bic" else 1.0
+
+
+def check_maximum(model: Model, log_likelihood: float) -> None:
+    if not np.isfinite(log_likelihood):
+        raise ModelError(
+            f"These rows give {model.spec.design.formulas[0]!r} no maximum likelihood inside its "
+            "parameters' range, so it has no BIC or AIC. "
+            "Weigh it by its marginal likelihood, or by LOO."
+        )
+
+
+def fit_statistics(
+    maxima: np.ndarray, counts: np.ndarray, null: np.ndarray | float, n: float
+) -> dict[str, np.ndarray]:
+    """BIC, and Cox and Snell's R², which for least squares is the usual one."""
+    maxima = np.where(np.isfinite(maxima), maxima, np.nan)
+    return {"bic": counts * np.log(n) - 2 * maxima, "r2": 0 - np.expm1(2 * (null - maxima) / n)}

@@ -1,0 +1,1 @@
+"""The numerics that engines and averages share. They take a specification and its rows."""

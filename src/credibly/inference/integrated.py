@@ -1,0 +1,193 @@
+"""The likelihood with group effects integrated out: exactly if normal, else by Laplace's method.
+
+As in lme4 (Bates and others 2015), each block's covariance is LL' with L a free triangle, so a
+maximum at an sd of zero or a correlation of one is an ordinary stationary point.
+
+Where a predictor's slope between groups is not its slope within them, there is one maximum with
+small sds and another with large ones. So the likelihood is first profiled over a common size of
+the sds, from full pooling to none, and an ascent starts from every peak of that profile.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from credibly.engines import stacked, starts
+from credibly.engines.marginal import Marginal
+from credibly.engines.problem import Problem, defined
+from credibly.engines.scales import first_scales
+from credibly.errors import ModelError
+from credibly.inference.ascent import Estimates, Maximiser, Par, Quadratic, at_rest, directions_for
+from credibly.inference.effect_modes import EffectModes
+from credibly.spec import Block
+
+_FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
+_SIZES = 6.0 ** np.arange(-2, 6)  # of the sds in the profile
+
+
+class Integrated(Maximiser):
+    """After the population's coordinates come each block's: L's diagonal, then its `pairs`.
+
+    Their unit is an effect that moves the rows by half of the block's `noise`.
+    """
+
+    batch, tolerance = 1, 1e-5  # the tolerance is far below the error of Laplace's method
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.blocks = [b for b, _, _ in problem.spec.parameters.blocks if isinstance(b, Block)]
+        self.units = [first_scales(problem, k, noise) for k, noise in enumerate(self._noises())]
+        self.ends = np.cumsum([len(problem.space), *map(len, self.units)])
+        self.modes = EffectModes(problem)
+        # The family's parameters, and the coefficients of their formulas.
+        self.nuisance = np.pad(~self.modes.main, (0, self.ends[-1] - self.ends[0]))
+
+    def _noises(self) -> list[float]:
+        return [placed.linear.spread for placed in self.problem.spec.parameters.blocks]
+
+    def hyper(self, x: np.ndarray) -> list[np.ndarray]:
+        parts = np.split(x, self.ends, axis=1)[1:-1]
+        return [_hyper(*own) for own in zip(self.blocks, parts, self.units, strict=True)]
+
+    def _given(self, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The population's values and each block's L, at one point."""
+        pairs = zip(self.blocks, self.hyper(x[None]), strict=True)
+        roots = [block.scales(own).T * block.correlation_root(own)[0] for block, own in pairs]
+        return self.problem.space.constrain(x[: self.ends[0]]), roots
+
+    def log_likelihood(self, x: np.ndarray) -> np.ndarray:
+        found = np.full(len(x), -np.inf)
+        for index, own in enumerate(x):
+            with suppress(np.linalg.LinAlgError):  # a far point overflows
+                found[index] = self.modes.log_marginal(*self._given(own))
+        return defined(found)
+
+    def scores(self, at: Estimates) -> np.ndarray:
+        return self._rises(at, 1e-4) / 1e-4
+
+    def _rises(self, at: Estimates, step: float) -> np.ndarray:
+        """The change over a step along each direction, in standard errors."""
+        models, live = np.nonzero(at.directions.any(axis=2))
+        rises, moved = np.zeros(at.scores.shape), at.x[models] + step * at.directions[models, live]
+        rises[models, live] = self.log_likelihood(moved) - at.log_likelihood[models]
+        return rises
+
+    @cached_property
+    def profile(self) -> list[Quadratic]:
+        """The full model at each size of the sds, with its effects uncorrelated."""
+        own = [(b, k < len(b.sd_priors)) for b in self.blocks for k in range(len(b.hyperpriors))]
+        diagonal = np.array([is_sd for _, is_sd in own])
+        errors = np.array([min(0.5, 2 / np.sqrt(block.shape[0])) for block, _ in own])
+        rough = linalg.block_diag(self.guess.information, np.diag(errors**-2))
+        main, found = np.flatnonzero(self.modes.main), list[Quadratic]()
+        # On a link's scale, far larger sds only make every probability zero or one.
+        for size in _SIZES[1:5] if self.problem.spec.likelihood.discrete else _SIZES:
+            x = np.append(self.guess.x, np.arcsinh(size) * diagonal)[None]
+            if found:
+                x[0, main] = found[-1].x[main]
+            (x,) = self._with_best_nuisance(x, self.log_likelihood(x), rough).x
+            information = rough * np.outer(*[~np.isin(range(len(x)), main)] * 2)
+            with suppress(np.linalg.LinAlgError):
+                x[main], information[np.ix_(main, main)] = self.modes.coefficients(*self._given(x))
+                found.append(Quadratic(x, information))
+        return found or [Quadratic(np.append(self.guess.x, diagonal), rough)]
+
+    def _with_best_nuisance(
+        self, x: np.ndarray, log_likelihood: np.ndarray, information: np.ndarray
+    ) -> Estimates:
+        free = np.tile(self.nuisance, (len(x), 1))
+        found = at_rest(free, x, log_likelihood, directions_for(information, free))
+        if free.any():
+            self.ascend(found, np.inf)
+        return found
+
+    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
+        included = np.pad(included, [(0, 0), (0, self.ends[-1] - self.ends[0])], constant_values=1)
+        par, points = np.broadcast_to(par, len(included)), []
+        for guess in self.profile:
+            first = self.start(included, guess)
+            points.append(
+                self._with_best_nuisance(first.x, first.log_likelihood, guess.information)
+            )
+        best = first._replace(x=first.x.copy(), log_likelihood=np.full(len(included), -np.inf))
+        for guess, at, chosen in zip(self.profile, points, self._starts(points), strict=True):
+            if len(which := np.flatnonzero(chosen)):
+                x, free = at.x[which], included[which]
+                directions = directions_for(guess.information, free)
+                self.ascend(own := at_rest(free, x, self.log_likelihood(x), directions), par[which])
+                best.keep_higher(which, own)
+        return best
+
+    def _starts(self, points: list[Estimates]) -> np.ndarray:
+        """Whether an ascent starts from each size of the sds: (sizes, models)."""
+        profiles = np.array([own.log_likelihood for own in points])
+        beside = np.pad(profiles, [(1, 1), (0, 0)], constant_values=-np.inf)
+        chosen = (profiles > beside[:-2]) & (profiles >= beside[2:])
+        if sum(len(block.sd_priors) for block in self.blocks) > 1:
+            # A common size can hide a peak where only some sds are large. There can be one if the
+            # slopes within groups are far from the pooled ones (Hausman 1978).
+            gap = (points[0].x - points[-1].x) * np.pad(
+                self.modes.main, (0, self.ends[-1] - self.ends[0])
+            )
+            fewest = min(block.shape[0] for block in self.blocks)
+            chosen[1::2] |= np.vecdot(gap @ self.profile[-1].information, gap) > fewest
+        return chosen
+
+
+def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """A block's sds and partial correlations.
+
+    Each row of L has the direction of its coordinates and the sinh of their length. So it passes
+    smoothly through zero, and is on a log scale where it is large.
+    """
+    width = len(block.sd_priors)
+    if not block.lkj:
+        return units * np.sqrt(np.sinh(x) ** 2 + _FLOOR)
+    root = np.zeros((len(x), width, width))
+    first, second = np.transpose(block.pairs)
+    root[:, range(width), range(width)], root[:, second, first] = x[:, :width], x[:, width:]
+    root = stacked.cholesky(root @ root.mT + _FLOOR * np.eye(width))
+    left = np.sqrt(np.square(root[..., ::-1]).cumsum(axis=2))[..., ::-1]
+    partial = (root / np.where(left > 0, left, 1))[:, second, first]
+    return np.hstack([units[:width] * np.sinh(left[..., 0]), (1 + partial) / 2])
+
+
+class Collapsed(Integrated):
+    """For a normal outcome: the collapsed engine's density, less its priors."""
+
+    batch, tolerance = Maximiser.batch, Maximiser.tolerance
+
+    def __init__(self, problem: Problem) -> None:
+        # That engine would integrate out a coefficient whose prior is flat or normal.
+        spec = replace(problem.spec, given=dict.fromkeys(problem.spec.given, "cauchy(0, 1)"))
+        kept = replace(problem, spec=spec)
+        self.pooled = starts.least_squares(kept)
+        self.marginal = Marginal(kept, self.pooled)
+        super().__init__(problem)
+
+    def _noises(self) -> list[float]:
+        return [self.pooled.noise] * len(self.blocks)
+
+    def _points(self, x: np.ndarray) -> np.ndarray:
+        population = self.problem.space.constrain(x[:, : self.ends[0]])
+        return self.marginal.space.unconstrain(np.hstack([population, *self.hyper(x)]))
+
+    def log_likelihood(self, x: np.ndarray) -> np.ndarray:
+        points = self._points(x)
+        return defined(self.marginal.log_density(points) - self.marginal.space.log_prior(points))
+
+    def scores(self, at: Estimates) -> np.ndarray:
+        """Wide central differences, since the density is noisy where groups differ hugely."""
+        return (self._rises(at, 0.005) - self._rises(at, -0.005)) / 0.01
+
+    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
+        found = super().maximise(included, par)
+        if self.marginal.rounding(self._points(found.x[[found.log_likelihood.argmax()]])[0]) > 0.02:
+            raise ModelError(
+                "The groups differ by so much more than the rows within them that rounding would "
+                "blur the likelihood's maximum. Weigh models by their marginal likelihood, or LOO."
+            )
+        return found
