@@ -1,3 +1,4 @@
+import inspect
 from itertools import pairwise
 
 import numpy as np
@@ -25,6 +26,11 @@ SPELLINGS = [
     ("Gamma(mu=6, sigma=3)", stats.gamma(4, scale=1.5)),
     ("inv_gamma(3, 2)", stats.invgamma(3, scale=2)),
     ("lognormal(1, 0.5)", stats.lognorm(0.5, scale=np.e)),
+    ("weibull(2, 5)", stats.weibull_min(2, scale=5)),
+    ("logistic(1, 2)", stats.logistic(1, 2)),
+    ("double_exponential(1, 2)", stats.laplace(1, 2)),
+    ("half_cauchy(2)", stats.halfcauchy(0, 2)),
+    ("Wald(mu=2, lam=4, alpha=1)", stats.invgauss(0.5, 1, 4)),
     ("beta(2, 5)", stats.beta(2, 5)),
     ("HalfNormal(sigma=2)", stats.halfnorm(0, 2)),
     ("SkewNormal(mu=1, sigma=2, alpha=3)", stats.skewnorm(3, 1, 2)),
@@ -97,6 +103,53 @@ def test_pymc_truncates_a_prior_that_has_no_cdf():
 def test_a_bad_prior_says_what_is_wrong(text, message):
     with pytest.raises(ModelError, match=message):
         parse(text)
+
+
+NUMBERS = {
+    "mu": 0.4, "sigma": 0.2, "tau": 7, "lam": 3, "nu": 5, "alpha": 2.5, "beta": 3.5, "a": 2, "b": 3,
+    "kappa": 2, "q": 0.3, "scale": 4, "s": 2, "m": 2, "phi": 1.5, "lower": -1, "c": 0.5, "upper": 2,
+}  # fmt: skip
+UNLISTED = {
+    "Rice": [("nu", "sigma"), ("b", "sigma")],
+    "SkewNormal": [("mu", "sigma", "alpha"), ("mu", "tau", "alpha")],
+    "SkewStudentT": [("mu", "sigma", "a", "b"), ("mu", "lam", "a", "b")],
+}
+PRELIZ = [
+    kind(**{key: NUMBERS[key] for key in keys})
+    for kind in pz.distributions.all_continuous
+    for keys in UNLISTED.get(kind.__name__)
+    or getattr(kind, "parametrizations", None)
+    or [inspect.signature(kind).parameters]
+] + [pz.TruncatedNormal(0, 1, 0, np.inf)]
+
+
+@pytest.mark.parametrize("given", PRELIZ, ids=lambda given: type(given).__name__)
+def test_a_preliz_prior_keeps_its_density_support_and_draws(given):
+    if not hasattr(pm, type(given).__name__):
+        with pytest.raises(ModelError, match="as text"):
+            parse(given)
+        return
+    prior = parse(str(parse(given)))
+    points = np.linspace(*np.quantile(prior.sample, [0.001, 0.999]), 4001)
+    density = np.exp(given.logpdf(points))
+    np.testing.assert_allclose(np.exp(prior.logp(points)), density, rtol=1e-5)
+    np.testing.assert_allclose(prior.support, given.support, atol=1e-12)
+    below = 0.001 + integrate.cumulative_trapezoid(density, points, initial=0)
+    assert np.abs(np.searchsorted(prior.sample, points) / 4000 - below).max() < 0.04
+
+
+@pytest.mark.parametrize(
+    "given", [pz.Poisson(2), pz.Normal([0, 1], 1), pz.Censored(pz.Normal(0, 1), 0, 1)]
+)
+def test_other_preliz_objects_are_refused(given):
+    with pytest.raises(ModelError, match="as text"):
+        parse(given)
+
+
+def test_a_preliz_prior_with_another_density_is_refused(monkeypatch):
+    monkeypatch.setattr(pz.Normal, "logpdf", lambda self, x: stats.norm.logpdf(x, 0, 1 / 2))
+    with pytest.raises(ModelError, match="as text"):
+        parse(pz.Normal(0, 2))
 
 
 def test_a_logit_normal_prior_lies_between_zero_and_one():

@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from pymc.distributions import continuous
@@ -45,7 +46,7 @@ def parse(prior: object) -> Written:
     if isinstance(prior, Written):
         return replace(prior, default=False)
     if type(prior).__module__.startswith("preliz"):
-        return _parse(_from_preliz(prior))
+        return _from_preliz(prior)
     if not isinstance(prior, str):
         raise ModelError(f"A prior is text such as 'normal(0, 5)', not {prior!r}.")
     if len(prior) > LONGEST:
@@ -61,12 +62,24 @@ def univariate(text: str) -> Prior:
     return prior
 
 
-def _from_preliz(distribution: object) -> str:
+def _from_preliz(distribution: Any) -> Prior:
+    """PyMC's distribution of the same name, if it proves to have the same density."""
     name = type(distribution).__name__
     if not getattr(distribution, "is_frozen", False):
         raise ModelError(f"Give the PreliZ distribution {name} its parameters.")
-    pairs = distribution.params_dict.items()  # type: ignore[attr-defined]
-    return f"{name}({', '.join(f'{key}={value}' for key, value in pairs)})"
+    given = distribution.params_dict if name in _PYMC else {}
+    if given and all(np.ndim(value) == 0 for value in given.values()):
+        if name == "AsymmetricLaplace":  # PreliZ's b is a scale, and PyMC's a rate
+            given = given | {"b": 1 / given["b"]}
+        numbers = (f"{key}={value}" for key, value in given.items() if not np.isinf(value))
+        prior = univariate(f"{name}({', '.join(numbers)})")
+        points = prior.sample[[40, 600, 1900, 3300, 3960]]
+        if np.allclose(prior.logp(points), distribution.logpdf(points), atol=1e-4):
+            return prior
+    raise ModelError(
+        f"This PreliZ {name} is not a continuous PyMC distribution of one number. Write the prior "
+        "as text, such as 'gamma(2, 0.1)' or 'TruncatedNormal(mu=0, sigma=1, lower=0)'."
+    )
 
 
 @lru_cache(maxsize=1024)
