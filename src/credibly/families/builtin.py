@@ -36,10 +36,13 @@ def residual_sd(scale: Scale) -> str:
 
 
 def precision(scale: Scale) -> str:
-    """A wide prior around mean^2 / variance of the positive outcomes, which has no units."""
+    """Heavy tails around mean^2 / variance of the positive outcomes, which has no units.
+
+    Predictors can raise the precision, and censoring hide a low one, by any factor.
+    """
     y = scale.y[scale.y > 0]
     ratio = y.mean() ** 2 / y.var() if len(y) and np.ptp(y) else 1.0
-    return f"lognormal({np.log(ratio):.3f}, 2)"
+    return f"student_t(0.5, 0, {ratio:.4g})"
 
 
 def custom(draw: Callable[..., Tensor], *parameters: Tensor, **functions: Any) -> Tensor:

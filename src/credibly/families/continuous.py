@@ -26,7 +26,7 @@ normal = BUILT_IN["gaussian"] = gaussian = built_in(
 student_t = built_in(
     "student_t",
     lambda mu, sigma, nu: pm.StudentT.dist(nu=nu, mu=mu, sigma=sigma),
-    priors={"sigma": residual_sd, "nu": "gamma(2, 0.1)"},
+    priors={"sigma": residual_sd, "nu": "lognormal(2.5, 1.5)"},
     mean=lambda mu, sigma, nu: mu,
     median=lambda mu, sigma, nu: mu,
 )
@@ -83,7 +83,7 @@ def _far_skewed_tail(z: Any, alpha: Any) -> Any:
 skew_normal = built_in(
     "skew_normal",
     _skew_normal,
-    priors={"sigma": residual_sd, "alpha": "normal(0, 4)"},
+    priors={"sigma": residual_sd, "alpha": "student_t(3, 0, 10)"},
     mean=lambda mu, sigma, alpha: mu,
 )
 

@@ -6,9 +6,17 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 
 from credibly.families.builtin import built_in, custom, with_zeros
+from credibly.families.family import Scale
 from credibly.kernels import Tensor
 
-_DISPERSION = "lognormal(1, 2)"  # 95% between 0.05, very overdispersed, and 140, hardly at all
+_NO_EXTRA_VARIANCE = 1e10  # at a greater precision, the log gammas would cancel to noise
+
+
+def _dispersion(scale: Scale) -> str:
+    """From very overdispersed to hardly at all, which is where alpha is far above the mean."""
+    size = np.log1p(np.abs(scale.y).mean())
+    return f"lognormal({1 + size / 2:.3g}, {2.5 + size / 4:.3g})"
+
 
 bernoulli = built_in(
     "bernoulli",
@@ -27,11 +35,17 @@ binomial = built_in(
     support="count",
 )
 
+
+def _beta_binomial(p: Tensor, phi: Tensor, trials: Tensor) -> Tensor:
+    phi = pt.minimum(phi, _NO_EXTRA_VARIANCE)
+    return pm.BetaBinomial.dist(p * phi, (1 - p) * phi, trials)
+
+
 beta_binomial = built_in(
     "beta_binomial",
-    lambda p, phi, trials: pm.BetaBinomial.dist(p * phi, (1 - p) * phi, trials),
+    _beta_binomial,
     link="logit",
-    priors={"phi": "lognormal(2, 2)"},
+    priors={"phi": "lognormal(3, 4)"},
     mean=lambda p, phi, trials: trials * p,
     support="count",
 )
@@ -56,8 +70,7 @@ def _negative_binomial(mu: Tensor, alpha: Tensor) -> Tensor:
 
     return custom(
         lambda mu, alpha: pm.NegativeBinomial.dist(mu=mu, alpha=alpha),
-        # Beyond this it is a Poisson, and the log gammas would cancel to noise.
-        *(mu, pt.minimum(alpha, 1e10)),
+        *(mu, pt.minimum(alpha, _NO_EXTRA_VARIANCE)),
         logp=logp,
         logcdf=logcdf,
     )
@@ -67,7 +80,7 @@ negative_binomial = built_in(
     "negative_binomial",
     _negative_binomial,
     link="log",
-    priors={"alpha": _DISPERSION},
+    priors={"alpha": _dispersion},
     mean=lambda mu, alpha: mu,
     support="count",
 )
@@ -85,7 +98,7 @@ zero_inflated_negative_binomial = built_in(
     "zero_inflated_negative_binomial",
     lambda mu, alpha, zi: with_zeros(zi, _negative_binomial, mu, alpha),
     link="log",
-    priors={"alpha": _DISPERSION, "zi": "beta(1, 1)"},
+    priors={"alpha": _dispersion, "zi": "beta(1, 1)"},
     mean=lambda mu, alpha, zi: (1 - zi) * mu,
     support="count",
 )

@@ -85,7 +85,7 @@ weibull = built_in(
     "weibull",
     _weibull,
     link="log",
-    priors={"shape": "lognormal(0.5, 1)"},
+    priors={"shape": "inv_gamma(0.5, 0.25)"},
     mean=lambda mu, shape: mu,
     median=lambda mu, shape: mu * pt.exp(np.log(np.log(2)) / shape - pt.gammaln(1 + 1 / shape)),
     support="positive",
