@@ -7,7 +7,7 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 	&& echo "$$python" && break; done)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench sweep
 
 demo: .venv/installed
 	$(BIN)/credibly "kid_score ~ mom_iq + mom_age" --data kidiq
@@ -25,6 +25,10 @@ lint: .venv/installed-dev
 # The peers in R come from Debian: r-cran-rstanarm r-cran-lme4 r-cran-bms r-cran-jsonlite.
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# R's answers come from Debian's r-cran-lme4, r-cran-glmmtmb and r-cran-jsonlite.
+sweep: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.sweep $(ARGS)
 
 $(BIN)/uv:
 	@test -n "$(PYTHON)" || { echo "Credibly needs Python 3.12 or newer." \

@@ -6,10 +6,11 @@ import numpy as np
 
 from credibly.draws.psis import WORST_K, pareto_k
 from credibly.engines.contract import CheckFailed, Request
-from credibly.engines.mixture import effective_size, fitted, near_normal
+from credibly.engines.mixture import Mixture, effective_size, fitted, near_normal
 from credibly.engines.peaks import Density, Peak
 from credibly.engines.problem import defined
 from credibly.engines.space import Space
+from credibly.engines.tails import cut_short
 from credibly.engines.warp import Warp
 
 GOOD = 0.75  # effective draws per proposal at which adapting stops
@@ -18,6 +19,8 @@ HARMLESS = 12.0  # a tail of weights that ends below this many times their mean 
 DEFENCE = 0.1  # the share of proposals that come from heavy-tailed components
 SCOUTING = 0.4  # and their share while adapting, to find what the proposal misses
 ABSURD = np.log(1e11)  # times its value at the mode
+RIDGES = 0.15  # and the share that follow long tails, if the others cut any short
+ATTEMPTS = 4
 FEWEST = 1000  # effective proposals, however few draws are asked for, so the check has power
 
 
@@ -75,25 +78,28 @@ def _capped(density: Density, space: Space, peaks: list[Peak]) -> Density:
 
 def _resample(sampler: "_Sampler", size: int) -> Resampled:
     efficiency = sampler.adapt()
-    for attempt in range(3):
+    for _ in range(ATTEMPTS):
         # Uneven weights cost again in resampling, so they call for more than `size`.
         wanted = max(size, FEWEST) * (2 - efficiency)
         batch = sampler.propose(int(wanted / efficiency))
-        if attempt == 2 or batch.efficiency > 0.6 * efficiency:
+        if batch.efficiency > 0.6 * efficiency:
             batch = sampler.extended(batch, wanted)
-            weights, k = batch.weights, pareto_k(batch.log_weights)
-            if batch.effective > 0.8 * wanted and (k < WORST_K or weights.mean() * HARMLESS > 1):
-                break
-        if attempt == 2:
-            raise CheckFailed(
-                f"its weights are too uneven (Pareto k {k:.2f}, and {batch.effective:.0f} "
-                f"effective of {len(weights)} proposals)"
-            )
-        sampler.refit(batch)
+        weights, k = batch.weights, pareto_k(batch.log_weights)
+        even = batch.effective > 0.8 * wanted and (k < WORST_K or weights.mean() * HARMLESS > 1)
+        short = batch.effective > FEWEST / 4 and sampler.lengthen_tails(batch)
+        if even and not short:
+            break
+        if not even:
+            sampler.refit(batch)
         efficiency = sampler.worthwhile(sampler.forecast(batch))
-    # Systematic resampling leaves copies side by side, where ArviZ's ESS accounts for them.
-    marks = (sampler.rng.random() + np.arange(size)) / size * weights.sum()
-    picks = np.minimum(np.searchsorted(weights.cumsum(), marks), len(weights) - 1)
+    else:
+        raise CheckFailed(
+            "its proposals cut a long tail short"
+            if even
+            else f"its weights are too uneven (Pareto k {k:.2f}, and {batch.effective:.0f} "
+            f"effective of {len(weights)} proposals)"
+        )
+    picks = _systematic(weights, size, sampler.rng)
     distinct, index = np.unique(picks, return_inverse=True)
     volume = np.linalg.slogdet(sampler.root)[1]
     attrs = {
@@ -105,6 +111,12 @@ def _resample(sampler: "_Sampler", size: int) -> Resampled:
         "log_evidence_error": np.sqrt(max(1 / batch.effective - 1 / len(weights), 0)),
     }
     return Resampled(sampler.placed(batch.points[distinct]), index, batch.log_density[picks], attrs)
+
+
+def _systematic(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling leaves copies side by side, where ArviZ's ESS accounts for them."""
+    marks = (rng.random() + np.arange(size)) / size * weights.sum()
+    return np.minimum(np.searchsorted(weights.cumsum(), marks), len(weights) - 1)
 
 
 class _Sampler:
@@ -120,13 +132,29 @@ class _Sampler:
         roots = np.array([np.linalg.solve(self.root, peak.root) for peak in peaks])
         modes = near_normal(np.exp([p.log_mass - heaviest for p in peaks]) + 0.05, centres, roots)
         self.core, self.first_defence = modes, modes.heavy()
-        self.defence = self.first_defence
+        self.defence, self.ridges = self.first_defence, list[Mixture]()
 
     def placed(self, points: np.ndarray) -> np.ndarray:
         return self.centre + points @ self.root.T
 
+    def proposal(self, defence: float) -> Mixture:
+        whole = self.core.blended(self.defence, defence)
+        for ridge in self.ridges:
+            whole = whole.blended(ridge, RIDGES / len(self.ridges))
+        return whole
+
+    def lengthen_tails(self, batch: _Batch) -> bool:
+        """Add proposals along any tail that the batch cuts short, and say if there was one."""
+        some = _systematic(batch.weights, 2 * FEWEST, self.rng)
+        draws, log_density = batch.points[some], batch.log_density[some]
+        tails = cut_short(
+            lambda w: self.density(self.placed(w)), draws, log_density, self.placed(draws)
+        )
+        self.ridges += (added := [tail.proposal() for tail in tails])
+        return bool(added)
+
     def propose(self, count: int, defence: float = DEFENCE) -> _Batch:
-        proposal = self.core.blended(self.defence, defence)
+        proposal = self.proposal(defence)
         points = proposal.draw(count, self.rng)
         log_density = defined(self.density(self.placed(points)))
         if np.isinf(log_density).all():
@@ -136,8 +164,7 @@ class _Sampler:
     def forecast(self, batch: _Batch) -> float:
         """The efficiency that the current proposal q would have: 1 / E_p[p / q]."""
         shift, weights = batch.log_weights.max(), batch.weights
-        proposal = self.core.blended(self.defence, DEFENCE)
-        ratios = np.exp(batch.log_density - shift - proposal.logpdf(batch.points))
+        ratios = np.exp(batch.log_density - shift - self.proposal(DEFENCE).logpdf(batch.points))
         efficiency = min(weights.mean() ** 2 / np.mean(weights * ratios), 1)
         return float(np.nan_to_num(efficiency)) + 1e-4
 

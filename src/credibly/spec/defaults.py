@@ -63,6 +63,7 @@ class Defaults:
         scale = outcome_scale(family, rows)
         priors = {name: family.default_prior(name, scale) for name in family.parameters}
         ranges = {name: family.range(name, prior) for name, prior in priors.items()}
+        ranges |= {key: family.range_by_row(key, scale) for key in design.predictors if key != MAIN}
         predictors = {}
         for key, predictor in design.predictors.items():
             own, link = scale, family.link
