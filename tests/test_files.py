@@ -1,6 +1,7 @@
 import datetime
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
@@ -105,13 +106,106 @@ def test_dates(read, cells, options):
 
 def test_numbers(read):
     assert list(read("x\n+1\n.5\n5.\n−2e3\nInf\n")["x"]) == [1, 0.5, 5, -2000, np.inf]
+    assert list(read("x\n(0.67)\n1.5\n12.25-\n")["x"]) == [-0.67, 1.5, -12.25]
+    assert list(read("x\n(1)\n2\n2-\n")["x"]) == ["(1)", "2", "2-"]
     german = read("x;y\n1.234,5;1\n950;2\n", decimal=",", thousands=".")
     assert list(german["x"]) == [1234.5, 950]
     french = read("x;y\n1\u202f234,5;1\n2 950;2\n", decimal=",", thousands=" ")
     assert list(french["x"]) == [1234.5, 2950]
     assert list(read("kg, net;m, net\n1,5;2,5\n", decimal=",")) == ["kg, net", "m, net"]
-    assert list(read("x;y\n1,5;2,5\n3,5;4,5\n")["x"]) == ["1,5", "3,5"]
     assert list(read("x\n1,5\n2,5\n", separator=";", decimal=",")["x"]) == [1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x;y\n0,5;1200,5\n1,25;980\n",
+        "x;y\n0,5;1.200,5\n1,25;980\n",
+        "x\ty\n0,5\t1\u00a0200,5\n1,25\t980\n",
+        "x;y\n0.5;1'200.5\n1.25;980\n",
+        'x,y\n0.5,"1,200.5"\n1.25,980\n',
+        'x,y\n"0,5","1200,5"\n"1,25",980\n',
+        '"x";"y"\n"1";0.5;1200.5\n"7";1.25;980\n',
+        '"x" "y"\n"1" 0.5 1200.5\n"2" 1.25 980\n',
+        "x\ty\n1\t0.5\t1200.5\n2\t1.25\t980\n",
+        "x   y\n0.5 1200.5\n1.25   980\n",
+        "x,y\n０.５,1200.5\n1．25,９８０\n",
+    ],
+)
+def test_cells_that_allow_one_reading_need_no_option(read, text):
+    assert read(text).to_dict("list") == {"x": [0.5, 1.25], "y": [1200.5, 980]}
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "expected"),
+    [
+        ("0.462", "5.669", 5.669),
+        ("0,462", "5.669", 5669),
+        ("0.462", "5,669", 5669),
+        ("0,462", "5,669", 5.669),
+        ("1.000.000", "5,669", 5.669),
+        ("3", "5,669", "5,669"),
+        ("0.5", "1,5", "1,5"),
+        ("25/03/2024", "01/02/2024", pd.Timestamp(2024, 2, 1)),
+        ("03/25/2024", "01/02/2024", pd.Timestamp(2024, 1, 2)),
+    ],
+)
+def test_another_column_settles_what_one_leaves_open(read, x, y, expected):
+    assert read(f"x;y\n{x};{y}\n")["y"].item() == expected
+
+
+@given(
+    st.lists(st.integers(-(10**10), 10**10), min_size=1),
+    st.sampled_from([".", ".,", ". ", ".'", ",", ",.", ", "]),
+)
+def test_amounts_come_back_in_any_notation(tmp_path_factory, cents, marks):
+    table = str.maketrans({".": marks[0], ",": marks[1:]})
+    lines = (f"a;{amount / 100:,.2f}\n".translate(table) for amount in cents)
+    (path := tmp_path_factory.mktemp("csv") / "t.csv").write_text("g;x\n" + "".join(lines))
+    assert read_table(path)["x"].tolist() == [amount / 100 for amount in cents]
+
+
+def test_the_row_names_of_r_are_a_column(read):
+    table = read('"mpg","cyl"\n"Mazda RX4",21,6\n"Valiant",18.1,6\n')
+    assert table.iloc[1].to_dict() == {"unnamed_1": "Valiant", "mpg": 18.1, "cyl": 6}
+
+
+def workbook(path, rows, formats=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for place, style in dict(formats).items():
+        book.active[place].number_format = style
+    book.save(path / "t.xlsx")
+    return path / "t.xlsx"
+
+
+@pytest.mark.parametrize("style", ["[h]:mm:ss", "h:mm:ss", "mm:ss.0", "[mm]:ss"])
+def test_durations_in_a_workbook(tmp_path, style):
+    seconds = [90.5, 0, 3 * 3600, 26 * 3600]
+    rows = [["n", "t"], *([1, s / 86400] for s in seconds), [2, None]]
+    found = read_table(workbook(tmp_path, rows, {f"B{k}": style for k in range(2, 7)}))["t"]
+    assert found.dt.total_seconds().tolist() == pytest.approx([*seconds, np.nan], nan_ok=True)
+
+
+def test_a_workbooks_own_numbers_say_nothing_of_those_typed_as_text(tmp_path):
+    rows = [["x", "y", "g", 0.5], [0.25, "1,5", 1.5, 1], [1.234, 2.5, "a", 2]]
+    expected = {"x": [0.25, 1.234], "y": [1.5, 2.5], "g": ["1.5", "a"], "0.5": [1, 2]}
+    assert read_table(workbook(tmp_path, rows)).to_dict("list") == expected
+
+
+def test_formulas_with_no_stored_value_are_named(tmp_path):
+    with pytest.raises(ModelError, match="no stored value in the cells 'C2', 'C3', under 'twice'"):
+        read_table(workbook(tmp_path, [["g", "x", "twice"], ["a", 1, "=2*B2"], ["b", 2, "=2*B3"]]))
+
+
+@pytest.mark.parametrize("index", [["g"], ["g", "x"]])
+@pytest.mark.parametrize("drop", [True, False])
+def test_a_parquet_index_is_a_column(tmp_path, index, drop):
+    CLEAN.set_index(index, drop=drop).to_parquet(tmp_path / "t.parquet")
+    assert_frame_equal(read_table(tmp_path / "t.parquet"), CLEAN)
+    CLEAN.set_axis([5, 2, 9]).to_parquet(tmp_path / "t.parquet")
+    assert_frame_equal(read_table(tmp_path / "t.parquet"), CLEAN)
 
 
 @pytest.mark.parametrize("ids", [["01", "001"], ["12345678901234567890", "12345678901234567891"]])

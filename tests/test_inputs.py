@@ -338,7 +338,7 @@ EUROPEAN = SAVED.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y
         (SAVED.to_csv().encode(), {}),
         (PLAIN.encode("cp1252"), {"--encoding": "cp1252"}),
         (PLAIN.replace(",", "\t").encode("utf-16"), {"--encoding": "utf-16"}),
-        (f"Studie;;;\n{EUROPEAN}".encode(), {"--decimal": ","}),
+        (f"Studie;;;\n{EUROPEAN}".encode(), {}),
     ],
     ids=lambda value: "" if isinstance(value, dict) else repr(value[:50]),
 )

@@ -1,6 +1,5 @@
 """From a grid of text cells to a table: find the header, then the numbers and the dates."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,9 +8,11 @@ import pandas as pd
 
 from credibly.design.text import CLEAR_DATE, DAY_OR_MONTH_FIRST
 from credibly.errors import ModelError, listing
+from credibly.numerals import STORED_POINT, all_match, read_numbers
 
 MOST_TITLES = 20
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])"
+_DURATION = r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?"  # as pandas writes one
 _PARTS = r"^(\d+)\D+(\d+)\D+(\d+)"
 _SUMMARY = r"(?i)((grand )?totals?|sum|mean|average):?"
 
@@ -26,13 +27,6 @@ class Spelling:
     na_values: Sequence[str]
     doubt_points: bool  # in this kind of file, 1.234 often means 1234
 
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ",") or self.thousands == (self.decimal or "."):
-            raise ModelError(
-                "decimal must be '.' or ',', and thousands another mark; "
-                "for 1.234,5 give decimal=',' and thousands='.'."
-            )
-
 
 def table_of(cells: pd.DataFrame, spelling: Spelling, find_header: bool) -> pd.DataFrame:
     """Name and type the columns. Empty rows and columns, and row numbers, are left out."""
@@ -43,10 +37,10 @@ def table_of(cells: pd.DataFrame, spelling: Spelling, find_header: bool) -> pd.D
     if len(cells) < 2:
         raise ModelError("The file holds no table: it needs a header and at least one row.")
     na_values = [spelling.na_values] if isinstance(spelling.na_values, str) else spelling.na_values
-    body = cells.iloc[1:].set_axis(_names(cells.iloc[0], find_header), axis="columns")
+    body = cells.iloc[1:].set_axis(_names(_as_shown(cells.iloc[0]), find_header), axis="columns")
     body = body.mask(body.isin(na_values)).reset_index(drop=True)
     _refuse_summary(body.iloc[:, 0])
-    table = pd.DataFrame({name: _typed(column, spelling) for name, column in body.items()})
+    table = _typed(body, spelling)
     first = table.iloc[:, 0]
     # pandas and R write their row numbers first, under no name. `y ~ .` must not regress on them.
     numbered = pd.isna(cells.iloc[0, 0]) and first.dtype.kind == "i" and first.is_unique
@@ -91,71 +85,56 @@ def _refuse_summary(first: pd.Series) -> None:
             )
 
 
-def _typed(column: pd.Series, spelling: Spelling) -> pd.Series:
-    """Numbers, truth values or dates where every cell is one. Any other column stays text."""
-    cells = column.dropna()
-    if _all_match(cells, _COMPACT_DATE) and cells.nunique() > 2:
-        dates = pd.to_datetime(column, format="%Y%m%d", errors="coerce")
-        if dates.count() == len(cells):
-            return dates
-    if (numbers := _numbers(column, cells, spelling)) is not None:
+def _as_shown(cells: pd.Series) -> pd.Series:
+    return cells.str.replace(STORED_POINT, ".")
+
+
+def _typed(body: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
+    """Numbers, truth values, durations or dates where every cell is one. The rest stay text."""
+    filled = {str(name): column.dropna() for name, column in body.items()}
+    typed = read_numbers(filled, spelling.decimal, spelling.thousands, spelling.doubt_points)
+    dated = [n for n in filled if n not in typed and all_match(filled[n], DAY_OR_MONTH_FIRST)]
+    # A column that fits both orders of day and month takes the one that the others need.
+    shared = {True, False}.intersection(*(_orders(filled[name]) for name in dated))
+    for name, cells in filled.items():
+        if name in dated:
+            typed[name] = _numeric_dates(cells, spelling.dayfirst, shared)
+        elif name in typed:
+            typed[name] = _compact_dates(cells, typed[name])
+        elif all_match(cells, "(?i:true|false)"):
+            truth = cells.str.lower() == "true"
+            typed[name] = truth.astype("boolean") if len(cells) < len(body) else truth
+        elif all_match(cells, _DURATION):
+            typed[name] = pd.to_timedelta(cells)
+        elif cells.str.fullmatch(f"{CLEAR_DATE}|{DAY_OR_MONTH_FIRST}").mean() > 0.5:
+            typed[name] = _dates(cells, cells.where(cells.str.fullmatch(CLEAR_DATE)))
+        else:
+            typed[name] = _as_shown(cells)
+    return pd.DataFrame({name: typed[name].reindex(body.index) for name in filled})
+
+
+def _compact_dates(cells: pd.Series, numbers: pd.Series) -> pd.Series:
+    """Three or more numbers such as 20240131 are dates."""
+    if not all_match(cells, _COMPACT_DATE) or cells.nunique() < 3:
         return numbers
-    if _all_match(cells, "(?i:true|false)"):
-        truth = column.str.lower() == "true"
-        return truth.astype("boolean").mask(column.isna()) if column.hasnans else truth
-    if _all_match(cells, DAY_OR_MONTH_FIRST):
-        return _numeric_dates(column, spelling.dayfirst)
-    if cells.str.fullmatch(f"{CLEAR_DATE}|{DAY_OR_MONTH_FIRST}").mean() > 0.5:
-        return _dates(column, column.where(column.str.fullmatch(CLEAR_DATE)))
-    return column
+    dates = pd.to_datetime(cells, format="%Y%m%d", errors="coerce")
+    return numbers if dates.hasnans else dates
 
 
-def _all_match(cells: pd.Series, pattern: str) -> bool:
-    """The first cells spare most columns a pass over the rest."""
-    return all(part.str.fullmatch(f"(?:{pattern})").all() for part in (cells[:8], cells))
+def _part(dates: pd.Series, place: int) -> pd.Series:
+    return dates.str.replace(f"{_PARTS}.*", rf"\{place}", regex=True).astype(float)
 
 
-def _numbers(column: pd.Series, cells: pd.Series, spelling: Spelling) -> pd.Series | None:
-    point, whole = re.escape(spelling.decimal or "."), r"\d+"
-    # Spreadsheets write a space between thousands as a no-break one.
-    mark = "[ \u00a0\u202f]" if spelling.thousands == " " else re.escape(spelling.thousands or "")
-    if mark:
-        whole = rf"(\d+|\d{{1,3}}({mark}\d{{3}})+)"
-    if not _all_match(cells, rf"[-+−]?(({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|[Ii]nf)"):
-        return None
-    text = cells.str.replace(mark, "", regex=True) if mark else cells
-    text = text.str.replace("−", "-").str.replace(",", ".")
-    values = text.astype("float64[pyarrow]").astype(float)
-    if not _all_match(text, r"[-+]?\d+"):
-        if spelling.decimal is None:
-            _refuse_grouping_points(text, spelling.doubt_points)
-    elif text.str.contains(r"^0\d|\d{16}").any() and text.nunique() > values.nunique():
-        return column  # codes such as 01 and 001, or of 17 digits, that would merge as numbers
-    elif not column.hasnans and values.abs().max() < 1e18:
-        return text.str.removeprefix("+").astype("int64[pyarrow]").astype("int64")
-    return values.reindex(column.index)
+def _orders(dates: pd.Series) -> set[bool]:
+    """Whether the day can come first, and whether the month can."""
+    distinct = dates.drop_duplicates()
+    return {dayfirst for dayfirst in (True, False) if _part(distinct, 1 + dayfirst).max() <= 12}
 
 
-def _refuse_grouping_points(cells: pd.Series, doubt_points: bool) -> None:
-    """Refuse 1.200 where it is in doubt, as beside 950, which would have been written 950.000."""
-    if not _all_match(cells, r"0|-?[1-9]\d{0,2}(\.\d{3})*"):
-        return
-    dotted = cells.str.contains(".", regex=False)
-    padded = cells[dotted].str.endswith("0").any() and not dotted.all()
-    if doubt_points or padded or (cells[~dotted].str.len() >= 3).any():
-        raise ModelError(
-            f"In column {cells.name!r}, the point in {cells[dotted].iloc[0]!r} could mark decimals "
-            "or thousands. Give decimal='.', or decimal=',' and thousands='.'."
-        )
-
-
-def _numeric_dates(column: pd.Series, dayfirst: bool | None) -> pd.Series:
-    """Read dates such as 01/02/2024 in the one order that fits every cell."""
-    first, second, year = (
-        column.str.replace(f"{_PARTS}.*", rf"\{k}", regex=True).astype(float) for k in (1, 2, 3)
-    )
-    fits = {True: second.max() <= 12, False: first.max() <= 12}
-    orders = [order for order in fits if fits[order] and dayfirst in (None, order)]
+def _numeric_dates(column: pd.Series, dayfirst: bool | None, shared: set[bool]) -> pd.Series:
+    """Read dates such as 01/02/2024 in the one order that fits every cell, or every column."""
+    first, second, year = (_part(column, place) for place in (1, 2, 3))
+    orders = [order for order in shared or _orders(column) if dayfirst in (None, order)]
     unclear = ((first - second).abs() > 0) & (len(orders) == 2) | (year < 100)
     if dayfirst is None and unclear.any():
         raise ModelError(
@@ -164,7 +143,7 @@ def _numeric_dates(column: pd.Series, dayfirst: bool | None) -> pd.Series:
         )
     if not orders:
         raise ModelError(
-            f"Column {column.name!r} ({listing(column.dropna().unique(), 3)}) does not read as "
+            f"Column {column.name!r} ({listing(column.unique(), 3)}) does not read as "
             "dates in one order of day and month. Check dayfirst=, or write them like 2024-01-31."
         )
     month_day = r"\2/\1" if orders[0] else r"\1/\2"
@@ -176,7 +155,7 @@ def _numeric_dates(column: pd.Series, dayfirst: bool | None) -> pd.Series:
 def _dates(column: pd.Series, clear: pd.Series) -> pd.Series:
     """The dates in `clear`, which is `column` written so that each has one reading."""
     dates = pd.to_datetime(clear, format="mixed", errors="coerce", utc=True).dt.tz_localize(None)
-    if (odd := column[dates.isna()].dropna()).size:
+    if (odd := column[dates.isna()]).size:
         raise ModelError(
             f"Column {column.name!r} holds dates, but also {listing(odd.unique())}. "
             "Write them all like 2024-01-31, or name the cells that are no dates in na_values=."

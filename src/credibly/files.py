@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched, chain, islice
@@ -13,7 +12,9 @@ import pandas as pd
 
 from credibly import datasets
 from credibly.cells import Spelling, is_title, table_of
+from credibly.design.text import as_number
 from credibly.errors import ModelError, check_count, listing, unknown
+from credibly.workbooks import sheet_cells
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -51,11 +52,11 @@ def read_table(
     separator : str, optional
         The mark between the cells of a text file. Found by default.
     decimal, thousands : str, optional
-        The marks within numbers. By default a point, and none.
+        The marks within numbers. Needed when no cell in the file settles them.
     encoding : str
         A text file's encoding, such as "cp1252" or "utf-16".
     dayfirst : bool, optional
-        Whether 01/02/2024 is in February. Needed when no date in the column settles it.
+        Whether 01/02/2024 is in February. Needed when no date in the file settles it.
     na_values : sequence of str
         The cells that mean a missing value, beside empty ones.
 
@@ -69,9 +70,9 @@ def read_table(
     skipped = 0 if skip is None else check_count("skip", skip, least=0)
     try:
         if path.suffix.lower() in PARQUET_SUFFIXES:
-            return pd.read_parquet(path)
+            return _index_as_columns(pd.read_parquet(path))
         if path.suffix.lower() in EXCEL_SUFFIXES:
-            cells, doubt_points = _excel_cells(path, sheet, skipped, decimal or "."), True
+            cells, doubt_points = sheet_cells(path, sheet, skipped), True
         else:
             cells, separator = _text_cells(path, encoding, separator, skipped)
             doubt_points = separator == ";"  # the separator of the countries that write 1.234,5
@@ -104,25 +105,15 @@ def _local_file(source: str | os.PathLike[str]) -> Path:
     return path.resolve()
 
 
-def _excel_cells(path: Path, sheet: str | None, skip: int, decimal: str) -> pd.DataFrame:
-    """The sheet's cells as text, so that numbers and dates typed as text are read like the rest."""
-    sheets = pd.read_excel(
-        path, None, header=None, skiprows=skip, dtype=object, na_filter=False, engine="openpyxl"
-    )
-    filled = [name for name, cells in sheets.items() if not cells.empty] or list(sheets)[:1]
-    tables = [name for name in filled if min(sheets[name].shape) > 1] or filled
-    if sheet is None and len(tables) > 1:
-        raise ModelError(f"{path} has the sheets {listing(tables)}. Choose one with sheet=.")
-    if sheet is not None and sheet not in sheets:
-        raise unknown("sheet", sheet, sheets)
-    return sheets[sheet or tables[0]].map(_cell_text, decimal=decimal)
-
-
-def _cell_text(cell: object, decimal: str) -> str:
-    if not isinstance(cell, float):
-        return str(cell)
-    # A fourth decimal keeps the number 1.234 apart from the text 1.234, which may mean 1234.
-    return re.sub(r"\.\d{3}$", r"\g<0>0", str(cell)).replace(".", decimal)
+def _index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """What pandas stored as its index is data, unless it is row numbers or a copy of a column."""
+    for place, name in reversed(list(enumerate(table.index.names))):
+        values = table.index.get_level_values(place)
+        if name is None and values.dtype.kind not in "iu":
+            name = f"unnamed_{place + 1}"
+        if name is not None and name not in table:
+            table.insert(0, name, values)
+    return table.reset_index(drop=True)
 
 
 def _text_cells(
@@ -132,17 +123,47 @@ def _text_cells(
     with path.open(encoding=encoding) as file:
         lines = (line.removeprefix("\ufeff") for line in islice(file, skip, None))
         top = list(islice(lines, SAMPLE))
-        separator = separator or max(SEPARATORS, key=lambda mark: _evenness(top, mark))
+        separator = separator or _separator(top)
         width = max(multimode(_widths(top, separator)), default=1)
+        if _has_row_names(top, separator, width):
+            top[0] = f'""{separator}{top[0]}'
         rows = _rows(chain(top, lines), separator, width, skip)
         # Python's strings take several times the memory of pandas's, so few are held at once.
         parts = [pd.DataFrame(part, dtype="str") for part in batched(rows, 2**20 // width)]
     return pd.concat(parts or [pd.DataFrame()], ignore_index=True), separator
 
 
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    return list(csv.reader(filter(str.strip, lines), delimiter=separator, skipinitialspace=True))
+
+
 def _widths(lines: list[str], separator: str) -> list[int]:
-    rows = csv.reader(filter(str.strip, lines), delimiter=separator, skipinitialspace=True)
-    return [len(row) for row in rows]
+    return [len(row) for row in _split(lines, separator)]
+
+
+def _separator(lines: list[str]) -> str:
+    """The mark that splits most lines alike. Spaces must split all, and leave a number in each."""
+    best = max(SEPARATORS, key=lambda mark: _evenness(lines, mark))
+    if _evenness(lines, best):
+        return best
+    header, *rows = _split(lines, " ") or [[]]
+    spaced = len(header) > 1 and len({*map(len, rows)}) == 1 and all(map(_has_number, rows))
+    return " " if spaced else best
+
+
+def _has_number(row: list[str]) -> bool:
+    return any(as_number(cell.replace(",", ".")) is not None for cell in row)
+
+
+def _has_row_names(lines: list[str], separator: str, width: int) -> bool:
+    """R's `write.table` starts each row with a name or number, which has no cell in the header."""
+    header, *rows = _split(lines, separator) or [[]]
+    if len(header) != width - 1 or not rows or not lines[0].strip() or not _has_number(rows[0]):
+        return False
+    names = [row[0] for row in rows]
+    if all(line.startswith('"') for line in lines if line.strip()):
+        return len(set(names)) == len(names)
+    return separator != "," and names == [str(at + 1) for at in range(len(rows))]
 
 
 def _evenness(lines: list[str], separator: str) -> int:
