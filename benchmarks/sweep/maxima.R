@@ -34,8 +34,8 @@ best <- function(case, data) {
   heights <- sapply(fits, function(fit) tryCatch(as.numeric(logLik(fit)), error = function(e) NA))
   if (all(is.na(heights))) return(NULL)
   table <- coef(summary(fits[[which.max(heights)]]))
-  table <- (if (is.list(table)) table$cond else table)[xs[xs %in% rownames(
-    if (is.list(table)) table$cond else table)], 1:2, drop = FALSE]
+  if (is.list(table)) table <- table$cond
+  table <- table[intersect(xs, rownames(table)), 1:2, drop = FALSE]
   table <- table * unit / units[rownames(table)]
   list(names = I(rownames(table)), estimates = I(table[, 1]), errors = I(table[, 2]))
 }

@@ -101,7 +101,9 @@ def _for_predictor(
     # With nothing to take up the outcome's level, the slopes have to.
     reach = scale.spread if constant else float(np.hypot(scale.centre, scale.spread))
     # The intercept is at the columns' means, which may lie far from the rows that show the slopes.
-    level = scale.spread * np.hypot(1, np.linalg.norm(changes.offsets))
+    level = scale.spread * np.hypot(
+        max(changes.between, default=1), np.linalg.norm(changes.offsets)
+    )
     digits = 6 + int(np.log10(1 + abs(scale.centre) / scale.spread))
     # With no more rows than columns no slope is clear, and it is the priors' job to shrink them.
     slope = "normal({}, {:.6g})" if len(X) <= X.shape[1] else HEAVY
