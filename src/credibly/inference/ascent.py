@@ -15,7 +15,7 @@ from scipy import linalg
 
 from credibly.design import MAIN
 from credibly.engines import stacked, starts
-from credibly.engines.problem import Problem, defined
+from credibly.engines.problem import Problem
 
 # The log likelihood that a model needs in order to matter. One that is d below it has exp(-d) of
 # the weight, so its maximum may be rougher.
@@ -43,10 +43,10 @@ class Estimates(NamedTuple):
         return Estimates(*(part[which] for part in self))
 
     def keep_higher(self, which: np.ndarray, other: "Estimates") -> None:
-        """Take the other's point for each of these models where it is the more likely."""
-        higher = defined(other.log_likelihood) > defined(self.log_likelihood[which])
-        self.x[which[higher]] = other.x[higher]
-        self.log_likelihood[which[higher]] = other.log_likelihood[higher]
+        """Take each of the other's points that is the most likely yet for its model in `which`."""
+        for model, x, reached in zip(which, other.x, other.log_likelihood, strict=True):
+            if reached > self.log_likelihood[model]:
+                self.x[model], self.log_likelihood[model] = x, reached
 
 
 class Maximiser:
@@ -165,9 +165,10 @@ def packed(free: np.ndarray) -> np.ndarray:
 
 
 def directions_for(information: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Each model's directions, from one information matrix over all the coordinates."""
-    columns = packed(free)
-    return whitening(information[columns[..., None], columns[:, None]], free)
+    """Each model's directions, from its own or a shared information on all the coordinates."""
+    columns, models = packed(free), np.arange(len(free))[:, None, None]
+    information = np.broadcast_to(information, (len(free), *information.shape[-2:]))
+    return whitening(information[models, columns[..., None], columns[:, None]], free)
 
 
 def whitening(information: np.ndarray, free: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ from credibly.spec import Block
 
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
 _SIZES = 6.0 ** np.arange(-2, 6)  # of the sds in the profile
+_MATTERS = 10.0  # a model this far below par gets no further starts for its few groups
 
 
 class Integrated(Maximiser):
@@ -35,6 +36,7 @@ class Integrated(Maximiser):
     """
 
     batch, tolerance = 1, 1e-5  # the tolerance is far below the error of Laplace's method
+    restarts, few = 3, 0  # further starts, and the number of groups that is too few without them
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -42,8 +44,9 @@ class Integrated(Maximiser):
         self.units = [first_scales(problem, k, noise) for k, noise in enumerate(self._noises())]
         self.ends = np.cumsum([len(problem.space), *map(len, self.units)])
         self.modes = EffectModes(problem)
-        # The family's parameters, and the coefficients of their formulas.
-        self.nuisance = np.pad(~self.modes.main, (0, self.ends[-1] - self.ends[0]))
+        own = (k < len(b.sd_priors) for b in self.blocks for k in range(len(b.hyperpriors)))
+        self.is_sd = np.fromiter(own, bool)
+        self.main = np.pad(self.modes.main, (0, len(self.is_sd)))
 
     def _noises(self) -> list[float]:
         return [placed.linear.spread for placed in self.problem.spec.parameters.blocks]
@@ -75,66 +78,79 @@ class Integrated(Maximiser):
         rises[models, live] = self.log_likelihood(moved) - at.log_likelihood[models]
         return rises
 
-    @cached_property
-    def profile(self) -> list[Quadratic]:
-        """The full model at each size of the sds, with its effects uncorrelated."""
-        own = [(b, k < len(b.sd_priors)) for b in self.blocks for k in range(len(b.hyperpriors))]
-        diagonal = np.array([is_sd for _, is_sd in own])
-        errors = np.array([min(0.5, 2 / np.sqrt(block.shape[0])) for block, _ in own])
-        rough = linalg.block_diag(self.guess.information, np.diag(errors**-2))
-        main, found = np.flatnonzero(self.modes.main), list[Quadratic]()
-        # On a link's scale, far larger sds only make every probability zero or one.
-        for size in _SIZES[1:5] if self.problem.spec.likelihood.discrete else _SIZES:
-            x = np.append(self.guess.x, np.arcsinh(size) * diagonal)[None]
-            if found:
-                x[0, main] = found[-1].x[main]
-            (x,) = self._with_best_nuisance(x, self.log_likelihood(x), rough).x
-            information = rough * np.outer(*[~np.isin(range(len(x)), main)] * 2)
-            with suppress(np.linalg.LinAlgError):
-                x[main], information[np.ix_(main, main)] = self.modes.coefficients(*self._given(x))
-                found.append(Quadratic(x, information))
-        return found or [Quadratic(np.append(self.guess.x, diagonal), rough)]
-
-    def _with_best_nuisance(
-        self, x: np.ndarray, log_likelihood: np.ndarray, information: np.ndarray
-    ) -> Estimates:
-        free = np.tile(self.nuisance, (len(x), 1))
-        found = at_rest(free, x, log_likelihood, directions_for(information, free))
-        if free.any():
-            self.ascend(found, np.inf)
+    def _at_scales(self, scales: np.ndarray) -> list[Quadratic]:
+        """The full model with its blocks' coordinates held at each row of `scales`."""
+        errors = [min(0.5, 2 / np.sqrt(b.shape[0])) for b in self.blocks for _ in b.hyperpriors]
+        rough = linalg.block_diag(self.guess.information, np.diag(np.power(errors, -2)))
+        points = np.hstack([np.tile(self.guess.x, (len(scales), 1)), scales])
+        found, main = [], np.flatnonzero(self.main)
+        for x in self._best_nuisance(points, np.tile(rough, (len(points), 1, 1))).x:
+            information = rough.copy()
+            with suppress(np.linalg.LinAlgError):  # rounding, where the sds are vast
+                x[main], own = self.modes.coefficients(*self._given(x))
+                information[main] = information[:, main] = 0
+                information[np.ix_(main, main)] = own
+            found.append(Quadratic(x, information))
         return found
 
-    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
-        included = np.pad(included, [(0, 0), (0, self.ends[-1] - self.ends[0])], constant_values=1)
-        par, points = np.broadcast_to(par, len(included)), []
-        for guess in self.profile:
-            first = self.start(included, guess)
-            points.append(
-                self._with_best_nuisance(first.x, first.log_likelihood, guess.information)
-            )
-        best = first._replace(x=first.x.copy(), log_likelihood=np.full(len(included), -np.inf))
-        for guess, at, chosen in zip(self.profile, points, self._starts(points), strict=True):
-            if len(which := np.flatnonzero(chosen)):
-                x, free = at.x[which], included[which]
-                directions = directions_for(guess.information, free)
-                self.ascend(own := at_rest(free, x, self.log_likelihood(x), directions), par[which])
-                best.keep_higher(which, own)
-        return best
+    @cached_property
+    def profile(self) -> list[Quadratic]:
+        """From full pooling to none, with the effects uncorrelated."""
+        # On a link's scale, far larger sds only make every probability zero or one.
+        sizes = _SIZES[1:5] if self.problem.spec.likelihood.discrete else _SIZES
+        return self._at_scales(np.outer(np.arcsinh(sizes), self.is_sd))
 
-    def _starts(self, points: list[Estimates]) -> np.ndarray:
-        """Whether an ascent starts from each size of the sds: (sizes, models)."""
-        profiles = np.array([own.log_likelihood for own in points])
+    @cached_property
+    def scattered(self) -> list[Quadratic]:
+        """With sds of unlike sizes, and any correlations."""
+        rng, shape = np.random.default_rng(0), (self.restarts, len(self.is_sd))
+        return self._at_scales(
+            np.where(self.is_sd, rng.uniform(0.2, 4, shape), rng.normal(0, 1.5, shape))
+        )
+
+    def _ascended(
+        self, x: np.ndarray, free: np.ndarray, information: np.ndarray, par: Par
+    ) -> Estimates:
+        found = at_rest(free, x, self.log_likelihood(x), directions_for(information, free))
+        if free.any():
+            self.ascend(found, par)
+        return found
+
+    def _best_nuisance(self, x: np.ndarray, information: np.ndarray) -> Estimates:
+        """Roughly, for the family's parameters and the coefficients of their formulas."""
+        nuisance = ~self.main & (np.arange(x.shape[1]) < self.ends[0])
+        return self._ascended(x, np.tile(nuisance, (len(x), 1)), information, np.inf)
+
+    def _starts(self, guesses: list[Quadratic], free: np.ndarray) -> tuple[Estimates, np.ndarray]:
+        """Every model from the first guess, then from the next; and the information there."""
+        x = np.vstack([self.start(free, guess).x for guess in guesses])
+        information = np.repeat([guess.information for guess in guesses], len(free), axis=0)
+        return self._best_nuisance(x, information), information
+
+    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
+        free = np.hstack([included, np.ones((len(included), len(self.is_sd)), bool)])
+        par, (at, information) = np.broadcast_to(par, len(free)), self._starts(self.profile, free)
+        profiles = at.log_likelihood.reshape(len(self.profile), -1)
         beside = np.pad(profiles, [(1, 1), (0, 0)], constant_values=-np.inf)
-        chosen = (profiles > beside[:-2]) & (profiles >= beside[2:])
-        if sum(len(block.sd_priors) for block in self.blocks) > 1:
-            # A common size can hide a peak where only some sds are large. There can be one if the
-            # slopes within groups are far from the pooled ones (Hausman 1978).
-            gap = (points[0].x - points[-1].x) * np.pad(
-                self.modes.main, (0, self.ends[-1] - self.ends[0])
-            )
+        peaks = np.flatnonzero((profiles > beside[:-2]) & (profiles >= beside[2:]))
+        best = self.start(free, self.profile[0])
+
+        def ascend_from(x: np.ndarray, information: np.ndarray, models: np.ndarray) -> None:
+            if len(models):
+                best.keep_higher(models, self._ascended(x, free[models], information, par[models]))
+
+        ascend_from(at.x[peaks], information[peaks], peaks % len(free))
+        if self.is_sd.sum() > 1:
+            # A common size can hide a peak. That takes few groups, or slopes within groups that
+            # are far from the pooled ones (Hausman 1978).
+            gap = (at.x[: len(free)] - at.x[-len(free) :]) * self.main
             fewest = min(block.shape[0] for block in self.blocks)
-            chosen[1::2] |= np.vecdot(gap @ self.profile[-1].information, gap) > fewest
-        return chosen
+            conflict = np.vecdot(gap @ self.profile[-1].information, gap) > fewest
+            few = (fewest < self.few) & (best.log_likelihood > par - _MATTERS)
+            if len(again := np.flatnonzero(conflict | few)):
+                at, information = self._starts(self.scattered, free[again])
+                ascend_from(at.x, information, np.tile(again, self.restarts))
+        return best
 
 
 def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -159,6 +175,7 @@ class Collapsed(Integrated):
     """For a normal outcome: the collapsed engine's density, less its priors."""
 
     batch, tolerance = Maximiser.batch, Maximiser.tolerance
+    restarts, few = 10, 25
 
     def __init__(self, problem: Problem) -> None:
         # That engine would integrate out a coefficient whose prior is flat or normal.
