@@ -10,7 +10,7 @@ from scipy import sparse
 
 from credibly.design import MAIN
 from credibly.engines.curvature import Curvature
-from credibly.engines.elimination import Factor
+from credibly.engines.elimination import Factor, block_diagonal
 from credibly.engines.problem import Problem
 
 _DENSE = 200  # effects, up to which a dense matrix is quicker
@@ -22,10 +22,7 @@ class EffectModes:
         self.problem, parameters = problem, problem.spec.parameters
         self.curvature = Curvature(problem, with_blocks=True)
         self.columns = dict(self.curvature.indicators)
-        shapes, size = self.curvature.shapes, self.curvature.size
-        # Each level has a copy of its block's L on the diagonal. `_place` fills in the numbers.
-        patterns = [sparse.kron(sparse.eye_array(n), np.ones((k, k)), "csr") for n, k in shapes]
-        self.roots = sparse.block_diag(patterns, "csr")
+        size = self.curvature.size
         small = size <= _DENSE or not all(map(sparse.issparse, self.columns.values()))
         self.identity = np.eye(size) if small else sparse.eye_array(size, format="csr")
         self.main = np.zeros(len(problem.space), bool)  # the first formula's coefficients
@@ -60,8 +57,8 @@ class EffectModes:
 
     def _place(self, roots: list[np.ndarray]) -> None:
         own = zip(self.curvature.order, self.curvature.shapes, strict=True)
-        self.roots.data = np.concatenate([np.tile(roots[k].ravel(), n) for k, (n, _) in own])
-        self.curvature.indicators = {slot: Z @ self.roots for slot, Z in self.columns.items()}
+        each_level = block_diagonal(*(np.tile(roots[k], (n, 1, 1)) for k, (n, _) in own))
+        self.curvature.indicators = {slot: Z @ each_level for slot, Z in self.columns.items()}
 
     def _joint(self, values: np.ndarray, effects: np.ndarray) -> float:
         return self.curvature.log_likelihood(values, effects) - effects @ effects / 2
@@ -109,7 +106,8 @@ class EffectModes:
         own = self.curvature
         if main:
             held = np.diag(_HELD * ~self.main)
-            return Factor.of(own.precision(hessians, held, np.ones(own.size)), own.shapes)
+            standard = [np.ones((own.size, 1, 1))]
+            return Factor.of(own.precision(hessians, held, standard), own.shapes)
         weighted, pairs = hessians * self.problem.weights, product(own.indicators.items(), repeat=2)
         parts = (left.T @ (right * weighted[a, b, :, None]) for (a, left), (b, right) in pairs)
         return Factor.of(sum(parts, self.identity), own.shapes, np.inf)

@@ -17,8 +17,8 @@ from scipy import linalg
 
 from credibly.engines import stacked, starts
 from credibly.engines.marginal import Marginal
+from credibly.engines.pooling import first_scales
 from credibly.engines.problem import Problem, defined
-from credibly.engines.scales import first_scales
 from credibly.errors import ModelError
 from credibly.inference.ascent import Estimates, Maximiser, Par, Quadratic, at_rest, directions_for
 from credibly.inference.effect_modes import EffectModes
@@ -58,7 +58,7 @@ class Integrated(Maximiser):
     def _given(self, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """The population's values and each block's L, at one point."""
         pairs = zip(self.blocks, self.hyper(x[None]), strict=True)
-        roots = [block.scales(own).T * block.correlation_root(own)[0] for block, own in pairs]
+        roots = [block.root(own)[0] for block, own in pairs]
         return self.problem.space.constrain(x[: self.ends[0]]), roots
 
     def log_likelihood(self, x: np.ndarray) -> np.ndarray:
