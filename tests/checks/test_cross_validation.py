@@ -27,6 +27,12 @@ def test_constant_and_impossible_rows():
     np.testing.assert_allclose(psis.leave_one_out(ll, 60)[:, ::2], [[-2, 0], [-np.inf, np.inf]])
 
 
+def test_an_all_but_certain_outcome_is_no_bad_row():
+    ll = -np.exp(np.random.default_rng(1).normal(-20, 4, (1, 4000)))
+    assert array_stats.psislw(ll, r_eff=1)[1] > 0.7
+    assert psis.leave_one_out(ll, 189)[0, 2] == psis.weights_without(ll, 189)[1] == 0
+
+
 def held_out(y, covariance, folds):
     """Each row's log density given the other folds, when all are jointly normal."""
     found = np.empty(len(y))
@@ -139,7 +145,9 @@ def test_a_mass_at_zero_is_not_compared_with_a_density():
             ("log1p(y)", "normal"),
         ]
     )
-    assert len(cr.compare({"a": hurdle, "b": other})) == 2
+    in_grams = cr.Model("I(1000 * y) ~ 1", data, "hurdle_gamma").fit(seed=1)
+    table = cr.compare({"a": hurdle, "b": other, "grams": in_grams})
+    assert table.loc["grams", "elpd"] == pytest.approx(table.loc["a", "elpd"], abs=0.3)
     for pair in [(hurdle, plain), (hurdle, logged), (cr.loo(hurdle), cr.kfold(plain, 2))]:
         with pytest.raises(cr.ModelError, match="mass at zero"):
             cr.compare(dict(enumerate(pair)))

@@ -192,3 +192,10 @@ def test_an_end_that_stays_at_zero_is_no_change_of_conclusion():
     model = cr.Model("y | se(s) ~ 1", data, priors={"Intercept": "normal(0, 100)"})
     table = cr.sweep_prior(model, "Intercept", np.geomspace(100, 1000, 12), seed=1)
     assert table["changes_at"].isna().all()
+
+
+def test_a_default_prior_is_swept_from_overruling_the_data():
+    x = np.linspace(-1, 1, 200)
+    model = cr.Model("y ~ x", {"x": x, "y": x + np.random.default_rng(1).normal(0, 0.5, 200)})
+    means = cr.sweep_prior(model, "x", seed=1)["mean"]
+    assert means.iloc[[0, -1]].tolist() == pytest.approx([0, 1], abs=0.15)

@@ -15,7 +15,7 @@ from credibly.checks.cross_validation import REFITS, fitted_rows, loo
 from credibly.checks.scores import check_comparable, log_jacobian, total_and_error, with_outcomes
 from credibly.errors import ModelError, warn
 from credibly.inference_data import is_average
-from credibly.model import Model
+from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import observations
 from credibly.work import Seed
 
@@ -53,7 +53,7 @@ def compare(
     results = [loo(v, refits, executor, seed) if k in sources else v for k, v in fits.items()]
     _check_folds([result.elpd_i for result in results])
     table = _ranked(results)
-    single = {name: own.model for name, own in sources.items() if not is_average(fits[name])}
+    single = {name: own for name, own in sources.items() if not is_average(fits[name])}
     bic = pd.Series([_bic(single[name]) if name in single else np.nan for name in fits])
     table = table.assign(bic=bic, bic_diff=bic - bic.min(), bic_weight=np.nan)
     if bic.notna().all():
@@ -98,8 +98,8 @@ def _ranked(results: list[Any]) -> pd.DataFrame:
     return table.sort_values("elpd", ascending=False, kind="stable")
 
 
-def _bic(model: Model) -> float:
+def _bic(source: Predictive) -> float:
     try:
-        return averaging.bic(model) - 2 * log_jacobian(model).sum()
+        return averaging.bic(source.model) - 2 * log_jacobian(source).sum()
     except ModelError:
         return np.nan

@@ -277,7 +277,7 @@ def _totals(
 ) -> dict[str, Any]:
     """The fields that every ArviZ result has, from the scores of one observation of each row."""
     counts = observations(source.rows.weights)
-    on_own_scale = elpd * counts + log_jacobian(source.model)
+    on_own_scale = elpd * counts + log_jacobian(source)
     total, error = total_and_error(on_own_scale, counts, ddof=1)
     return {
         "elpd": total,

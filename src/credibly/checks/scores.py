@@ -1,6 +1,7 @@
 """Rows' log scores: on the outcome's own scale, summed, and labelled with what they score."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import xarray as xr
@@ -8,6 +9,7 @@ import xarray as xr
 from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.model import Model
+from credibly.posterior import prediction
 from credibly.posterior.masses import check_same_masses, mass_rows
 from credibly.posterior.predictive import Predictive
 from credibly.spec import ROW
@@ -27,21 +29,10 @@ def total_and_error(scores: np.ndarray, counts: np.ndarray, ddof: int) -> tuple[
     return float(total), float(np.sqrt(squares * n / max(n - ddof, 1)))
 
 
-def _slopes(model: Model) -> np.ndarray | None:
-    """The log Jacobian, or None if the left side is no smooth transform of one column."""
-    if model.spec.likelihood.discrete:
-        return None
-    try:
-        return model.spec.design.log_jacobian(model.frame)
-    except ModelError:
-        return None
-
-
-def log_jacobian(model: Model) -> np.ndarray:
-    """What each row's log likelihood gains on its column's scale. A censored row is a mass."""
-    if (slopes := _slopes(model)) is None:
-        return np.zeros(len(model.rows))
-    return slopes * model.rows.weights * (model.rows.data.get("cens", 0) == 0)
+def log_jacobian(source: Predictive) -> np.ndarray:
+    """What each row's log likelihood gains on its column's scale. A probability gains nothing."""
+    gains = prediction.log_jacobian(source.spec, source.frame, source.rows)
+    return gains * ~mass_rows(source) if gains.any() else gains
 
 
 def _outcome(model: Model) -> np.ndarray:
@@ -56,8 +47,11 @@ def _outcome(model: Model) -> np.ndarray:
             np.minimum.at(first, y.astype(int), np.arange(len(y)))
             return y if len(response.levels) == 2 else first[y.astype(int)].astype(float)
     column = model.frame[min(response.variables)]
-    transformed = _slopes(model) is not None and column.dtype.kind in "iuf"
-    return column.to_numpy(dtype=float) if transformed and len(response.variables) == 1 else y
+    if not model.spec.likelihood.discrete and column.dtype.kind in "iuf":
+        with suppress(ModelError):  # unless the left side is no smooth transform of one column
+            model.spec.design.log_jacobian(model.frame)
+            return column.to_numpy(dtype=float) if len(response.variables) == 1 else y
+    return y
 
 
 def _censoring(rows: Rows) -> np.ndarray:

@@ -12,7 +12,7 @@ import xarray as xr
 from credibly.averaging import evidence_sensitivity
 from credibly.checks.power_scaling import power_scaling
 from credibly.checks.refits import Draws, WithWarnings, map_refits, model_to_refit, successes
-from credibly.draws.tables import PROB, describe
+from credibly.draws.tables import PROB, describe, median_last, spread
 from credibly.errors import ModelError
 from credibly.inference_data import draws_group, is_average
 from credibly.model import Model
@@ -96,9 +96,9 @@ def sensitivity(
 
     Returns
     -------
-    For several fits, rows (prior, name) with `mean sd lower upper` and `shift`: the move from the
-    first fit's mean, in its sds. For one fit, a row for each name, with its sensitivity to the
-    `prior` and to the `likelihood` (0.05 is notable), and a `verdict`.
+    For several fits, rows (prior, name) with `mean sd lower upper`, `shift` and `median`. The shift
+    is the move from the first fit's mean, in its sds. For one fit, a row for each name, with its
+    sensitivity to the `prior` and to the `likelihood` (0.05 is notable), and a `verdict`.
 
     Examples
     --------
@@ -117,8 +117,8 @@ def sensitivity(
     table = tabulate(draws, "prior", prob)
     first = table[: len(next(iter(draws.values())))].droplevel(0)
     first = first.reindex(table.index.get_level_values("name")).set_axis(table.index)
-    moved = table["mean"] - first["mean"]
-    return table.assign(shift=(moved / first["sd"]).mask(moved == 0, 0.0))
+    moved = (table["mean"] - first["mean"]).fillna(table["median"] - first["median"])
+    return median_last(table.assign(shift=(moved / spread(first)).mask(moved == 0, 0.0)))
 
 
 def draws_by_fit(fits: object, of: Of) -> dict[Any, Draws]:
@@ -131,7 +131,7 @@ def draws_by_fit(fits: object, of: Of) -> dict[Any, Draws]:
 
 
 def tabulate(draws: Mapping[Any, Draws], key: str, prob: float) -> pd.DataFrame:
-    """`mean sd lower upper` on rows (key, name)."""
+    """`mean sd lower upper median` on rows (key, name)."""
     tables = [describe(np.column_stack([*own.values()]), list(own), prob) for own in draws.values()]
     outer = pd.Index(list(draws), name=key, tupleize_cols=False).repeat([*map(len, tables)])
     table = pd.concat(tables).rename_axis("name")

@@ -18,7 +18,7 @@ from credibly.checks.refits import (
     successes,
 )
 from credibly.checks.sensitivity import tabulate, with_only
-from credibly.draws.tables import PROB, tails
+from credibly.draws.tables import PROB, median_last, spread, tails
 from credibly.errors import ModelError, ModelWarning, listing
 from credibly.model import Model
 from credibly.posterior.quantities import Of
@@ -62,13 +62,14 @@ def sweep_prior(
     of
         As in `sensitivity`. By default, the parameters that have this prior.
     prior
-        Text with `{}` for the scale, such as `"cauchy(0, {})"`. By default the model's own prior
-        keeps its shape and centre.
+        Text with `{}` for the scale, such as `"cauchy(0, {})"`. Without it, your own prior keeps
+        its shape and centre, and a default one is swept as a normal.
 
     Returns
     -------
     Rows (scale, name) with `mean sd lower upper` and `excludes_zero`. Where that differs from the
     scale before, `changes_at` has the scale between the two at which the interval touches zero.
+    The `median` comes last.
 
     Examples
     --------
@@ -119,6 +120,9 @@ def _template(prior: str) -> Callable[[float], str]:
 def _rescaler(prior: Written, name: str) -> Callable[[float], str]:
     if isinstance(prior, Horseshoe):
         return _template(f"horseshoe(scale={{}}, slab={prior.slab}, df={prior.df})")
+    if isinstance(prior, Prior) and prior.default and prior.distribution == "StudentT":
+        # A default's heavy tails yield to clear data at any scale, so there would be no sweep.
+        return _template(f"normal({prior.arguments['mu']}, {{}})")
     if isinstance(prior, Prior) and prior.distribution == "Exponential":
         return _template("exponential(1 / {})")
     if not isinstance(prior, Prior) or _SCALES.get(prior.distribution) not in prior.keywords:
@@ -161,7 +165,7 @@ def _changes(table: pd.DataFrame) -> list[tuple[str, float, float, float]]:
     table = table.assign(clear=np.maximum(table["lower"], -table["upper"]))
     for name, own in table.groupby(level="name", sort=False):
         scales, clear = own.index.get_level_values("scale"), own["clear"].to_numpy()
-        for first, last in pairwise(np.flatnonzero(np.abs(clear) > NOISE * own["sd"])):
+        for first, last in pairwise(np.flatnonzero(np.abs(clear) > NOISE * spread(own))):
             if clear[first] * clear[last] < 0:
                 flips = first + np.flatnonzero(np.diff(clear[first : last + 1] > 0))
                 at = flips[len(flips) // 2]
@@ -172,7 +176,8 @@ def _changes(table: pd.DataFrame) -> list[tuple[str, float, float, float]]:
 
 def _with_changes(table: pd.DataFrame) -> pd.DataFrame:
     crossings = {(high, name): scale for name, _, high, scale in _changes(table)}
-    return table.assign(
+    table = table.assign(
         excludes_zero=(table["lower"] > 0) | (table["upper"] < 0),
         changes_at=[crossings.get(row, np.nan) for row in table.index],
     )
+    return median_last(table)

@@ -53,7 +53,7 @@ def updating(
 
     Returns
     -------
-    Rows (rows, name) with `mean sd lower upper`.
+    Rows (rows, name) with `mean sd lower upper median`.
 
     Examples
     --------

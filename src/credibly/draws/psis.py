@@ -49,7 +49,7 @@ def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:
         k, smoothed = _smoothed(top[:, 1:], top[:, :1])
         total = body + smoothed.sum(axis=1)
         elpd = most + np.log(least * (draws - tail + (smoothed / top[:, 1:]).sum(axis=1)) / total)
-    k = _settled(k, total, tail)
+    k = _settled(k, total, tail, draws)
     hopeless = ~np.isfinite(elpd)  # the likelihood spans more than floats can
     elpd[hopeless], k[hopeless] = log_likelihood[hopeless].min(axis=1), np.inf
     return np.column_stack([elpd, within, k])
@@ -68,12 +68,18 @@ def weights_without(log_likelihood: np.ndarray, tail: int) -> tuple[np.ndarray, 
         k, smoothed = _smoothed(top[:, 1:], top[:, :1])
     weights[each, places[:, 1:]] = smoothed
     total = weights.sum(axis=1)
-    return np.multiply(weights, 1 / total[:, None], out=weights), _settled(k, total, tail)
+    k = _settled(k, total, tail, weights.shape[1])
+    return np.multiply(weights, 1 / total[:, None], out=weights), k
 
 
-def _settled(k: np.ndarray, total: np.ndarray, tail: int) -> np.ndarray:
-    """Tied weights have no tail to fit. They are harmless unless a few of them carry the sum."""
-    return np.where(np.isnan(k), np.where(total > tail / 2, 0.0, np.inf), k)
+def _settled(k: np.ndarray, total: np.ndarray, tail: int, draws: int) -> np.ndarray:
+    """Overrule k where it misleads. `total` is the sum of weights whose largest is one.
+
+    Tied weights have no tail to fit, and are harmless unless a few of them carry the sum. Nor
+    does the tail's shape matter if no weight is twice the mean, as for an all but certain outcome.
+    """
+    k = np.where(np.isnan(k), np.where(total > tail / 2, 0.0, np.inf), k)
+    return np.where((k > good_k(draws)) & (total > draws / 2), 0.0, k)
 
 
 def _smoothed(tail: np.ndarray, cutoff: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from credibly.checks.power_scaling import NOTABLE
 from credibly.checks.sensitivity import draws_by_fit, sensitivity
+from credibly.draws.tables import centre
 from credibly.errors import ModelError
 from credibly.inference_data import is_average
 from credibly.plots import style
@@ -76,7 +77,7 @@ def _sweep(table: pd.DataFrame) -> Any:
     for ax, (name, own) in zip(axes, by_name, strict=True):
         scales = own.index.get_level_values("scale")
         ax.fill_between(scales, own["lower"], own["upper"], color=BLUE, alpha=0.2, linewidth=0)
-        ax.plot(scales, own["mean"], "o-", color=BLUE, markersize=3)
+        ax.plot(scales, own[centre(own)], "o-", color=BLUE, markersize=3)
         if own["changes_at"].notna().any() or not own["excludes_zero"].all():
             ax.axhline(0, color=GREY, linewidth=0.8)
         changes = own["changes_at"].dropna()
@@ -85,7 +86,7 @@ def _sweep(table: pd.DataFrame) -> Any:
         where = ", ".join(f"{scale:.2g}" for scale in changes)
         title = f"The interval touches zero at {where}" if where else "The conclusion never changes"
         ax.set_xscale("log")
-        label(ax, title, "Scale of the prior", name)
+        label(ax, title, "Scale of the prior", name + ", median" * (centre(own) == "median"))
     return figure
 
 

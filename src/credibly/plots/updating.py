@@ -8,7 +8,7 @@ import xarray as xr
 
 from credibly.checks.sensitivity import tabulate
 from credibly.checks.updating import draws_by_step
-from credibly.draws.tables import PROB, tails
+from credibly.draws.tables import PROB, centre, tails
 from credibly.model import Model
 from credibly.plots.labels import label, label_figure
 from credibly.plots.shapes import draw_shape, names_in
@@ -50,12 +50,12 @@ def plot_updating(
             draw_shape(ax, step[name], BLUE if count else GREY, base=place, height=-0.8)
         places = range(len(own))
         ax.hlines(places, own["lower"], own["upper"], color=INK, linewidth=1)
-        ax.plot(own["mean"], places, "o", color=INK, markersize=3)
+        ax.plot(own[centre(own)], places, "o", color=INK, markersize=3)
         low, high = own["lower"].min(), own["upper"].max()
         if low < high:
             ax.set_xlim(low - 0.08 * (high - low), high + 0.08 * (high - low))
         ax.set_yticks(places[::every], labels[::every])
         ax.set_ylim(len(own) - 0.6, -1)
-        label(ax, x=name)
+        label(ax, x=name + " (points are medians)" * (centre(own) == "median"))
     label_figure(figure, y="Rows seen")
     return figure
