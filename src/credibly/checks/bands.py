@@ -11,6 +11,7 @@ from credibly.draws import tables
 from credibly.posterior.chunks import Chunk
 
 MOST_BINS = 12
+CUT_ROWS = 4000  # that place the bins' edges
 LEAST_VARIANCE = 0.06  # of a bin's, as a share, that its band keeps however closely it is fitted
 EXACT_PIT = 1000  # rows, beyond which Kolmogorov's limit serves
 
@@ -43,7 +44,7 @@ def binary_calibration(replicates: Replicates, prob: float, in_sample: bool) -> 
     """
     source = replicates.predictive
     weights = np.ones(len(replicates.y)) if replicates.weights is None else replicates.weights
-    bins = int(np.clip(np.sqrt(len(weights)) / 3, 2, MOST_BINS))
+    events, bins = weights * replicates.y, int(np.clip(np.sqrt(len(weights)) / 3, 2, MOST_BINS))
     means = source.stack(lambda chunk: chunk.draws("mean").mean(axis=0))
     cells, places = np.unique(means.round(12), return_inverse=True)
     few = len(cells) <= MOST_BINS
@@ -53,8 +54,8 @@ def binary_calibration(replicates: Replicates, prob: float, in_sample: bool) -> 
         found = []
         for p, simulated in zip(chunk.draws("mean"), chunk.draws(), strict=True):
             codes = _binned(p, bins) if fixed is None else fixed
-            summed = (1, p, replicates.y, simulated)
-            found.append([np.bincount(codes, weights * own, MOST_BINS) for own in summed])
+            summed = (weights, weights * p, events, weights * simulated)
+            found.append([np.bincount(codes, own, MOST_BINS) for own in summed])
         return np.array(found)
 
     sums = np.concatenate(source.map_draws(totals)).swapaxes(0, 1)
@@ -74,7 +75,9 @@ def binary_calibration(replicates: Replicates, prob: float, in_sample: bool) -> 
 
 def _binned(p: np.ndarray, bins: int) -> np.ndarray:
     """Codes for bins of about as many rows each. Equal probabilities stay together."""
-    return np.searchsorted(np.sort(p)[np.arange(1, bins) * len(p) // bins], p, side="right")
+    some = np.sort(p[:: 1 + len(p) // CUT_ROWS])
+    cuts = some[np.arange(1, bins) * len(some) // bins]
+    return (p >= cuts[:, None]).sum(axis=0, dtype=np.int8).astype(int)
 
 
 def pit_curve(pit: np.ndarray, weights: np.ndarray | None, prob: float) -> Banded:
