@@ -99,6 +99,14 @@ def test_a_smooth_is_not_bound_by_the_first_rows(wave, priors):
     assert cr.predict(fit, {"t": [118]}, kind="mean")["mean"].item() == pytest.approx(1, abs=0.15)
 
 
+def test_smooths_by_level_meet_where_they_do_in_one_fit(wave):
+    formula, priors = "y ~ s(t, by=f, k=5)", {"slopes": "normal(0, 5)"}
+    fit = cr.update(cr.Model(formula, wave[:60], priors=priors).fit(seed=1), wave[60:], seed=1)
+    whole = cr.Model(formula, wave, priors=priors).fit(seed=1)
+    ours, theirs = (cr.predict(own, kind="mean") for own in (fit, whole))
+    assert ((ours["mean"] - theirs["mean"]).abs() < 0.2 * theirs["sd"]).all()
+
+
 @pytest.mark.parametrize(
     ("term", "key", "ends"),
     [

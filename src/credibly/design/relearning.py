@@ -111,16 +111,23 @@ class _Keeping(Memory):
             match old := self.earlier[key]:
                 case [str(), *_]:  # levels: new ones go last, so the reference stays
                     return list(dict.fromkeys([*old, *learn()]))
-                case [{"knots": _}, *_]:  # a smooth for each level
+                case [{"knots": _}]:  # a smooth
+                    return [_in_units(learn()[0], old[0]["centre"], old[0]["spread"])]
+                case [{"knots": _}, *_]:  # several, which meet at their centres, so those move
                     new = learn()
-                    return [*map(_in_old_units, new, old), *new[len(old) :]]
+                    pairs = zip(new, old, strict=False)
+                    kept = [_in_units(own, own["centre"], was["spread"]) for own, was in pairs]
+                    return kept + new[len(old) :]
             return old if old != [] else learn()
 
         return super().recall(key, merged if key in self.earlier else learn)
 
 
-def _in_old_units(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
-    """A smooth's new knots, with its line still measured from the old centre in the old sds."""
-    places = new["centre"] + new["spread"] * np.array(new["knots"])
-    knots = (places - old["centre"]) / old["spread"]
-    return new | {"centre": old["centre"], "spread": old["spread"], "knots": knots.tolist()}
+def _in_units(smooth: dict[str, Any], centre: float, spread: float) -> dict[str, Any]:
+    """The same bends, with the smooth's line measured from this centre in these units."""
+    knots = smooth["centre"] + smooth["spread"] * np.array(smooth["knots"])
+    return smooth | {
+        "centre": centre,
+        "spread": spread,
+        "knots": ((knots - centre) / spread).tolist(),
+    }

@@ -4,6 +4,7 @@ A density has the outcome's units and a probability has none, so their ratio mea
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ def mass_rows(source: Predictive) -> np.ndarray:
     return single.thinned(DRAWS).stack(has_mass) & (single.rows.weights > 0)
 
 
-def check_same_masses(masses: Mapping[object, np.ndarray], index: pd.Index | np.ndarray) -> None:
+def check_same_masses(masses: Mapping[Any, np.ndarray], index: pd.Index | np.ndarray) -> None:
     """Refuse fits of the same rows, by name, unless their `mass_rows` agree."""
     (first, a), *others = masses.items()
     for name, b in others:
