@@ -47,6 +47,7 @@ READERS = SCORING | {
     "predict": lambda idata, rows: cr.predict(idata, rows, seed=1),
     "poststratify": lambda idata, rows: cr.poststratify(idata, rows, seed=1),
 }
+FIXED_LEVELS = {name: read for name, read in READERS.items() if name != "update"}
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +173,7 @@ def test_a_declared_order_holds_without_its_unused_category():
     idata = fit("y ~ f", DATA.assign(f=pd.Categorical(DATA.f, ["tiny", *order])))
     assert list(cr.effects(idata, "f").index) == order
     assert list(cr.summary(cr.update(idata, NEW)).index[1:3]) == ["f[medium]", "f[large]"]
-    assert_refused(idata, with_cell(NEW, "f", "tiny"), "'small', 'medium', 'large'")
+    assert_refused(idata, with_cell(NEW, "f", "tiny"), "'small', 'medium', 'large'", FIXED_LEVELS)
 
 
 def test_incomplete_rows_go_with_one_warning_and_empty_ones_quietly(idata, command):
@@ -224,7 +225,7 @@ def test_a_cell_that_would_be_misread_is_shown(column, value, pattern, idata):
 
 
 def test_an_unseen_level_lists_the_known_ones(idata):
-    assert_refused(idata, with_cell(NEW, "f", "huge"), "'large', 'medium', 'small'")
+    assert_refused(idata, with_cell(NEW, "f", "huge"), "'large', 'medium', 'small'", FIXED_LEVELS)
     with pytest.raises(cr.ModelError, match="'large', 'medium', 'small'"):
         cr.effects(idata, "x", at={"f": "huge"})
 
@@ -292,8 +293,8 @@ def test_a_few_training_rows_get_their_fitted_values(term):
     assert_same(cr.poststratify(idata, NEW[4:]), fitted.loc[NEW.index[4:]])
     if "x" in term:
         assert_same(cr.effects(idata, "x", at=NEW.x), fitted.loc[NEW.index])
-    before, after = (cr.Model.from_fit(own).rows for own in (idata, cr.update(idata, NEW)))
-    assert_same(after.matrices[""].X[N:], before.matrices[""].X[NEW.index])
+    X = cr.Model.from_fit(cr.update(idata, NEW)).rows.matrices[""].X
+    assert_same(X[N:], X[NEW.index])
 
 
 @pytest.mark.parametrize("left", ["k | trials(n)", "cbind(k, n - k)"])

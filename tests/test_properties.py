@@ -1,6 +1,7 @@
 """How a table or a formula happens to be laid out changes no prediction."""
 
 import contextlib
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -62,15 +63,69 @@ def test_order_labels_and_units_change_no_prediction(case, random, unit, y_unit,
     assert (abs(after - before) < 4.5 * np.hypot(error, own_error)).all()
 
 
-def sentences(*words):
-    return st.lists(st.sampled_from(words), max_size=9).map("".join)
+def filled(templates, *parts):
+    """Text from one of the templates, with a piece of each kind in its numbered places."""
+    return st.builds(str.format, st.sampled_from(templates), *parts)
 
 
-@settings(max_examples=150)
-@given(
-    sentences(*"xzfg01+-*:/^|(),. `", "I(", "C(", "poly(", "ifelse(", "(1|", "'a'", "T", "%%", ">")
+def numbers(column):
+    """Expressions of one column that are finite and not constant."""
+    templates = ["log(abs({}) + 1)", "I({}^2)", "I(2 - {}/3)", "scale({})", "center({})", "sin({})"]
+    templates += ["I({0} - median({0}))", "ifelse({0} > mean({0}), {0}, 0)", "pmax({0}, -{0})"]
+    return st.recursive(st.just(column), lambda inner: filled(templates, inner), max_leaves=2)
+
+
+def variable(column):
+    if column == "f":
+        return st.sampled_from(["f", "C(f, 'sum')", "relevel(f, 'b')", "I(f %in% ['a', 'c'])"])
+    bases = ["{}", "{}", "poly({}, 2)", "ns({}, df=2)", "bs({}, df=4)", "I({0} > mean({0}))"]
+    return filled(bases, numbers(column))
+
+
+CROSSINGS = ["{0}", "{0} + {1}", "{0} * {1}", "{0}:{1} + {2}", "{0} / {1}", "{0} + {1} %in% {0}"]
+CROSSINGS += ["({0} + {1} + {2})^2", "{0} * ({1} + {2})", "{0} * {1} - {1}", "{0} * {1} * {2}"]
+POPULATION = st.permutations("xzf").flatmap(lambda names: filled(CROSSINGS, *map(variable, names)))
+BARS = filled(
+    ["(1 | {1})", "({0} | {1})", "({0} || {1})", "(0 + {0} | {1})"],
+    st.sampled_from("xzf").flatmap(variable),
+    st.sampled_from(["g", "g:f", "f/g", "factor(g %% 5)"]),
 )
-def test_any_formula_gives_finite_predictions_or_a_model_error(right):
+EXTRAS = st.just("offset(log(z))") | filled(["s({}, k=4)", "s({}, k=3, by=f)"], numbers("w"))
+FORMULAS = filled(
+    ["{0}", "0 + {0}", "{0} + {1}", "{0} - 1 + {1}", "{0} + {2}", "{2} + {0} + {1}"],
+    POPULATION,
+    BARS,
+    EXTRAS,
+).map("normal ~ {}".format)
+WIDER = DATA.assign(w=RNG.normal(size=N))
+
+
+@pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
+def test_any_formula_of_the_grammar_predicts_a_few_rows_as_it_did_among_all():
+    outcomes = Counter()
+
+    @settings(max_examples=100)
+    @given(FORMULAS, st.lists(st.integers(0, N - 1), min_size=1, max_size=3, unique=True))
+    def check(formula, rows):
+        try:
+            prior = cr.Model(formula, WIDER).prior_predictive(2, seed=1)
+        except cr.ModelError as error:
+            outcomes[str(error)] += 1
+            return
+        among_all = cr.predict(prior, kind="linear")["mean"].iloc[rows]
+        alone = cr.predict(prior, WIDER.iloc[rows], "linear")["mean"]
+        np.testing.assert_allclose(alone, among_all, rtol=1e-7, atol=1e-7, equal_nan=False)
+        outcomes["compared"] += 1
+
+    check()
+    assert outcomes["compared"] >= 0.9 * outcomes.total(), outcomes
+
+
+@pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
+@settings(max_examples=100)
+@given(FORMULAS, st.integers(0, 200), st.sampled_from(["", *"xf01+-*:/^|(),.`'~[=", "%%", "I("]))
+def test_a_slip_of_the_hand_gives_a_model_or_a_model_error(formula, place, slip):
+    at = place % len(formula)
     with contextlib.suppress(cr.ModelError):
-        prior = cr.Model(f"normal ~ x + {right}", DATA).prior_predictive(2, seed=1)
-        assert np.isfinite(cr.predict(prior, DATA[:2], "linear")["mean"]).all()
+        model = cr.Model(formula[:at] + slip + formula[at + 1 :], WIDER)
+        assert np.isfinite(model.rows.matrices[""].X).all()

@@ -109,7 +109,7 @@ def _typed(body: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
         elif cells.str.fullmatch(f"{CLEAR_DATE}|{DAY_OR_MONTH_FIRST}").mean() > 0.5:
             typed[name] = _dates(cells, cells.where(cells.str.fullmatch(CLEAR_DATE)))
         else:
-            typed[name] = _as_shown(cells)
+            typed[name] = _as_shown(body[name])
     return pd.DataFrame({name: typed[name].reindex(body.index) for name in filled})
 
 

@@ -10,6 +10,7 @@ from credibly.errors import ModelError
 STORED_POINT = "\ue000"  # marks the decimals of a number that a workbook holds as such
 _OTHER = {".": ",", ",": "."}
 _FULL_WIDTH = "\uff0b-\uff0e\uff10-\uff19"
+_WHOLE = r"[-+]?\d+"
 _SPACES = " \u00a0\u202f\u2009"  # spreadsheets write a space between thousands as a no-break one
 
 
@@ -32,11 +33,11 @@ def read_numbers(
             "for 1.234,5 give decimal=',' and thousands='.'."
         )
     marks = [decimal] if decimal else [mark for mark in _OTHER if mark != thousands]
-    columns = {name: _respelt(cells) for name, cells in columns.items()}
-    fitting = {
-        name: [mark for mark in marks if all_match(cells, _numeral(mark, thousands))]
-        for name, cells in columns.items()
-    }
+    columns, fitting = dict(columns), {}
+    for name, cells in columns.items():
+        fitting[name] = _fitting(cells, marks, thousands)
+        if not fitting[name] and (respelt := _respelt(cells)) is not cells:
+            columns[name], fitting[name] = respelt, _fitting(respelt, marks, thousands)
     needed = {own[0] for own in fitting.values() if len(own) == 1}
     mark = "," if needed == {","} else "."  # beside 0.5, a cell of 1,5 may be a list
     found = {}
@@ -48,6 +49,13 @@ def read_numbers(
         if mark in fitting[name] and (values := _values(cells, mark, thousands)) is not None:
             found[name] = values
     return found
+
+
+def _fitting(cells: pd.Series, marks: list[str], thousands: str | None) -> list[str]:
+    """The decimal marks under which every cell is a number."""
+    if all_match(cells, _WHOLE):
+        return marks
+    return [mark for mark in marks if all_match(cells, _numeral(mark, thousands))]
 
 
 def _respelt(cells: pd.Series) -> pd.Series:
@@ -78,10 +86,12 @@ def _numeral(decimal: str, thousands: str | None) -> str:
 
 def _values(cells: pd.Series, decimal: str, thousands: str | None) -> pd.Series | None:
     """None for codes such as 01 and 001, or of 17 digits, that would merge as numbers."""
-    text = cells.str.replace(_grouping(decimal, thousands), "", regex=True)
-    text = text.str.replace("−", "-").str.replace(decimal, ".").str.replace(STORED_POINT, ".")
+    text, grouping = cells, _grouping(decimal, thousands)
+    if decimal != "." or text.str.contains(f"{grouping}|[−{STORED_POINT}]").any():
+        text = text.str.replace(grouping, "", regex=True).str.replace("−", "-")
+        text = text.str.replace(decimal, ".").str.replace(STORED_POINT, ".")
     values = text.astype("float64[pyarrow]").astype(float)
-    if not all_match(text, r"[-+]?\d+"):
+    if not all_match(text, _WHOLE):
         return values
     if text.str.contains(r"^0\d|\d{16}").any() and text.nunique() > values.nunique():
         return None

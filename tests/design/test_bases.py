@@ -83,3 +83,14 @@ def test_smooth_goes_on_straight(data):
 
 def test_default_k_shrinks_to_the_distinct_values(data):
     assert matrices("y ~ s(k)", data).groups[0].Z.shape == (60, 2)
+
+
+def test_a_smooths_sd_is_the_size_of_the_priors_curves_and_follows_roughness(data):
+    design, _, rows = Design.learn("y ~ s(x)", data)
+    Z = rows.matrices[MAIN].groups[0].Z
+    curves = Z @ np.random.default_rng(1).normal(0, 3, (8, 20_000))
+    assert_allclose(np.sqrt((curves**2).mean()), 3, rtol=0.02)
+    grid = np.linspace(data.x.min(), data.x.max(), 5001)
+    fine = design.read({"x": grid}, response=False)[2].matrices[MAIN].groups[0].Z
+    roughness = np.diff(fine, 2, axis=0).T @ np.diff(fine, 2, axis=0)
+    assert_allclose(roughness / roughness[0, 0], np.eye(8), atol=1e-3)

@@ -64,9 +64,9 @@ def test_json_and_pickle_round_trips(learnt):
         assert_array_equal(numbers(copy.rows(copy.unpack(arrays))), numbers(rows))
 
 
-def test_a_rewritten_design_keeps_its_transforms(data):
-    design, _, _ = Design.learn("log(y) ~ scale(x) + f + (1|g)", data)
-    smaller = design.rewritten(["y ~ scale(x)"])
+def test_a_design_with_fewer_terms_keeps_its_transforms(data):
+    design, _, _ = Design.learn("log(y) ~ scale(x) + f", data)
+    smaller = design.with_terms(["Intercept", "scale(x)"])
     assert smaller.variables == ("y", "x")
     X = smaller.read(data.head(3), response=True)[2].matrices[MAIN].X
     assert_allclose(X[:, 1], (data.x.head(3) - data.x.mean()) / data.x.std())
@@ -206,3 +206,23 @@ def test_matrices_past_a_limit_are_refused():
     for right, message in [("C(id)", r"\(1 \| id\)"), ("C(a):C(b)", "columns"), ("C(a)", "rows")]:
         with pytest.raises(ModelError, match=message):
             Design.learn(f"y ~ {right}", data)
+
+
+def test_derived_designs_are_written_so_that_they_load_again(data):
+    left, rest = "log(y + 1) | weights(k)", "(0 + x || g) + offset(z)"
+    design = Design.learn([f"{left} ~ x * f + {rest}", "sigma ~ 1"], data, parameters=["sigma"])[0]
+    other = Design.learn("y ~ f:x + h + (1 | h)", data)[0]
+    union = design.trees.union([design.trees, other.trees])
+    for derived, first in [
+        (design.with_terms(["Intercept", "f"]), f"{left} ~ f + {rest}"),
+        (design.with_terms([]), f"{left} ~ 0 + {rest}"),
+        (design.unlogged(), f"y + 1 | weights(k) ~ x + f + x:f + {rest}"),
+        (
+            Design.learn(union, data, parameters=["sigma"])[0],
+            f"{left} ~ x + f + h + x:f + (0 + x || g) + (1 | h) + offset(z)",
+        ),
+    ]:
+        assert derived.formulas == (first, "sigma ~ 1")
+        loaded = Design.from_dict(derived.to_dict())
+        assert (loaded.response, loaded.predictors) == (derived.response, derived.predictors)
+    assert other.unlogged() is None

@@ -233,3 +233,31 @@ def test_errors_name_the_cause(data, formula, message):
     data = data.assign(**{"blood-sugar": 1, "mom iq": 2, "x-z": 3})
     with pytest.raises(ModelError, match=message):
         build(formula, data, parameters=["sigma"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "plain"),
+    [
+        ("s(x, bs='cr', k=5L)", "s(x, k=5)"),
+        ('s(x, bs="tp")', "s(x)"),
+        ("C(f, contr.sum(3))", "C(f, 'sum')"),
+        ("as.character(g) + droplevels(f)", "C(g) + f"),
+        ("round(3 * x) + as.integer(5 * z)", "floor(3 * x + 0.5) + floor(5 * z)"),
+        ("ifelse(test = x > 0, 'up', 'down')", "I(x > 0)"),
+        ("ifelse(f == 'a', 'p', ifelse(f == 'b', 'q', 'r'))", "f"),
+        ("relevel(factor(k + 1), 2)", "C(k, ref=1)"),
+    ],
+)
+def test_spellings_from_r(typed, plain, data):
+    ours, theirs = (Design.learn(f"y ~ {right}", data)[2].matrices[""] for right in (typed, plain))
+    np.testing.assert_array_equal(ours.X, theirs.X)
+    assert [g.Z.tolist() for g in ours.groups] == [g.Z.tolist() for g in theirs.groups]
+
+
+def test_a_varying_term_has_at_most_200_effects():
+    data = {"y": np.arange(6000.0), "f": np.arange(6000) % 3000, "g": np.arange(6000) % 7}
+    with pytest.raises(ModelError, match=r"effects in .*: 3,000, where the limit is 200"):
+        Design.learn("y ~ (C(f) | g)", data)
+    assert (
+        len(Design.learn("y ~ (C(f %% 200) | g)", data)[0].predictors[""].varying[0].effects) == 200
+    )

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special, stats
 
 import credibly as cr
 
@@ -68,8 +69,18 @@ def test_an_exact_fit_is_refused(formula):
 
 def test_separation_gives_a_finite_posterior_and_says_that_the_prior_decides():
     with pytest.warns(cr.ModelWarning, match="'x'.*prior decides its size"):
-        slope = cr.Model("event ~ x", DATA, "bernoulli").fit(seed=1).posterior["x"]
-    assert 0 < slope.quantile(0.001) < slope.max() < 30
+        fit = (model := cr.Model("event ~ x", DATA, "bernoulli")).fit(seed=1)
+    level, slope = np.linspace(-40, 40, 321)[:, None], np.linspace(0, 300, 1201)
+    logs = sum(
+        special.log_expit((2 * event - 1) * (level + slope * x))
+        for x, event in zip(DATA.x - DATA.x.mean(), DATA.event, strict=True)
+    )
+    for name, points in [("Intercept", level), ("x", slope)]:
+        logs += stats.t.logpdf(points, *model.priors[name].values)
+    below = special.softmax(logs).sum(axis=0).cumsum()
+    for share in (0.1, 0.5, 0.9):
+        found = np.interp(fit.posterior["x"].quantile(share), slope + 0.125, below)
+        assert found == pytest.approx(share, abs=4 * np.sqrt(share * (1 - share) / 1000))
     with pytest.raises(cr.ModelError, match="flat prior leaves no posterior"):
         cr.Model("event ~ x", DATA, "bernoulli", {"x": "flat"}).fit()
 

@@ -1,5 +1,7 @@
 """What the left side adds to each row, as numbers: trials, errors, weights, bounds, censoring."""
 
+from math import remainder
+
 import numpy as np
 
 from credibly.design.expressions import Expression
@@ -21,13 +23,14 @@ def whole_if_nearly(x: np.ndarray, *, counts: bool = False) -> np.ndarray:
 
     Known `counts` may also have passed through single precision.
     """
-    for part in (x[:8], x):  # the first few spare most columns a pass over the rest
-        whole = part.round()
-        size = np.abs(whole)
-        allowed = min(1e-12 * size.max(initial=0), 1e-6) + counts * np.minimum(1e-6 * size, 1e-3)
-        if not (np.abs(part - whole) <= (allowed if part is x else 1e-3)).all():
-            return x
-    return whole + 0.0  # no negative zero
+    # The first few spare most columns a pass over the rest.
+    if any(abs(remainder(value, 1)) > 1e-3 for value in x[:8].tolist()):
+        return x
+    if ((whole := x.round()) == x).all():
+        return x
+    size = np.abs(whole)
+    allowed = min(1e-12 * size.max(), 1e-6) + counts * np.minimum(1e-6 * size, 1e-3)
+    return whole + 0.0 if (np.abs(x - whole) <= allowed).all() else x  # + 0.0: no negative zero
 
 
 def addition_values(

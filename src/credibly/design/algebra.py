@@ -39,7 +39,7 @@ class Side:
 
     @property
     def source(self) -> str:
-        rest = [own.source for own in (*self.bars, *self.offsets)]
+        rest = [bar.source for bar in self.bars] + [node.source for node in self.offsets]
         addends = [*_addends(self.terms), *rest]
         return " + ".join(addends[1:] if addends[0] == "1" and addends[1:] else addends)
 

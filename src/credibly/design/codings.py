@@ -67,7 +67,7 @@ class Coding:
             found = f"only one level, {levels[0]!r}," if levels else "no level"
             raise ModelError(
                 f"The factor {name} has {found} in the rows used. Leave it out, or declare its "
-                f"levels: C({name}, levels=[...])."
+                f"levels, as C({name}, levels=[...]), and give it a prior of your own."
             )
         contrast = _contrast(node, len(levels))
         default = levels[-1 if contrast == "sum" else 0]

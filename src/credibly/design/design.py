@@ -297,12 +297,9 @@ class Design:
 
     def unlogged(self) -> Self | None:
         """With `y` on the left in place of `log(y)`, or None if the left side is no plain log."""
-        left = self._parsed.left.unlogged()
-        return left and self._derived(self._parsed.with_parts(left, self._parsed.sides))
-
-    def rewritten(self, formulas: Sequence[str]) -> Self:
-        """Formulas made of this design's own variables, with its transforms, levels and groups."""
-        return self._derived(replace(self._learnt, formulas=tuple(formulas)).parsed())
+        if (left := self._parsed.left.unlogged()) is None:
+            return None
+        return self._derived(self._parsed.with_parts(left, self._parsed.sides))
 
     def _derived(self, parsed: Formulas) -> Self:
         """A column stays left out if it and those that stand in for it are still as they were."""

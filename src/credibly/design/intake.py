@@ -29,7 +29,7 @@ def learn_columns(
     for name, (codes, levels) in coded.items():  # before the row with the odd cell can be dropped
         _check_not_measurements(raw[name], codes, levels, formulas, outcome)
     needed = [name for name in raw if name not in formulas.optional]
-    gaps = ((n, coded[n][0] < 0 if n in coded else pd.isna(raw[n].values)) for n in needed)
+    gaps = ((n, coded[n][0] < 0 if n in coded else pd.isna(raw[n].array)) for n in needed)
     keep, dropped = _complete(data, {name: gap for name, gap in gaps if gap.any()})
     if keep is not None:
         raw = {name: _kept(data, name, values, keep) for name, values in raw.items()}

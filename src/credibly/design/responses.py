@@ -51,8 +51,8 @@ def _levels(y: Expression, outcome: Outcome, scope: Scope, ordered: bool) -> lis
             return ["False", "True"] if value.dtype == bool else ["0", "1"]
         found = np.unique(numbers)
         if len(found) != 2 or (found % 1).any():
-            wanted = f"0 or 1 (for counts of successes, write `{y.source} | trials(n)`)"
-            scope.require(y, binary, wanted)
+            counts = f"write `{y.source} | trials(n)` with family='binomial'"
+            scope.require(y, binary, f"0 or 1 (for counts of successes, {counts})")
     if declared or "ref" in y.args:
         coding = Coding.learn(y, scope)
         levels = [coding.levels[at] for at in (coding.omitted, *coding.kept)]

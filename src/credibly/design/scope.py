@@ -69,7 +69,7 @@ class Scope:
         if isinstance(value, Factor):
             raise ModelError(
                 f"{node.source} must be numbers here, but has the levels {listing(value.labels)}. "
-                "Convert the column, as pd.to_numeric does."
+                "Give each its number first, with pd.to_numeric or the column's .map({...})."
             )
         if value.ndim > 1:
             raise ModelError(f"{node.source} has several columns, so it must be a term of its own.")

@@ -75,7 +75,11 @@ class Smooth:
         _check_smooth(node)
         x, by = node.args["x"], node.args.get("by")
         if by and not learn_coding(by, scope):
-            raise ModelError(f"In {node.source}, by must be a factor: by=factor({by.source}).")
+            raise ModelError(
+                f"In {node.source}, by must be a factor. If its values are levels, write "
+                f"by=factor({by.source}). For a slope that changes with {x.source}, write "
+                f"{by.source} * ns({x.source}, df=3)."
+            )
         coding = Coding.learn(by, scope) if by else None
         k, values = size(node, "k", 10, least=3), scope.column(x)
         masks = _masks(coding, scope)
@@ -254,10 +258,7 @@ def _clashes(terms: list[Interaction | Smooth]) -> set[str]:
 
 
 def _twice(names: list[str]) -> ModelError:
-    return ModelError(
-        f"The formula gives {listing(names)} twice. Keep one form of each variable, or copy the "
-        "column under another name."
-    )
+    return ModelError(f"The formula gives {listing(names)} twice. Keep one form of each variable.")
 
 
 def make_namer(reserved: frozenset[str], prefixes: tuple[str, ...]) -> Namer:

@@ -56,12 +56,12 @@ def squeeze(text: str) -> str:
 
 def check_spellings(name: str, labels: Sequence[str]) -> None:
     """Refuse levels that differ only in case or spaces."""
-    squeezed = list(map(squeeze, labels))
-    if len(set(squeezed)) < len(labels):
-        spellings: dict[str, list[str]] = {}
-        for label, key in zip(labels, squeezed, strict=True):
-            spellings.setdefault(key, []).append(label)
-        clashes = [own for own in spellings.values() if len(own) > 1]
+    if len({fold(label).replace(" ", "") for label in labels}) == len(labels):
+        return
+    spellings: dict[str, list[str]] = {}
+    for label in labels:
+        spellings.setdefault(squeeze(label), []).append(label)
+    if clashes := [own for own in spellings.values() if len(own) > 1]:
         raise alike(name, clashes, {other: own[0] for own in clashes for other in own[1:]})
 
 
@@ -71,12 +71,14 @@ def alike(
     """The error for labels that spell others in a new way, which may be those of a fit."""
     column, first = f"data[{name!r}]", dict(islice(meant.items(), 8))
     labels = (label for own in clashes for label in own)
-    both = f"pd.Categorical({column}, [...]), with the fitted spellings too,"
+    apart = f"{column}.astype('category')"
+    if fitted:
+        apart = f"pd.Categorical({column}, [...]), with the fitted spellings too,"
     return ModelError(
         f"The column {name!r} has levels that differ only in case, spaces or spelling"
         f"{' from those of the fit' * fitted}: {listing(labels)}. To merge them, spell them "
-        f"alike, as {column}.replace({first}) does. To keep them apart, declare them all as "
-        f"categories, as {both if fitted else f"{column}.astype('category')"} does."
+        f"alike, as {column}.astype(object).replace({first}) does. To keep them apart, declare "
+        f"them all as categories, as {apart} does."
     )
 
 
