@@ -221,6 +221,14 @@ CASES = {
     "pm.HurdlePoisson": Case(
         hurdle_poisson, (0.3,), *COUNT, own(lambda mu, hu: pm.HurdlePoisson.dist(1 - hu, mu))
     ),
+    "pm.Truncated": Case(
+        lambda side, y, eta: (poisson(1, y, eta) - poisson(1, 2000, eta))
+        / (poisson(1, 399, eta) - poisson(1, 2000, eta)),
+        (),
+        None,
+        (2, 800, 801),
+        own(lambda mu: pm.Truncated.dist(pm.Poisson.dist(mu), 400, 2000)),
+    ),
     "pm.Mixture": Case(
         two_normals,
         (0.3,),
@@ -375,3 +383,38 @@ def test_draws_from_far_truncated_rows(name, eta, lb, ub, frozen):
     assert ((drawn >= lb) & (drawn <= ub)).all()
     assert drawn.mean() == pytest.approx(shares @ grid, abs=4 * sd / np.sqrt(1000))
     assert drawn.std() == pytest.approx(sd, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("family", "left", "limit", "tail"),
+    [
+        (cr.families.poisson, "cens(c)", 600, poisson),
+        (cr.families.gamma(shape=20), "cens(c)", 3000, lambda *given: gamma(*given, 20)),
+        (cr.families.poisson, "trunc(lb=lb)", 600, poisson),
+        (
+            cr.families.negative_binomial(alpha=300),
+            "trunc(lb=lb)",
+            900,
+            lambda *given: negative_binomial(*given, 300),
+        ),
+    ],
+)
+def test_a_fit_with_far_rows_matches_quadrature(family, left, limit, tail):
+    y = np.random.default_rng(1).poisson(15, 200)
+    y[:6] = limit
+    data = {"y": y, "c": y == limit, "lb": np.where(y == limit, limit, 0)}
+    fit = cr.Model(f"y | {left} ~ 1", data, family, {"Intercept": "flat"}).fit(seed=1)
+    grid = np.linspace(2.5, 4.5, 801)
+    mu = np.exp(grid)[:, None]
+    each = {
+        "poisson": lambda: stats.poisson.logpmf(y, mu),
+        "gamma": lambda: stats.gamma.logpdf(y, 20, scale=mu / 20),
+        "negative_binomial": lambda: stats.nbinom.logpmf(y, 300, 300 / (300 + mu)),
+    }[family.name]()
+    beyond = np.array([mp.log(tail(1, limit - (family.support == "count"), e)) for e in grid], float)
+    far = beyond if "cens" in left else each[:, 0] - beyond
+    shares = special.softmax(each[:, 6:].sum(axis=1) + 6 * far)
+    mean, sd = shares @ grid, np.sqrt(shares @ (grid - shares @ grid) ** 2)
+    found = cr.summary(fit).loc["Intercept"]
+    assert found["mean"] == pytest.approx(mean, abs=0.1 * sd)
+    assert found["sd"] == pytest.approx(sd, rel=0.1)

@@ -26,7 +26,7 @@ normal = BUILT_IN["gaussian"] = gaussian = built_in(
 student_t = built_in(
     "student_t",
     lambda mu, sigma, nu: pm.StudentT.dist(nu=nu, mu=mu, sigma=sigma),
-    priors={"sigma": residual_sd, "nu": "lognormal(2.5, 1.5)"},
+    priors={"sigma": residual_sd, "nu": "gamma(1.2, 0.05)"},
     mean=lambda mu, sigma, nu: mu,
     median=lambda mu, sigma, nu: mu,
 )

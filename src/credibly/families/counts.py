@@ -14,8 +14,8 @@ _NO_EXTRA_VARIANCE = 1e10  # at a greater precision, the log gammas would cancel
 
 def _dispersion(scale: Scale) -> str:
     """From very overdispersed to hardly at all, which is where alpha is far above the mean."""
-    size = np.log1p(np.abs(scale.y).mean())
-    return f"lognormal({1 + size / 2:.3g}, {2.5 + size / 4:.3g})"
+    size = np.log(max(scale.y.mean() / 10, 1))
+    return f"lognormal({1 + size / 2:.3g}, {2 + size / 4:.3g})"
 
 
 bernoulli = built_in(

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.truncated import TruncatedRV
 
 from credibly.errors import ModelError
 from credibly.families.family import TRIALS, Family
@@ -37,13 +38,20 @@ class Density:
         With `code`, all rows are censored in that way, and the graph holds no other.
         """
         y = self.values["y"]
-        density = self._between(*self._censored_to(code)) if code else self._derived(pm.logp, y)
+        density = self._between(*self._censored_to(code)) if code else self._at(y)
         if code is None and "cens" in self.values:
             density = pt.switch(pt.eq(self.values["cens"], 0), density, self._censored())
         if self._truncated:
             inside = (y >= self.values.get("lb", -np.inf)) & (y <= self.values.get("ub", np.inf))
             density = pt.switch(inside, density - self._between(*self._ends), -np.inf)
         return density
+
+    def _at(self, y: Tensor) -> Tensor:
+        if (truncated := self._untruncated) is None:
+            return self._derived(pm.logp, y)
+        whole, least, most = truncated
+        inside = (y >= least) & (y <= most)
+        return pt.switch(inside, whole._at(y) - whole._between(self._before(least), most), -np.inf)
 
     def logcdf(self) -> Tensor:
         y = pt.floor(self.values["y"]) if self.discrete else self.values["y"]
@@ -111,16 +119,21 @@ class Density:
             return reduce(log_sum, shares)
         if (value := only_value(self._variable)) is not None:
             return pt.switch((value > start) & (value <= end), 0, np.float64(-np.inf))
-        if (given := untruncated(self._variable)) is None:
+        if (truncated := self._untruncated) is None:
             return None
-        whole, least, most = (
-            self._part(lambda v: untruncated(v)[0]),
-            self._before(given[1]),
-            given[2],
-        )
-        start, end = pt.maximum(start, least), pt.minimum(end, most)
-        share = whole._between(start, end) - whole._between(least, most)
+        whole, least, most = truncated
+        start, end = pt.maximum(start, self._before(least)), pt.minimum(end, most)
+        share = whole._between(start, end) - whole._between(self._before(least), most)
         return pt.switch(start < end, share, -np.inf)
+
+    @property
+    def _untruncated(self) -> tuple["Density", Tensor, Tensor] | None:
+        """What the family's own `pm.Truncated` holds, and its limits."""
+        node = self._variable.owner
+        if not isinstance(node.op, TruncatedRV):
+            return None
+        least, most = (limit.astype("float64") for limit in node.inputs[-2:])
+        return self._part(untruncated), least, most
 
     def _part(self, taken: Callable) -> "Density":
         return replace(self, make=lambda values: taken(self.make(values)))

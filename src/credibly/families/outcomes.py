@@ -1,11 +1,12 @@
 """Refuse outcomes that a family cannot give."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from credibly.errors import ModelError, rows_at_fault
+from credibly.errors import ModelError, rows_at_fault, warn
 from credibly.families.density import INTERVAL, RIGHT
 from credibly.families.family import TRIALS
 from credibly.families.supports import SUPPORTS
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from credibly.families.likelihood import Likelihood
 
 _ROUNDS, _PROBES, _TILE = 16, 32, 2048
+_LOW_NU = 2 / 3  # a free nu readily falls this far
 
 
 def check_outcomes(likelihood: "Likelihood", y: pd.Series, data: Values) -> None:
@@ -35,10 +37,26 @@ def check_outcomes(likelihood: "Likelihood", y: pd.Series, data: Values) -> None
     refuse("takes whole numbers", likelihood.discrete & (values % 1 != 0))
     if TRIALS in likelihood.data:
         refuse("takes no more successes than trials", values > data[TRIALS])
+    if family.built_in and family.name == "student_t" and "se" not in data and len(y) >= 20:
+        _warn_of_ties(y, code == 0, family.constants.get("nu", _LOW_NU))
     if not family.built_in and len(y):
         _check_elementwise(likelihood, values, data)
         impossible = _impossible(likelihood, values, data, np.flatnonzero(code == 0))
         refuse("gives no finite density to some outcomes, whatever its parameters", impossible)
+
+
+def _warn_of_ties(y: pd.Series, seen: np.ndarray, nu: float) -> None:
+    """With k of n rows tied, a t's likelihood goes as sigma^(nu (n - k) - k) near sigma = 0."""
+    values, counts = np.unique(y.to_numpy()[seen], return_counts=True)
+    tied = counts.max(initial=0)
+    if tied < len(y) and tied > nu * (len(y) - tied):
+        safe = max(4, math.ceil(2 * tied / (len(y) - tied)))
+        warn(
+            f"{tied} of the {len(y)} values of {y.name} are {values[counts.argmax()]:g}. The "
+            "student_t family can take all the others for outliers, and then sigma collapses to "
+            f"zero. Fix its tails with cr.families.student_t(nu={safe}), or choose a family for "
+            "tied outcomes: a count, a hurdle or 'cumulative'."
+        )
 
 
 def _check_elementwise(likelihood: "Likelihood", y: np.ndarray, data: Values) -> None:

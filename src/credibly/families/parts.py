@@ -7,7 +7,6 @@ tail is lost in their rounding. So probabilities are found in the parts.
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import DiracDeltaRV
-from pymc.distributions.truncated import TruncatedRV
 from pytensor.tensor.random.op import RandomVariable
 
 from credibly.kernels import Tensor
@@ -32,13 +31,9 @@ def _unstacked(variable: Tensor, count: int) -> list[Tensor]:
     return [op.make_node(rng, None, *own).default_output() for own in each]
 
 
-def untruncated(variable: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
-    """What `pm.Truncated` was given: a variable and its two limits."""
-    op = variable.owner.op
-    if not isinstance(op, TruncatedRV):
-        return None
-    *inputs, lower, upper = variable.owner.inputs
-    return op.base_rv_op.make_node(*inputs).default_output(), lower, upper
+def untruncated(variable: Tensor) -> Tensor:
+    """The variable that `pm.Truncated` was given."""
+    return variable.owner.op.base_rv_op.make_node(*variable.owner.inputs[:-2]).default_output()
 
 
 def only_value(variable: Tensor) -> Tensor | None:

@@ -78,10 +78,13 @@ def recall(description: dict[str, Any]) -> Family:
 
 
 def _matches(family: Family, recorded: np.ndarray) -> bool:
+    """Far in a tail, the recorded density may have underflowed where today's does not."""
     try:
-        return np.allclose(_fingerprint(family), recorded, rtol=1e-6, atol=1e-9, equal_nan=True)
+        found = _fingerprint(family)
+        unreliable = ~(recorded < np.inf) | (np.maximum(found, recorded) < -20)
     except ValueError:  # a broken namesake is no match
         return False
+    return bool((unreliable | np.isclose(found, recorded, rtol=1e-6, atol=1e-9)).all())
 
 
 @cache

@@ -1,0 +1,101 @@
+"""The families' other parameters: their defaults and ranges, and masses beside densities."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import credibly as cr
+from credibly.families import registry
+from credibly.families.likelihood import likelihood_of
+
+pytestmark = pytest.mark.filterwarnings("error::credibly.ModelWarning")
+X = np.linspace(-1, 1, 100)
+MU, SHARE = np.exp(X), special.expit(X)
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "outcome"),
+    [
+        ("gamma", "shape", stats.gamma(1e4, scale=MU / 1e4)),
+        ("weibull", "shape", stats.weibull_min(50, scale=MU)),
+        ("negative_binomial", "alpha", stats.nbinom(3e5, 3e5 / (3e5 + 1e6 * MU))),
+        ("beta", "phi", stats.beta(1e5 * SHARE, 1e5 * (1 - SHARE))),
+        ("student_t", "nu", stats.t(1, X)),
+    ],
+)
+def test_a_default_yields_to_clear_data(family, name, outcome):
+    data = {"x": X, "y": outcome.rvs(random_state=0)}
+    default, wide = (
+        np.log(cr.Model("y ~ x", data, family, priors).fit(seed=1).posterior[name].values)
+        for priors in (None, {name: "lognormal(0, 15)"})
+    )
+    assert abs(default.mean() - wide.mean()) < 0.25 * wide.std()
+
+
+def test_a_strong_skew_is_not_held_back():
+    data = {"y": stats.skewnorm.rvs(20, size=1000, random_state=0)}
+    default, wide = (
+        np.log(cr.Model("y ~ 1", data, "skew_normal", priors).fit(seed=1).posterior["alpha"].values)
+        for priors in (None, {"alpha": "cauchy(0, 25)"})
+    )
+    assert abs(default.mean() - wide.mean()) < 0.35 * wide.std()
+
+
+OWN_SHIFT = cr.Family(
+    "own_shift",
+    lambda mu, sigma, ndt: ndt + pm.LogNormal.dist(mu, sigma),
+    priors={"sigma": "exponential(1)", "ndt": lambda scale: f"uniform(0, {scale.y.min()})"},
+    log_scale=True,
+)
+
+
+@pytest.mark.parametrize("family", ["shifted_lognormal", OWN_SHIFT])
+def test_a_shift_is_bounded_by_its_own_rows(family):
+    group = np.repeat(["quick", "slow"], 500)
+    rt = np.where(group == "slow", 450, 200) + np.random.default_rng(0).lognormal(5.3, 0.5, 1000)
+    fit = cr.Model(["rt ~ g", "ndt ~ g"], {"rt": rt, "g": group}, family).fit(seed=1)
+    table = cr.summary(fit).loc[["sigma", "ndt_Intercept", "ndt_g[slow]"]]
+    assert (abs(table["mean"] - [0.5, np.log(200), np.log(450 / 200)]) < 3.5 * table["sd"]).all()
+    slow = np.exp(fit.posterior["ndt_Intercept"].values + fit.posterior["ndt_g"].values[..., 0])
+    assert rt.min() < slow.min() < slow.max() < rt[500:].min()
+
+
+def test_ties_that_would_collapse_a_t_are_named_and_the_advice_works():
+    y = np.random.default_rng(0).normal(size=200) * (np.arange(200) % 2)
+    with pytest.warns(cr.ModelWarning, match=r"100 of the 200 .* are -?0\..*student_t\(nu=4\)"):
+        cr.Model("y ~ 1", {"y": y}, "student_t")
+    fit = cr.Model("y ~ 1", {"y": y}, cr.families.student_t(nu=4)).fit(seed=1)
+    assert fit.posterior["sigma"].min() > 0.1
+    cr.Model("y | cens(c) ~ 1", {"y": y, "c": y == 0}, "student_t")  # a limit is no tie
+
+
+def own(dist):
+    return cr.Family("own", dist, "log", {"s": "beta(2, 2)"})
+
+
+@pytest.mark.parametrize(
+    ("family", "atoms"),
+    [
+        (cr.families.hurdle_gamma, [0]),
+        (cr.families.exponential, []),
+        (cr.families.normal, []),
+        (cr.families.poisson, [0, 1, 2]),
+        (own(lambda mu, s: pm.Censored.dist(pm.Normal.dist(mu, s), 0, 2)), [0, 2]),
+        (own(lambda mu, s: pm.HurdleGamma.dist(psi=s, alpha=2, beta=mu)), [0]),
+        (own(lambda mu, s: pm.Uniform.dist(0 * mu, 2)), []),
+    ],
+)
+def test_which_outcomes_have_a_mass(family, atoms):
+    likelihood, rng, y = likelihood_of(family), np.random.default_rng(0), np.arange(3.0)
+    names = (*likelihood.slots, *likelihood.scalars)
+    values = {name: rng.uniform(0.2, 0.8, (100, 1)) for name in names} | {"y": y[None]}
+    assert y[likelihood.has_mass(values)].tolist() == atoms
+
+
+def test_a_family_is_recalled_where_its_recorded_density_underflowed():
+    family = cr.Family("capped", lambda mu: pm.Censored.dist(pm.Poisson.dist(mu), None, 250), "log")
+    recorded = registry.describe(family)
+    assert any(-np.inf < float(value) < -745 for value in recorded["fingerprint"])
+    recorded["fingerprint"] = ["-inf" if float(v) < -745 else v for v in recorded["fingerprint"]]
+    assert registry.recall(recorded) is family
