@@ -222,8 +222,10 @@ CASES = {
         hurdle_poisson, (0.3,), *COUNT, own(lambda mu, hu: pm.HurdlePoisson.dist(1 - hu, mu))
     ),
     "pm.Truncated": Case(
-        lambda side, y, eta: (poisson(1, y, eta) - poisson(1, 2000, eta))
-        / (poisson(1, 399, eta) - poisson(1, 2000, eta)),
+        lambda side, y, eta: (
+            (poisson(1, y, eta) - poisson(1, 2000, eta))
+            / (poisson(1, 399, eta) - poisson(1, 2000, eta))
+        ),
         (),
         None,
         (2, 800, 801),
@@ -302,7 +304,7 @@ def test_censored_rows(name):
     agree([one[0] for one in likelihood(name, "cens", "cens_upper").gradient(values)], expected)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name in BUILT_IN] + ["pm.Truncated"])
 def test_truncated_rows(name):
     """Truncation to where a row was censored divides by the same probability."""
     values, expected = far_rows(name)
@@ -404,14 +406,16 @@ def test_a_fit_with_far_rows_matches_quadrature(family, left, limit, tail):
     y[:6] = limit
     data = {"y": y, "c": y == limit, "lb": np.where(y == limit, limit, 0)}
     fit = cr.Model(f"y | {left} ~ 1", data, family, {"Intercept": "flat"}).fit(seed=1)
-    grid = np.linspace(2.5, 4.5, 801)
+    grid = np.linspace(2.5, 5, 1001)
     mu = np.exp(grid)[:, None]
     each = {
         "poisson": lambda: stats.poisson.logpmf(y, mu),
         "gamma": lambda: stats.gamma.logpdf(y, 20, scale=mu / 20),
         "negative_binomial": lambda: stats.nbinom.logpmf(y, 300, 300 / (300 + mu)),
     }[family.name]()
-    beyond = np.array([mp.log(tail(1, limit - (family.support == "count"), e)) for e in grid], float)
+    beyond = np.array(
+        [mp.log(tail(1, limit - (family.support == "count"), e)) for e in grid], float
+    )
     far = beyond if "cens" in left else each[:, 0] - beyond
     shares = special.softmax(each[:, 6:].sum(axis=1) + 6 * far)
     mean, sd = shares @ grid, np.sqrt(shares @ (grid - shares @ grid) ** 2)

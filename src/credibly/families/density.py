@@ -10,11 +10,10 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.truncated import TruncatedRV
 
 from credibly.errors import ModelError
 from credibly.families.family import TRIALS, Family
-from credibly.families.parts import components, only_value, untruncated
+from credibly.families.parts import components, limits_of, only_value, untruncated
 from credibly.kernels import Tensor, checked_by_element, sized
 from credibly.kernels.tails import in_logs, log_sum
 from credibly.kernels.variables import is_random
@@ -41,17 +40,16 @@ class Density:
         density = self._between(*self._censored_to(code)) if code else self._at(y)
         if code is None and "cens" in self.values:
             density = pt.switch(pt.eq(self.values["cens"], 0), density, self._censored())
-        if self._truncated:
-            inside = (y >= self.values.get("lb", -np.inf)) & (y <= self.values.get("ub", np.inf))
-            density = pt.switch(inside, density - self._between(*self._ends), -np.inf)
-        return density
+        return self._truncating(density, y) if self._truncated else density
 
     def _at(self, y: Tensor) -> Tensor:
-        if (truncated := self._untruncated) is None:
+        if (whole := self._untruncated) is None:
             return self._derived(pm.logp, y)
-        whole, least, most = truncated
-        inside = (y >= least) & (y <= most)
-        return pt.switch(inside, whole._at(y) - whole._between(self._before(least), most), -np.inf)
+        return whole._truncating(whole._at(y), y)
+
+    def _truncating(self, density: Tensor, y: Tensor) -> Tensor:
+        inside = (y >= self.values.get("lb", -np.inf)) & (y <= self.values.get("ub", np.inf))
+        return pt.switch(inside, density - self._between(*self._ends), -np.inf)
 
     def logcdf(self) -> Tensor:
         y = pt.floor(self.values["y"]) if self.discrete else self.values["y"]
@@ -110,7 +108,6 @@ class Density:
 
     def _from_parts(self, lower: Tensor | None, upper: Tensor | None) -> Tensor | None:
         """The same, if the outcome is a mixture, a point mass or a `pm.Truncated`."""
-        start, end = -np.inf if lower is None else lower, np.inf if upper is None else upper
         if parts := components(self._variable):
             shares = (
                 weight + self._part(lambda v, k=k: components(v)[k][1])._between(lower, upper)
@@ -118,22 +115,23 @@ class Density:
             )
             return reduce(log_sum, shares)
         if (value := only_value(self._variable)) is not None:
+            start, end = -np.inf if lower is None else lower, np.inf if upper is None else upper
             return pt.switch((value > start) & (value <= end), 0, np.float64(-np.inf))
-        if (truncated := self._untruncated) is None:
+        if (whole := self._untruncated) is None:
             return None
-        whole, least, most = truncated
-        start, end = pt.maximum(start, self._before(least)), pt.minimum(end, most)
-        share = whole._between(start, end) - whole._between(self._before(least), most)
-        return pt.switch(start < end, share, -np.inf)
+        least, most = whole._ends
+        lower, upper = _tighter(pt.maximum, lower, least), _tighter(pt.minimum, upper, most)
+        share = whole._between(lower, upper) - whole._between(least, most)
+        empty = (-np.inf if lower is None else lower) >= (np.inf if upper is None else upper)
+        return pt.switch(empty, -np.inf, share)
 
     @property
-    def _untruncated(self) -> tuple["Density", Tensor, Tensor] | None:
-        """What the family's own `pm.Truncated` holds, and its limits."""
-        node = self._variable.owner
-        if not isinstance(node.op, TruncatedRV):
+    def _untruncated(self) -> "Density | None":
+        """What the family's own `pm.Truncated` holds, with its limits as `lb` and `ub`."""
+        if not (limits := limits_of(self._variable)):
             return None
-        least, most = (limit.astype("float64") for limit in node.inputs[-2:])
-        return self._part(untruncated), least, most
+        values = {name: value for name, value in self.values.items() if name not in ("lb", "ub")}
+        return replace(self._part(untruncated), values=values | limits)
 
     def _part(self, taken: Callable) -> "Density":
         return replace(self, make=lambda values: taken(self.make(values)))
@@ -216,6 +214,10 @@ class Density:
                 "must give one for each: remove the sum."
             )
         return found
+
+
+def _tighter(choose: Callable, one: Tensor | None, other: Tensor | None) -> Tensor | None:
+    return other if one is None else one if other is None else choose(one, other)
 
 
 def reach(limit: Tensor) -> Tensor:

@@ -216,7 +216,8 @@ class Family:
         ends = self.range(name, self.default_prior(name, scale))
         if ends in (REAL, POSITIVE):
             return ends
-        halved = self.range(name, self.default_prior(name, Scale(*(v / 2 for v in scale))))
+        smaller = Scale(scale.centre / 2, scale.spread / 2, scale.y / 2)
+        halved = self.range(name, self.default_prior(name, smaller))
         lower, upper = np.where(np.equal(ends, halved), ends, REAL).tolist()
         return lower, upper
 

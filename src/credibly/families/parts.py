@@ -4,12 +4,15 @@ The CDF of a mixture or of a truncated distribution adds and subtracts its parts
 tail is lost in their rounding. So probabilities are found in the parts.
 """
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import DiracDeltaRV
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.tensor.random.op import RandomVariable
 
 from credibly.kernels import Tensor
+from credibly.kernels.rewrites import equals
 
 
 def components(variable: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -31,9 +34,24 @@ def _unstacked(variable: Tensor, count: int) -> list[Tensor]:
     return [op.make_node(rng, None, *own).default_output() for own in each]
 
 
+def limits_of(variable: Tensor) -> dict[str, Tensor]:
+    """The `lb` and `ub` that a `pm.Truncated` was given; nothing for another variable."""
+    if not isinstance(variable.owner.op, TruncatedRV):
+        return {}
+    given = zip(("lb", "ub"), variable.owner.inputs[-2:], (-np.inf, np.inf), strict=True)
+    return {
+        name: pt.atleast_Nd(limit.astype("float64"), n=variable.ndim)
+        for name, limit, end in given
+        if not equals(limit, end)
+    }
+
+
 def untruncated(variable: Tensor) -> Tensor:
     """The variable that `pm.Truncated` was given."""
-    return variable.owner.op.base_rv_op.make_node(*variable.owner.inputs[:-2]).default_output()
+    op, inputs = variable.owner.op.base_rv_op, variable.owner.inputs[:-2]
+    if isinstance(op, RandomVariable):
+        inputs[1] = None  # the size, which the outcomes need not have
+    return op.make_node(*inputs).default_output()
 
 
 def only_value(variable: Tensor) -> Tensor | None:
