@@ -108,6 +108,7 @@ def test_numbers(read):
     assert list(read("x\n+1\n.5\n5.\n−2e3\nInf\n")["x"]) == [1, 0.5, 5, -2000, np.inf]
     assert list(read("x\n(0.67)\n1.5\n12.25-\n")["x"]) == [-0.67, 1.5, -12.25]
     assert list(read("x\n(1)\n2\n2-\n")["x"]) == ["(1)", "2", "2-"]
+    assert list(read("x\n\u0663\n4\n")["x"]) == ["\u0663", "4"]
     german = read("x;y\n1.234,5;1\n950;2\n", decimal=",", thousands=".")
     assert list(german["x"]) == [1234.5, 950]
     french = read("x;y\n1\u202f234,5;1\n2 950;2\n", decimal=",", thousands=" ")

@@ -10,7 +10,7 @@ from credibly.errors import ModelError
 STORED_POINT = "\ue000"  # marks the decimals of a number that a workbook holds as such
 _OTHER = {".": ",", ",": "."}
 _FULL_WIDTH = "\uff0b-\uff0e\uff10-\uff19"
-_WHOLE = r"[-+]?\d+"
+_WHOLE = r"[-+]?[0-9]+"
 _SPACES = " \u00a0\u202f\u2009"  # spreadsheets write a space between thousands as a no-break one
 
 
@@ -80,8 +80,8 @@ def _grouping(decimal: str, thousands: str | None) -> str:
 
 def _numeral(decimal: str, thousands: str | None) -> str:
     point = f"[{decimal}{STORED_POINT}]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({_grouping(decimal, thousands)}\d{{3}})+)"
-    return rf"[-+−]?(({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|[Ii]nf)"
+    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}({_grouping(decimal, thousands)}[0-9]{{3}})+)"
+    return rf"[-+−]?(({whole}({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?|[Ii]nf)"
 
 
 def _values(cells: pd.Series, decimal: str, thousands: str | None) -> pd.Series | None:
@@ -93,7 +93,7 @@ def _values(cells: pd.Series, decimal: str, thousands: str | None) -> pd.Series 
     values = text.astype("float64[pyarrow]").astype(float)
     if not all_match(text, _WHOLE):
         return values
-    if text.str.contains(r"^0\d|\d{16}").any() and text.nunique() > values.nunique():
+    if text.str.contains(r"^0[0-9]|[0-9]{16}").any() and text.nunique() > values.nunique():
         return None
     if not values.abs().max() < 1e18:
         return values
@@ -103,7 +103,7 @@ def _values(cells: pd.Series, decimal: str, thousands: str | None) -> pd.Series 
 def _refuse_grouping_points(cells: pd.Series, doubt: bool) -> None:
     """Refuse 1.200 where it is in doubt, as beside 950, which would have been written 950.000."""
     dotted = cells.str.contains(".", regex=False)
-    if not dotted.any() or not all_match(cells, r"0|-?[1-9]\d{0,2}(\.\d{3})*"):
+    if not dotted.any() or not all_match(cells, r"0|-?[1-9][0-9]{0,2}(\.[0-9]{3})*"):
         return
     padded = cells[dotted].str.endswith("0").any() and not dotted.all()
     if doubt or padded or (cells[~dotted].str.len() >= 3).any():

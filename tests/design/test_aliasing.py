@@ -130,6 +130,17 @@ def test_a_prior_of_the_users_keeps_its_column_and_predicts_the_empty_cell(key):
     assert cr.predict(fit, {"f": "C", "g": "y"}).notna().all(axis=None)
 
 
+@pytest.mark.parametrize("family", ["cumulative", "categorical", "poisson"])
+def test_other_families_leave_out_the_same_column(family):
+    model = cr.Model("k ~ f * g", GAP.assign(k=np.arange(len(GAP)) % 3), family)
+    assert model.spec.design.left_out == ("f:g[C, y]",)
+
+
+def test_one_row_in_each_cell_but_the_empty_one():
+    cells = GAP.drop_duplicates(["f", "g"]).assign(k=[3, 9, 4, 1, 7])
+    assert cr.Model("k ~ f * g", cells, "poisson").spec.design.left_out == ("f:g[C, y]",)
+
+
 def test_more_factors_than_rows_all_stay():
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.random((20, 30)) < 0.5).add_prefix("b").assign(y=rng.normal(size=20))

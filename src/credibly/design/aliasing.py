@@ -4,14 +4,15 @@ A column that is a combination of others in the fitted rows has no coefficient o
 row's prediction is identified just if the same combination holds in it (Searle 1971, section 5.4).
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from credibly.design.codings import Coding
 from credibly.design.expressions import Expression
-from credibly.design.factors import cross
 from credibly.design.scope import Scope
 from credibly.design.terms import Interaction, Smooth
 
@@ -44,7 +45,11 @@ def find_aliases(
     `x:g`, but a factor never gives way to a number that it determines.
     """
     labels = [label for built in terms for label in built.term.labels]
-    optional = [built for built in terms if _may_give_way(built, terms, scope)]
+    plain_factors = [built for built in terms if len(built.factors) == 1 and not built.numbers]
+    partitions = Counter(
+        _partition(node, scope) for built in plain_factors for node in built.factors
+    )
+    optional = [built for built in terms if _may_give_way(built, partitions, scope)]
     if not optional:
         return {}
     search = _Search(terms, optional, labels, loose, X)
@@ -55,7 +60,12 @@ def find_aliases(
     return search.run(lambda built: built.numbers)
 
 
-def _may_give_way(built: Built, terms: Sequence[Built], scope: Scope) -> bool:
+def _partition(factor: Expression, scope: Scope) -> bytes:
+    """The same for two factors that split the rows alike, whatever their labels."""
+    return pd.factorize(scope.factor(factor).codes)[0].tobytes()
+
+
+def _may_give_way(built: Built, partitions: Counter[bytes], scope: Scope) -> bool:
     """A number, a constant, a level with no rows and a copy of a factor are the user's to mend."""
     if any(np.ptp(np.asarray(scope.value(node), float)) == 0 for node in built.numbers):
         return False
@@ -63,15 +73,10 @@ def _may_give_way(built: Built, terms: Sequence[Built], scope: Scope) -> bool:
         return True
     if not built.factors or isinstance(built, Smooth):
         return False
-    coding, own = built.parts[0].coding, scope.factor(built.parts[0].node).compact()
-    if len(own.labels) < (len(coding.levels) if isinstance(coding, Coding) else 2):
-        return False
-    singles = (other for other in terms if len(other.factors) == 1 and not other.numbers)
-    others = (scope.factor(node) for one in singles if one is not built for node in one.factors)
-    return not any(
-        len(own.labels) == len(other.present()) == len(cross([own, other]).labels)
-        for other in others
-    )
+    part = built.parts[0]
+    declared = len(part.coding.levels) if isinstance(part.coding, Coding) else 2
+    all_present = len(scope.factor(part.node).present()) == declared
+    return all_present and partitions[_partition(part.node, scope)] == 1
 
 
 @dataclass

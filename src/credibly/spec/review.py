@@ -69,7 +69,10 @@ def _doubtful_columns(spec: Spec, rows: Rows) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for linear in spec.parameters.linears:
         X = rows.matrices[linear.key].X
-        if linear.key in found or X.shape[1] > len(X) or _fault(linear, X):
+        # With more columns than rows `_fault` sees only copies, and so may miss an empty cell.
+        crowded = len(_loose(linear)) + linear.has_intercept > len(X)
+        crossed = crowded and any(len(term.tree) > 1 for term in linear.predictor.terms)
+        if linear.key in found or crossed or _fault(linear, X):
             labels = linear.predictor.labels
             loose = {labels[column] for column in [0] * linear.has_intercept + _loose(linear)}
             found[linear.key] = found.get(linear.key, loose) & loose
