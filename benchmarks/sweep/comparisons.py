@@ -26,11 +26,11 @@ def quantiles(model, fit):
 
 
 def widened(model):
-    """The same model with every default location or sd prior a hundred times as wide, and normal."""
+    """The model with every default t prior a hundred times as wide, and normal."""
     priors = {
         name: f"normal({prior.arguments['mu']}, {WIDER * prior.arguments['sigma']})"
         for name, prior in model.priors.items()
-        if getattr(prior, "distribution", "") == "StudentT"
+        if getattr(prior, "distribution", "") == "StudentT" and prior.arguments["nu"] == 3
     }
     return model.with_priors(priors)
 

@@ -8,6 +8,8 @@ families <- list(
 
 # A start is the group sds, in units of the rows' own scatter.
 fit_from <- function(case, data, size) {
+  setTimeLimit(cpu = 3)  # a far start can wander for minutes
+  on.exit(setTimeLimit())
   formula <- as.formula(case$formula)
   if (case$family %in% c("normal", "lognormal")) {
     if (case$family == "lognormal") data$y <- log(data$y)

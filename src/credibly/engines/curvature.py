@@ -5,7 +5,6 @@ from itertools import product
 import numpy as np
 from scipy import linalg, sparse
 
-from credibly.design import Groups
 from credibly.engines.elimination import DENSE, block_diagonal
 from credibly.engines.problem import Problem, indicator
 from credibly.engines.triangles import invert_triangle, triangle
@@ -64,18 +63,14 @@ class Curvature:
         small = self.size * len(problem.rows) < 2**15 or whole.nnz > np.prod(whole.shape) / 8
         return whole.toarray() if small else whole
 
-    def set_blur(self, root: np.ndarray | None, covariances: list[np.ndarray]) -> None:
-        """From a root of z's covariance, if that is to count, and that of each level's effects."""
-        problem, rows = self.problem, np.arange(len(self.problem.rows))
-        parameters = problem.spec.parameters
-        for slot, linear in enumerate(parameters.linears):
-            total = sum(
-                _row_variances(problem.groups[index], covariance)
-                for index, covariance in zip(self.order, covariances, strict=True)
-                if parameters.blocks[index].linear is linear
-            )
-            if root is not None:
-                total = total + np.square(self.designs[slot] @ root[self.spans[slot]]).sum(axis=1)
+    def set_blur(self, moves: np.ndarray) -> None:
+        """From draws of z and the effects about their mode: (coordinates, draws)."""
+        rows, effects = np.arange(len(self.problem.rows)), moves[len(self.basis) :]
+        for slot in range(len(self.problem.columns)):
+            shifts = self.designs[slot] @ moves[self.spans[slot]]
+            if slot in self.indicators:
+                shifts += self.indicators[slot] @ effects
+            total = np.square(shifts).mean(axis=1)
             if np.any(total):
                 # Signs alternate at a different pace in each slot, so that no two correlate.
                 signs = 1 - 2 * (rows // slot % 2 if slot else 0)
@@ -149,11 +144,3 @@ class Curvature:
             return np.block([[head, side.T], [side, whole + prior.toarray()]])
         whole = sum(map(sparse.csr_array, corner), prior)
         return sparse.block_array([[head, side.T], [side, whole]], format="csr")
-
-
-def _row_variances(groups: Groups, covariances: np.ndarray) -> np.ndarray:
-    """z'Vz for each row, where V is the covariance of its level's effects."""
-    if len(covariances) == 1:
-        return np.vecdot(groups.Z @ covariances[0], groups.Z).clip(0)
-    products = [np.vecdot(own[groups.codes], groups.Z) for own in covariances.swapaxes(0, 1)]
-    return np.vecdot(np.column_stack(products), groups.Z).clip(0)

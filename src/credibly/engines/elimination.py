@@ -62,15 +62,19 @@ class Factor(NamedTuple):
         halves = []
         for coupling, roots in reversed(self.steps):
             own = gradient[coupling.shape[1] :].reshape(len(roots), -1, 1)
-            halves.append(np.linalg.solve(roots.mT, own).ravel())
-            gradient = gradient[: coupling.shape[1]] - coupling.T @ halves[-1]
-        half = linalg.solve_triangular(
-            self.head, gradient, lower=True, trans="T", check_finite=False
-        )
-        x = linalg.solve_triangular(self.head, half, lower=True, check_finite=False)
-        for (coupling, roots), half in zip(self.steps, reversed(halves), strict=True):
-            own = (half - coupling @ x).reshape(len(roots), -1, 1)
-            x = np.append(x, np.linalg.solve(roots, own))
+            halves.insert(0, np.linalg.solve(roots.mT, own).ravel())
+            gradient = gradient[: coupling.shape[1]] - coupling.T @ halves[0]
+        head = linalg.solve_triangular(self.head, gradient, "T", lower=True, check_finite=False)
+        return self.colour(np.concatenate([head, *halves])[:, None])[:, 0]
+
+    def colour(self, noise: np.ndarray) -> np.ndarray:
+        """U^-1 @ noise, which gives standard normal columns the covariance precision^-1."""
+        head = noise[: len(self.head)]
+        x = linalg.solve_triangular(self.head, head, lower=True, check_finite=False)
+        for coupling, roots in self.steps:
+            own = noise[len(x) :][: coupling.shape[0]] - coupling @ x
+            own = np.linalg.solve(roots, own.reshape(*roots.shape[:2], -1))
+            x = np.vstack([x, own.reshape(-1, x.shape[1])])
         return x
 
     @property

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from credibly.engines import pooling, stacked
+from credibly.engines import pooling
 from credibly.engines.curvature import Curvature
 from credibly.engines.elimination import Factor
-from credibly.engines.peaks import Peak
+from credibly.engines.peaks import NEGLIGIBLE, Peak
 from credibly.engines.problem import Problem, defined
 from credibly.engines.scales import Scales
 from credibly.engines.space import Space
@@ -21,6 +21,7 @@ from credibly.errors import ModelError
 from credibly.spec import Point
 
 MANY = 15  # coefficients
+PROBES = 8  # draws that measure how uncertain each row is (Hutchinson 1989)
 VALLEY = 1.0  # in the log density, less than which does not part two modes
 WEAK_TIE = 0.003  # a partial correlation between effects that is not worth its arithmetic
 
@@ -101,7 +102,7 @@ def explore_unpooled(found: list[Mode], problem: Problem, start: np.ndarray) -> 
     for values in pooling.unpooled_scales(problem, _noises(problem), found):
         with suppress(Infeasible):
             climber = _Climber(problem, problem.space, start, 0, _is_crowded(problem, 0), values)
-            climber.settle(steps=8)
+            climber.settle()
             mode = climber.climbed(None)
             same = next((k for k, own in enumerate(found) if _joined(problem, own, mode)), None)
             if same is None:
@@ -114,13 +115,20 @@ def _joined(problem: Problem, one: Mode, other: Mode) -> bool:
     """Whether two climbs ended on one hill. Along a ridge they can stop far apart."""
     if one.top.holds(other.top.centre, 3):
         return True
-    space = Space(problem.spec.parameters.top[len(problem.space) :])
-    start, values = (one.centre + other.centre) / 2, space.constrain((one.hyper + other.hyper) / 2)
-    midway = _Climber(problem, problem.space, start, 0, _is_crowded(problem, 0), values)
-    for _ in range(3):
-        midway.settle(steps=8)
-        midway.blur()
-    midway.settle(steps=8)
+    if abs(one.log_density - other.log_density) > NEGLIGIBLE:  # the lower goes either way
+        return False
+    values = problem.top_space.constrain((one.top.centre + other.top.centre) / 2)[len(one.centre) :]
+    start, effects = (one.centre + other.centre) / 2, (one.effects + other.effects) / 2
+    try:
+        midway = _Climber(
+            problem, problem.space, start, 0, _is_crowded(problem, 0), values, effects
+        )
+        for _ in range(2):
+            midway.settle()
+            midway.blur()
+        midway.settle()
+    except Infeasible:
+        return False
     return midway.log_density() > min(one.log_density, other.log_density) - VALLEY
 
 
@@ -169,10 +177,11 @@ class _Climber:
         pooled: float,
         crowded: bool,
         hyper: np.ndarray,
+        effects: np.ndarray | None = None,
     ) -> None:
         self.problem, self.space, self.x, self.crowded = problem, space, start, crowded
         self.curvature = Curvature(problem, with_blocks=not pooled)
-        self.effects = np.zeros(self.curvature.size)
+        self.effects = np.zeros(self.curvature.size) if effects is None else effects
         self.scales = Scales(problem, self.curvature.order, hyper)
         self.scalars = problem.spec.parameters.scalar_span
         no_ridge = np.zeros((0, len(start[self.scalars])))
@@ -205,9 +214,7 @@ class _Climber:
 
     def _directions(self) -> np.ndarray:
         """d x / d z."""
-        return linalg.solve_triangular(
-            self.space.jacobian(self.x), self.curvature.basis, lower=True, check_finite=False
-        )
+        return self.space.displacements(self.x, self.curvature.basis)
 
     def _height(self, x: np.ndarray, effects: np.ndarray) -> float:
         penalties = np.append(self.scales.whitened(effects), self.ridge @ (x - self.anchor))
@@ -247,7 +254,6 @@ class _Climber:
         floor = units[:, None] ** -2.0
         floor = floor + np.minimum(scores**2, 1e4 * floor)
         self.factor = self._factored(directions, bends, bend, floor)
-        self.priors = self.scales.precisions  # as the factor has them
         if not held.any():
             self.root = directions @ self._population_root()
         step = self.factor.solve(gradient)
@@ -277,10 +283,10 @@ class _Climber:
         self._run(np.zeros(len(self.x), bool))
         return self._mode()
 
-    def settle(self, steps: int) -> None:
+    def settle(self) -> None:
         """Climb with the scales as they are."""
         height = self._height(self.x, self.effects)
-        for _ in range(steps):
+        for _ in range(8):
             step, effect_step, promise = self._newton(np.zeros(len(self.x), bool))
             height = self._advance(step, effect_step, promise, height)
             if promise < 1 + len(self.effects) / 100:
@@ -298,7 +304,10 @@ class _Climber:
                 levels = self.factor.levels(self.curvature.shapes)
                 hyper, moved = self.scales.update(self.effects, levels)
                 if moved > 0.5 or not rounds or (self.crowded and promise > 0.1):
+                    shrunk = np.any(hyper < self.scales.x - 2)
                     self.scales.move(hyper)
+                    if shrunk:  # the factor would blur the rows far too much
+                        self._newton(held)
                     rounds, done, height = rounds + 1, False, self.blur()
             if done:
                 break
@@ -326,11 +335,12 @@ class _Climber:
         return height
 
     def blur(self) -> float:
-        """Blur the rows by the effects' uncertainty under the present scales; give the height."""
-        factors = self.factor.levels(self.curvature.shapes)
-        parts = zip(factors, self.priors, self.scales.precisions, strict=True)
-        covariances = [_covariances(U.mT @ U - old, new) for U, old, new in parts]
-        self.curvature.set_blur(self._population_root() if self.crowded else None, covariances)
+        """Blur the rows by the uncertainty of their linear predictors, and give the height."""
+        signs = np.random.default_rng(0).choice(
+            [-1.0, 1.0], (len(self.x) + len(self.effects), PROBES)
+        )
+        signs[: len(self.x)] *= self.crowded
+        self.curvature.set_blur(self.factor.colour(signs))
         if np.isinf(self._height(self.x, self.effects)):
             self.curvature.blur.clear()
         return self._height(self.x, self.effects)
@@ -354,10 +364,3 @@ class _Climber:
             scales.whitening,
             self.factor,
         )
-
-
-def _covariances(data: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """Each level's, from its precisions. Where the data's is negative, the prior's stands."""
-    concave = (np.diagonal(data, axis1=1, axis2=2) >= 0).all(axis=1)
-    inverse = stacked.inverse(stacked.cholesky(prior + data * concave[:, None, None]))
-    return np.nan_to_num(inverse.mT @ inverse)

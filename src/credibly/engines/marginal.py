@@ -160,15 +160,19 @@ class Marginal:
             log_density += normaliser
         return log_density
 
-    def log_density(self, x: np.ndarray) -> np.ndarray:
-        """The log of prior times likelihood, at coordinates of `space`."""
+    def log_likelihood(self, x: np.ndarray) -> np.ndarray:
+        """At coordinates of `space`."""
 
         def some(part: slice) -> np.ndarray:
             with np.errstate(all="ignore"):
                 return self._solve(x[part]).log_density
 
         parts = in_threads(some, blocks(len(x), self._numbers, self._batch), "Weighing draws")
-        return defined(np.concatenate(parts) + (self.space.log_prior(x) if len(self.space) else 0))
+        return defined(np.concatenate(parts))
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """The log of prior times likelihood."""
+        return defined(self.log_likelihood(x) + (self.space.log_prior(x) if len(self.space) else 0))
 
     def rounding(self, x: np.ndarray) -> float:
         """A bound on the log density's error at a point. It grows with (group sd / sigma)²."""

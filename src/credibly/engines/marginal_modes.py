@@ -69,7 +69,7 @@ def _descended(marginal: Marginal, x: np.ndarray, found: list[Peak]) -> np.ndarr
     steps = STEP * np.eye(len(x))[sds]
     for _ in range(20):
         points = x + np.vstack([steps, -steps])
-        heights = marginal.log_density(points) - marginal.space.log_prior(points)
+        heights = marginal.log_likelihood(points)
         slopes = np.subtract(*np.split(heights, 2)) / (2 * STEP)
         if not np.isfinite(slopes).all():
             break

@@ -35,7 +35,7 @@ def pooled_scales(problem: Problem, noises: Sequence[float]) -> np.ndarray:
 def unpooled_scales(
     problem: Problem, noises: Sequence[float], found: Sized
 ) -> Iterator[np.ndarray]:
-    """Hyperparameters that set all the groups free; then each term's alone, if that mattered.
+    """Hyperparameters that set a formula's groups free; then each term's alone, if that mattered.
 
     `found` is the caller's modes, which it adds to after each climb.
     """
@@ -50,7 +50,9 @@ def unpooled_scales(
             hyper[start : start + len(sds)] = sds
         return hyper
 
-    if grouped:
-        yield freed(grouped)
-    if len(grouped) > 1 and len(found) > 1:
-        yield from (freed([index]) for index in grouped)
+    # With its mean and its sigma both free, a group of one row would have no mode.
+    for key in dict.fromkeys(placed[index].linear.key for index in grouped):
+        own, before = [index for index in grouped if placed[index].linear.key == key], len(found)
+        yield freed(own)
+        if len(own) > 1 and len(found) > before:
+            yield from (freed([index]) for index in own)

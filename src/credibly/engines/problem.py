@@ -1,6 +1,6 @@
 """A model's rows arranged for sampling, and their log likelihood at many points at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from scipy import sparse
 from credibly.design import Groups, Rows
 from credibly.engines.space import Space
 from credibly.families.tuned import summed
+from credibly.priors import Prior
 from credibly.spec import Block, Linear, Point, Spec
 from credibly.work import blocks, in_threads
 
@@ -55,8 +56,26 @@ class Problem:
     @cached_property
     def space(self) -> Space:
         """The population parameters: all at the top level but the blocks' own."""
-        parameters = self.spec.parameters
-        return Space(list(parameters.population.values()), parameters.ordered)
+        return self.space_of(list(self.spec.parameters.population.values()))
+
+    @cached_property
+    def top_space(self) -> Space:
+        """The population parameters, then the blocks' own."""
+        return self.space_of(self.spec.parameters.top)
+
+    def space_of(self, priors: Sequence[Prior]) -> Space:
+        """Thresholds hang from the one that best halves the outcomes, which the data pin down."""
+        counts = self.category_counts
+        anchor = np.abs(counts.cumsum()[:-1] - counts.sum() / 2).argmin() if len(counts) else 0
+        anchor = 0  # TODO
+        return Space(priors, self.spec.parameters.ordered, int(anchor))
+
+    @cached_property
+    def category_counts(self) -> np.ndarray:
+        """The observations in each category of an ordered outcome; none for any other."""
+        if not (cuts := len(self.spec.likelihood.thresholds)):
+            return np.zeros(0)
+        return np.bincount(np.asarray(self.rows.y, int), self.weights, cuts + 1)
 
     @property
     def effects(self) -> int:

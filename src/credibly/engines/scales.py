@@ -1,26 +1,22 @@
 """Estimates of the blocks' covariances, made between the steps of the search for a mode."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
-from credibly.engines import stacked
+from credibly.engines import peaks, stacked
 from credibly.engines.elimination import block_diagonal
-from credibly.engines.pooling import first_scales
-from credibly.engines.problem import Problem
+from credibly.engines.problem import Problem, defined
 from credibly.engines.space import Space
 from credibly.spec import Block, Shrinkage
 
-__all__ = ["Scales", "first_scales"]
-
+WIDEST = 4  # effects of one level, beyond which their correlations are left at zero
 _SCAN = np.sinh(np.linspace(-4.5, 4.5, 91)) / 3  # shifts of a log scale, finest near zero
 
 
 class Scales:
-    """The blocks' hyperparameters, and the effects' prior under them. Local scales stay at one.
-
-    One level's effects are `root @ standard normal`, with a lower triangular root. Its diagonal
-    holds the sds of the innovations: what is new in each effect, given those before it.
-    """
+    """The blocks' hyperparameters, and the effects' prior under them. Local scales stay at one."""
 
     def __init__(self, problem: Problem, order: list[int], values: np.ndarray) -> None:
         parameters, first = problem.spec.parameters, len(problem.space)
@@ -83,57 +79,73 @@ class Scales:
         `factors` holds U for each level of each block, where U'U is its posterior precision.
         """
         x = self.x.copy()
-        grid = self.x + _SCAN[:, None]
-        priors, values = self.space.separate(grid), self.space.constrain(grid)
-        parts = zip(self.blocks, self.roots, self._by_block(effects), factors, strict=True)
-        for (block, span), root, own, factor in parts:
-            # A few thousand levels say as much about a scale as is needed here.
-            stride = block.shape[0] // 2000 + 1
-            own, factor = own[::stride], factor[::stride]
-            fits = stride * _scanned(block, values[:, span], root, own, factor)
-            for place, fit in enumerate(fits.T, span.start):
-                height = np.nan_to_num(fit + priors[:, place], nan=-np.inf)
-                mass = np.exp(height - height.max()) * np.gradient(_SCAN)
-                shift = np.average(_SCAN, weights=mass)
-                x[place] += shift
-                self.widths[place] = np.sqrt(np.average((_SCAN - shift) ** 2, weights=mass) + 2e-4)
-            if isinstance(block, Block) and block.lkj:
-                hyper = self.space.constrain(x)
-                innovations = np.diag(block.root(hyper[None, span])[0])
-                hyper[span] = block.hyperparameters(_regression(block, own, factor) * innovations)
-                x[span] = self.space.unconstrain(hyper, np.abs(hyper) / 4)[span]
+        parts = zip(self.blocks, self._by_block(effects), factors, self.precisions, strict=True)
+        for (block, span), own, factor, prior in parts:
+            # A sample of the levels says as much about a scale as is needed here.
+            stride = block.shape[0] // (200 if block.lkj else 2000) + 1
+            levels = _Levels(own[::stride], factor[::stride], prior[0], stride)
+            space = Space(self.space.priors[span])
+            if block.lkj and block.shape[1] <= WIDEST:
+                x[span], self.widths[span] = levels.climbed(
+                    block, space, x[span], self.widths[span]
+                )
+            else:
+                centres, widths = levels.scanned(block, space, x[span])
+                own_sds = slice(span.start, span.start + len(centres))
+                x[own_sds], self.widths[own_sds] = centres, widths
         x = np.where(np.isfinite(x), x, self.x)
         return x, float(np.max(np.abs(x - self.x) / np.maximum(self.widths, 0.05), initial=0))
 
 
-def _scanned(
-    block: Block | Shrinkage,
-    hyper: np.ndarray,
-    root: np.ndarray,
-    effects: np.ndarray,
-    factor: np.ndarray,
-) -> np.ndarray:
-    """The log marginal likelihood of each of a block's scales, at each row of `hyper`.
+class _Levels(NamedTuple):
+    """Some of a block's levels, each as if seen once with the precision and score it has now.
 
-    Each innovation is treated as seen once, with the precision and the score that it has now.
-    With the variance v it then adds (score² v / (1 + precision v) - log(1 + precision v)) / 2.
+    With the data's precision D and score s, effects with the covariance RR' have the log marginal
+    likelihood (s'R M^-1 R's - log |M|) / 2, where M = I + R'DR.
     """
-    sds, posterior = np.diag(root), np.diagonal(factor, axis1=1, axis2=2) ** 2
-    innovations = np.linalg.solve(root / sds, effects.T).T
-    precision, score = np.maximum(posterior - sds**-2, 0), innovations * posterior
-    if isinstance(block, Shrinkage):
-        hyper = np.column_stack([hyper[:, 0], np.ones_like(hyper[:, 1:])])
-    variances = np.square(block.scales(hyper) * sds / np.linalg.norm(root, axis=1))[:, None]
-    fits = score**2 * variances / (1 + precision * variances) - np.log1p(precision * variances)
-    fits = fits.sum(axis=1) / 2
-    return fits.sum(axis=1, keepdims=True) if block.kind in ("smooth", "horseshoe") else fits
 
+    effects: np.ndarray
+    factors: np.ndarray
+    prior: np.ndarray  # the precision that the factors include
+    weight: int  # how many levels each stands for
 
-def _regression(block: Block, effects: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """The effects' loadings on their innovations, by a step of EM, shrunk as LKJ would."""
-    assert block.lkj is not None
-    spread = stacked.inverse(factor)
-    root = stacked.cholesky(effects.T @ effects + (spread @ spread.mT).sum(axis=0))
-    unexplained = np.diag(root) ** 2 / np.square(root).sum(axis=1)
-    kept = block.shape[0] / (block.shape[0] + 2 * block.lkj.eta * unexplained)
-    return np.eye(len(root)) + kept[:, None] * np.tril(root / np.diag(root), -1)
+    def scanned(
+        self, block: Block | Shrinkage, space: Space, x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and sd of each scale's coordinate, taking the effects one by one."""
+        posterior = np.diagonal(self.factors, axis1=1, axis2=2) ** 2
+        precision, score = np.maximum(posterior - np.diag(self.prior), 0), self.effects * posterior
+        hyper = space.constrain(grid := x + _SCAN[:, None])
+        if isinstance(block, Shrinkage):
+            hyper[:, 1:] = 1
+        variances = block.scales(hyper)[:, None] ** 2
+        fits = score**2 * variances / (1 + precision * variances) - np.log1p(precision * variances)
+        fits = self.weight * fits.sum(axis=1) / 2
+        if block.kind in ("smooth", "horseshoe"):
+            fits = fits.sum(axis=1, keepdims=True)
+        heights = np.nan_to_num(fits + space.separate(grid)[:, : fits.shape[1]], nan=-np.inf)
+        mass = np.exp(heights - heights.max(axis=0)) * np.gradient(_SCAN)[:, None]
+        mass /= mass.sum(axis=0)
+        shifts = _SCAN @ mass
+        variances = np.vecdot((_SCAN[:, None] - shifts) ** 2, mass, axis=0)
+        return x[: len(shifts)] + shifts, np.sqrt(variances + 2e-4)
+
+    def climbed(
+        self, block: Block, space: Space, x: np.ndarray, widths: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The joint mode of the sds' and correlations' coordinates, and their sds there."""
+        posterior = self.factors.mT @ self.factors
+        sds, scores = np.sqrt(posterior.diagonal(0, 1, 2)), np.matvec(posterior, self.effects)
+        units = sds[:, :, None] * sds[:, None]
+        sizes, axes = np.linalg.eigh((posterior - self.prior) / units)
+        precision = axes * sizes.clip(0)[:, None] @ axes.mT * units
+
+        def density(x: np.ndarray) -> np.ndarray:
+            roots = block.root(space.constrain(x))[:, None]
+            factor = stacked.cholesky(np.eye(block.shape[1]) + roots.mT @ precision @ roots)
+            half = np.matvec(stacked.inverse(factor), np.vecmat(scores, roots))
+            fits = np.vecdot(half, half) / 2 - stacked.log_determinant(factor)
+            return defined(self.weight * fits.sum(axis=1) + space.log_prior(x))
+
+        peak = peaks.ascend(density, x, np.diag(widths / 2), tolerance=0.2)
+        return peak.centre, np.linalg.norm(peak.root, axis=1).clip(0.01, 1.5)

@@ -15,11 +15,14 @@ class Space:
     """Coordinates x, with parameters last, for values that have bounds or an order.
 
     A value with one bound is that bound plus or minus exp(x), and one with two is a logistic
-    function of x. Each `ordered` value after the first is the one before it plus exp(x).
+    function of x. Of the `ordered` values, the one that is `anchor` places along is its own x, and
+    each other lies exp(x) further out than its neighbour.
     """
 
-    def __init__(self, priors: Sequence[Prior], ordered: slice = slice(0, 0)) -> None:
-        self.priors, self.ordered = priors, ordered
+    def __init__(
+        self, priors: Sequence[Prior], ordered: slice = slice(0, 0), anchor: int = 0
+    ) -> None:
+        self.priors, self.ordered, self.anchor = priors, ordered, ordered.start + anchor
         self.support = np.array([prior.support for prior in priors]).reshape(-1, 2).T
         self.lower, self.upper = self.support.copy()
         self.lower[ordered], self.upper[ordered] = -np.inf, np.inf
@@ -28,7 +31,11 @@ class Space:
         self._edge = np.where(above, self.lower, self.upper)[self.one]
         self._sign = np.where(above, 1.0, -1.0)[self.one]
         self._width = (self.upper - self.lower)[self.two]
-        self._gaps = np.arange(len(priors))[ordered][1:]
+        places = np.arange(len(priors))[ordered]
+        self._gaps = places[places != self.anchor]
+        value, step = places[:, None] - self.anchor, places - self.anchor
+        # The ordered values are this matrix times the anchor's value and the gaps.
+        self._steps = np.where(step == 0, 1, np.sign(step) * (value * step >= step**2))
         self.bounded = np.concatenate([self.one, self.two, self._gaps])
         self._log_mass = np.array([prior.log_mass for prior in priors])
         self._alike: dict[tuple, list[int]] = defaultdict(list)
@@ -42,7 +49,7 @@ class Space:
         values = self._bound(x)
         if len(self._gaps):
             values[..., self._gaps] = np.exp(x[..., self._gaps])
-            values[..., self.ordered] = values[..., self.ordered].cumsum(axis=-1)
+            values[..., self.ordered] = values[..., self.ordered] @ self._steps.T
         return values
 
     def _bound(self, x: np.ndarray) -> np.ndarray:
@@ -69,13 +76,22 @@ class Space:
         return slopes
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        """d values / d x at one point: a lower triangular matrix."""
+        """d values / d x at one point."""
         slopes = np.exp(self._log_slopes(x))
         slopes[self.one] *= self._sign
         slopes[self._gaps] = np.exp(x[self._gaps])
-        matrix, ordered = np.diag(slopes), slopes[self.ordered]
-        matrix[self.ordered, self.ordered] = np.tril(np.tile(ordered, (len(ordered), 1)))
+        matrix = np.diag(slopes)
+        matrix[self.ordered, self.ordered] = self._steps * slopes[self.ordered]
         return matrix
+
+    def displacements(self, x: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """The small moves of x that move the values by each column of `moves`."""
+        jacobian = self.jacobian(x)
+        found = moves / np.diag(jacobian)[:, None]
+        if len(self._gaps):
+            gaps = np.linalg.solve(self._steps, moves[self.ordered])
+            found[self.ordered] = gaps / np.abs(np.diag(jacobian))[self.ordered, None]
+        return found
 
     def bend(self, x: np.ndarray) -> np.ndarray:
         """The second derivative of each coordinate's map, over its first."""

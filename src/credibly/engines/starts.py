@@ -10,7 +10,6 @@ from credibly.engines import laplace, scouting
 from credibly.engines.normal_rows import NormalRows
 from credibly.engines.peaks import weighty
 from credibly.engines.problem import WEAK, Problem
-from credibly.engines.space import Space
 from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
 from credibly.priors import REAL, Prior, univariate
@@ -108,10 +107,8 @@ def _first_guess(problem: Problem) -> np.ndarray:
         ]
         guess += list((linear.centring @ beta)[linear.free])
     guess += [prior.median for prior in _scalar_defaults(problem)]
-    if cuts := len(spec.likelihood.thresholds):
-        counts = np.bincount(np.asarray(problem.rows.y, int), problem.weights, cuts + 1) + 0.5
-        guess += list(special.logit(counts.cumsum()[:-1] / counts.sum()))
-    return np.array(guess)
+    counts = problem.category_counts + 0.5
+    return np.append(guess, special.logit(counts.cumsum()[:-1] / counts.sum()))
 
 
 def _scalar_defaults(problem: Problem) -> list[Prior]:
@@ -145,7 +142,7 @@ def _climbed(problem: Problem, priors: bool) -> Pooled:
         """The estimate under a ridge, and a root of its covariance."""
         cut = univariate(f"normal(0, {1 / (WEAK * strength)})")
         cuts = [cut] * len(problem.spec.likelihood.thresholds)
-        space = Space([*coefficients, *_scalar_defaults(problem), *cuts], parameters.ordered)
+        space = problem.space_of([*coefficients, *_scalar_defaults(problem), *cuts])
         mode = laplace.climb(problem, space, space.unconstrain(start, 0.1), pooled=strength)
         return space.constrain(mode.centre), space.jacobian(mode.centre) @ mode.root
 
@@ -182,7 +179,9 @@ def _rises_beyond(problem: Problem, start: np.ndarray, values: np.ndarray) -> bo
 def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
     """The joint modes reached from the data's side, the priors' and afar, heaviest first."""
     space, found = problem.space, list[laplace.Mode]()
-    guess = np.where(pooled.unbounded.any(), _first_guess(problem), pooled.values)
+    # The data set no limit on a threshold beside an unused category, either.
+    loose = pooled.unbounded.any() or not problem.category_counts.all()
+    guess = _first_guess(problem) if loose else pooled.values
     errors = np.where(pooled.unbounded, pooled.errors / 100, pooled.errors)
     for values in pooled._replace(values=guess).sides(range(len(space))):
         start, held = space.unconstrain(values, errors), values != guess

@@ -193,8 +193,7 @@ class Collapsed(Integrated):
         return self.marginal.space.unconstrain(np.hstack([population, *self.hyper(x)]))
 
     def log_likelihood(self, x: np.ndarray) -> np.ndarray:
-        points = self._points(x)
-        return defined(self.marginal.log_density(points) - self.marginal.space.log_prior(points))
+        return self.marginal.log_likelihood(self._points(x))
 
     def scores(self, at: Estimates) -> np.ndarray:
         """Wide central differences, since the density is noisy where groups differ hugely."""
