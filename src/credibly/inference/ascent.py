@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from credibly.design import MAIN
-from credibly.engines import stacked, starts
+from credibly.engines import laplace, stacked, starts
 from credibly.engines.problem import Problem
 
 # The log likelihood that a model needs in order to matter. One that is d below it has exp(-d) of
@@ -145,11 +145,15 @@ def at_rest(
 
 
 def _posterior_mode(flat: Problem) -> Quadratic:
-    """Under the default priors, which keep it finite whatever the rows."""
+    """Without groups, and under the default priors, which keep it finite whatever the rows."""
     problem, parameters = replace(flat, spec=replace(flat.spec, given={})), flat.spec.parameters
     if not len(problem.space):
         return Quadratic(np.zeros(0), np.zeros((0, 0)))
-    mode = starts.modes(problem, starts.pool(problem))[0]
+    space, pooled = problem.space, starts.pool(problem)
+    if parameters.blocks:
+        mode = laplace.climb(problem, space, space.unconstrain(pooled.values, pooled.errors), 1)
+    else:
+        mode = starts.modes(problem, pooled)[0]
     turns = [
         linear.centring[linear.free] @ columns.turn
         for linear, columns in zip(parameters.linears, problem.columns, strict=True)

@@ -119,7 +119,15 @@ class Integrated(Maximiser):
     def _best_nuisance(self, x: np.ndarray, information: np.ndarray) -> Estimates:
         """Roughly, for the family's parameters and the coefficients of their formulas."""
         nuisance = ~self.main & (np.arange(x.shape[1]) < self.ends[0])
-        return self._ascended(x, np.tile(nuisance, (len(x), 1)), information, np.inf)
+        found = self._ascended(x, np.tile(nuisance, (len(x), 1)), information, np.inf)
+        # One that ran onto a plateau, as a t's degrees of freedom can, would have no way back.
+        for index in self.problem.space.bounded:
+            nearer, first = found.x.copy(), self.guess.x[index]
+            nearer[:, index] = nearer[:, index].clip(first - 2, first + 2)
+            if len(far := np.flatnonzero(nearer[:, index] != found.x[:, index])):
+                flat = far[self.log_likelihood(nearer[far]) > found.log_likelihood[far] - 2]
+                found.x[flat] = nearer[flat]
+        return found
 
     def _starts(self, guesses: list[Quadratic], free: np.ndarray) -> tuple[Estimates, np.ndarray]:
         """Every model from the first guess, then from the next; and the information there."""
