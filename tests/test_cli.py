@@ -75,15 +75,12 @@ def as_workbook(folder):
         (as_text(table=VISITS.astype(object).reindex(np.arange(0, 60, 0.5))), []),
         (as_text(date_format="%d %b %Y"), []),
         (as_workbook, []),
-        (as_text(sep=";", decimal=","), ["--decimal", ","]),
+        (as_text(sep=";", decimal=","), []),
         (as_text("cp1252"), ["--encoding", "cp1252"]),
         (as_text("utf-16", sep="\t"), ["--encoding", "utf-16"]),
         (as_text(date_format="%d.%m.%Y"), ["--dayfirst"]),
         (as_text(date_format="%m/%d/%y"), ["--no-dayfirst"]),
-        (
-            as_text(table=VISITS.assign(income=VISITS.income.map("{:,}".format))),
-            ["--thousands", ","],
-        ),
+        (as_text(table=VISITS.assign(income=VISITS.income.map("{:,}".format))), []),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_or_names_its_option(run, tmp_path, write, options):
@@ -165,3 +162,12 @@ def test_an_ascii_terminal_still_gets_its_tables(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "ascii"))
     assert cli.main([FORMULA, "--data", "kidiq"]) == 0
     assert b"in-sample" in output.getvalue()
+
+
+def test_a_mean_that_is_noise_is_not_printed(run, tmp_path):
+    """With no failures among the x = 1 rows, the slope keeps its prior's Cauchy tail."""
+    (tmp_path / "a.csv").write_text("k,n,x\n5,20,0\n20,20,1\n")
+    options = ["--family=binomial", "--prior=x=cauchy(0, 2.5)", "--seed=1"]
+    out = run("k | trials(n) ~ x", "--data", tmp_path / "a.csv", *options)[1]
+    assert re.search(r"\nx +NaN +NaN( +[\d.]+){6}\n", out)
+    assert "read the median" in out

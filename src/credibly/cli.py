@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sheet", help="the sheet of a workbook")
     add("--skip", type=int, help="the number of lines above the header")
     add("--separator", type=lambda mark: mark.replace(r"\t", "\t"), help=r"such as ';' or '\t'")
-    add("--decimal", help="the decimal mark (default '.')")
+    add("--decimal", help="the decimal mark, where the cells allow both")
     add("--thousands", help="the mark between thousands")
     add("--encoding", help="such as cp1252 or utf-16 (default utf-8)")
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="01/02/2024 is in February")

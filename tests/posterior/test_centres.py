@@ -16,6 +16,16 @@ SHAPE = {"a": "exponential(1)"}
 GAMMA = cr.Family("bare_gamma", lambda mu, a: pm.Gamma.dist(a, a / mu), "log", SHAPE)
 POISSON = cr.Family("bare_poisson", lambda mu: pm.Poisson.dist(mu), "log")
 LAPLACE = cr.Family("bare_laplace", lambda mu, a: pm.Laplace.dist(mu, a), priors=SHAPE)
+NO_CDF = cr.Family(
+    "no_cdf",
+    lambda mu, a: pm.CustomDist.dist(
+        mu,
+        a,
+        logp=lambda y, mu, a: -abs(y - mu) / a - pm.math.log(2 * a),
+        random=lambda mu, a, rng, size: rng.laplace(mu, a, size),
+    ),
+    priors=SHAPE,
+)
 
 
 def centres(formula, family, values, kind, groups="fitted"):
@@ -67,11 +77,19 @@ def test_a_hurdle_s_median_may_be_its_zero(hu):
     assert (abs(found - exact) <= 0.02 * exact.std(axis=0)).all()
 
 
-def test_a_density_with_a_kink_gets_a_mean_without_each_draw_s_own_noise():
+@pytest.mark.parametrize("kind", ["mean", "median"])
+@pytest.mark.parametrize("family", [LAPLACE, NO_CDF])
+def test_a_density_with_a_kink_or_no_cdf_gets_its_centre(family, kind):
     values, eta, _ = posterior(2000, 0.05, a=1)
-    error = centres("y ~ x", LAPLACE, values, "mean") - eta
-    assert (abs(error.mean(axis=0)) < 4 * np.sqrt(2) / 2**8).all()  # of a pool of 2¹⁶ outcomes
-    assert (error.std(axis=0) < 0.1 * eta.std(axis=0)).all()
+    assert (abs(centres("y ~ x", family, values, kind) - eta) < 0.02 * eta.std(axis=0)).all()
+
+
+@pytest.mark.parametrize("kind", ["mean", "median"])
+@pytest.mark.parametrize("intercept", [7, 16])
+def test_large_counts_get_their_centres(kind, intercept):
+    values, eta, _ = posterior(100, 0.001, Intercept=intercept)
+    exact = getattr(stats.poisson(np.exp(eta)), kind)()
+    assert (abs(centres("y ~ x", POISSON, values, kind) - exact) < 0.02 * exact.std(axis=0)).all()
 
 
 def over_groups(function, sd):

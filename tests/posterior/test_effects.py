@@ -246,14 +246,12 @@ def test_a_mean_that_is_linear_in_the_first_row_only_is_averaged_over_all(data):
     same(cr.effects(fit, "x", 4), 2 * (draws(fit, "Intercept") + 4 * draws(fit, "x")))
 
 
-def test_rows_that_share_out_their_nodes_give_the_population_s_probabilities(data):
-    frame = data.assign(kind=pd.qcut(data.y, 4, list("abcd")))
+def test_marginal_effects_on_categories_average_the_rows_predictions(data):
+    frame = data.assign(kind=pd.qcut(data.y, 4, list("abcd")))[:30]
     prior = {"slopes": "normal(0, 1)", "sd": "normal(0, 1)"}
     fit = cr.Model("kind ~ x + z + (1 | g)", frame, "categorical", prior).prior_predictive(100, 1)
     rows = cr.predict(fit, frame.assign(x=2), groups="marginal")["mean"].to_numpy().reshape(-1, 4)
-    # 2,048 pairs of nodes, each with an sd below 0.2
-    found = cr.effects(fit, "x", 2, groups="marginal")["mean"]
-    assert np.allclose(found, rows.mean(axis=0), atol=0.2 / 2048**0.5)
+    assert np.allclose(cr.effects(fit, "x", 2, groups="marginal")["mean"], rows.mean(axis=0))
 
 
 def test_what_cannot_fit_in_memory_or_time_is_refused_at_once(logistic):

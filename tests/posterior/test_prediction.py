@@ -224,6 +224,24 @@ def test_a_transformed_outcome_is_scored_on_its_column_s_scale():
         assert np.allclose(found.values.reshape(200, -1), exact)
 
 
+def test_a_hurdle_s_zeros_have_no_units():
+    y = np.arange(40) % 4 * 1.5
+    fit = cr.Model("I(1000 * y) ~ 1", {"y": y}, "hurdle_gamma").fit(draws=50, seed=1)
+    (found,) = cr.log_likelihood(fit)["log_likelihood"].data_vars.values()
+    assert np.allclose(found.values[..., 0].ravel(), np.log(draws(fit)["hu"]))
+
+
 def test_arviz_s_loo_of_a_transformed_outcome_is_ours():
     fit = cr.Model("sqrt(kid_score) ~ mom_iq", KIDS[:100]).fit(draws=250, seed=1)
     assert az.loo(cr.log_likelihood(fit)).elpd == pytest.approx(cr.loo(fit).elpd, abs=0.05)
+
+
+def test_arviz_reads_the_censoring_beside_the_predictions():
+    veteran = cr.datasets.load("veteran")
+    fit = cr.Model("time | cens(censored) ~ karno", veteran, "weibull").fit(draws=50, seed=1)
+    simulated = cr.posterior_predictive(fit, seed=1)
+    times, curve = az.kaplan_meier(simulated, var_names="time")["time"].values
+    late = veteran.censored.astype(bool)
+    seen = stats.CensoredData(veteran.time[~late], right=veteran.time[late])
+    assert np.allclose(curve, stats.ecdf(seen).sf.evaluate(times))
+    plt.close(az.plot_ppc_censored(simulated, num_samples=5).viz["figure"].item())

@@ -79,11 +79,11 @@ def test_rows_keep_their_effects_unless_their_group_is_named(crossed):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "fitted groups, population slopes"),
-        ({"by": "i"}, "population slopes; own slopes for i"),
-        ({"groups": "fitted"}, "fitted groups  "),
-        ({"groups": "zero"}, "typical group"),
-        ({"groups": "marginal"}, "marginal over groups"),
+        ({}, "groups held"),
+        ({"by": "i"}, "own slopes by i"),
+        ({"groups": "fitted"}, "fitted groups"),
+        ({"groups": "zero"}, "groups at zero"),
+        ({"groups": "marginal"}, "marginal groups"),
     ],
 )
 def test_tables_and_plots_show_what_they_describe(crossed, options, words):
@@ -93,7 +93,7 @@ def test_tables_and_plots_show_what_they_describe(crossed, options, words):
         assert list(table.columns[:4]) == ["mean", "sd", "lower", "upper"]
     figure = cr.plot_effects(crossed, "c", **options)
     title = figure.get_suptitle() + figure.axes[0].get_title()
-    assert words.strip() in " ".join(title.split())
+    assert words in " ".join(title.split())
 
 
 def test_a_column_with_only_varying_slopes_is_about_those_groups():

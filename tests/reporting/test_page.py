@@ -81,6 +81,7 @@ def test_findings_agree_with_least_squares_and_the_known_skew(read, fit, kids):
     assert ols.pvalues["mom_age"] > 0.3
     assert re.search(r"mom_age is 25 rather than 21, [^.]* no clear difference", page.findings)
     assert re.search(r"does not reproduce [^.]*skew", page.findings)
+    assert "left out in turn" in page.findings
     assert "Seed of fit 7" in page.text
     assert f"credibly {cr.__version__}" in page.text
 
@@ -108,6 +109,11 @@ def test_a_loaded_fit_gives_the_same_file(fit, tmp_path):
     ("formula", "family", "words"),
     [
         ("won ~ x", "bernoulli", r"chance that won is yes is about \d\d\.\d percentage points hi"),
+        (
+            "count | trials(I(count + 9)) ~ x",
+            "binomial",
+            r"count is about \d\.\d+ percentage points",
+        ),
         ("count ~ x", "poisson", r"average of count is about \S+ higher"),
         ("rating ~ x", "cumulative", r"rating is low is about \S+ percentage points lower"),
         ("time | cens(late) ~ x", "lognormal", r"average of time is about \S+ higher"),
@@ -142,7 +148,6 @@ def test_a_mixed_models_finding_is_as_unsure_as_its_population_slope(read):
     lower, upper = map(float, re.search(words, page.findings).groups())
     # lme4 gives the slope a standard error of 1.546; the 18 fitted people alone would give 0.67.
     assert upper - lower > 5 * 2 * 1.96 * 1.546 * 0.95
-    assert "left out in turn" in page.findings
     assert "Pareto" not in page.text
 
 
@@ -175,7 +180,7 @@ def test_a_few_draws_are_a_caution_and_a_section_says_why_it_stopped(read, fit):
 def test_an_average_by_bic_shows_weights_and_no_unused_priors(read, kids):
     page = read(cr.average(cr.Model("kid_score ~ mom_iq + mom_age", kids), seed=1))
     assert "90% of the weight or more include mom_iq" in page.findings
-    assert "exponential(" not in page.text
+    assert "student_t(" not in page.text
     assert "could not" not in page.text
 
 

@@ -55,7 +55,7 @@ def r2(
     shares = weights / weights.sum()
     outcomes = np.eye(likelihood.levels)[y.astype(int)] if likelihood.levels else y[:, None]
     centre = shares @ outcomes
-    scale = None if source.members else likelihood.normal_scale
+    scale = source.normal_scale
     if scale and scale.name == "identity":
         explained, covariance = _linear(source, shares, y - centre)
     else:
@@ -94,8 +94,8 @@ def _linear(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same where the fitted values are A b: their mean square is b' (A' W A) b."""
     # Centring the dense columns keeps the squares small.
-    pairs = source.products(source.rows)
-    parts = [(A if sparse.issparse(A) else A - shares @ A, b.T) for A, b in pairs]
+    pairs = [(product.matrix, product.draws) for product in source.products()]
+    parts = [(A if sparse.issparse(A) else A - shares @ A, b) for A, b in pairs]
     weights = sparse.diags_array(shares)
     sums = np.stack([shares, shares * deviations])
     mean, covariance = np.sum([sums @ columns @ draws.T for columns, draws in parts], axis=0)

@@ -75,7 +75,7 @@ def describe(
 
 def median_last(table: pd.DataFrame) -> pd.DataFrame:
     """The table with its own further columns before `median`."""
-    return table[[*table.columns.drop("median"), "median"]]
+    return table.take(np.argsort(table.columns == "median", kind="stable"), axis=1)
 
 
 def lacks_mean(table: pd.DataFrame) -> pd.Series:

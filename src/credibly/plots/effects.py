@@ -25,6 +25,7 @@ from credibly.posterior.grouping import Names
 from credibly.spec.spec import Spec
 
 MOST_LINES = 6  # in one panel
+_HELD = "groups held at their fitted effects"
 
 
 def plot_effects(
@@ -53,7 +54,8 @@ def plot_effects(
     if rating and not ratings.is_numbered(spec):
         for column in ("lower", "upper", "median"):
             table[column] = table[column].cat.codes.where(table[column].notna())
-    centre, caption = "median" if rating else tables.centre(table), table.columns.name or ""
+    centre = "median" if rating else tables.centre(table)
+    caption = (table.columns.name or "").replace("groups held", _HELD)
     table["centre"] = table[centre]
     by_category = len(names) > 1 and names[-1] == outcome
     term = str(names.pop(-1 - by_category))

@@ -8,9 +8,9 @@ import numpy as np
 
 from credibly.families.likelihood import Likelihood
 from credibly.posterior import populations
-from credibly.posterior.integration import Outcomes, integrated, pooled
+from credibly.posterior.integration import Outcomes, integrated
 from credibly.posterior.interpolation import interpolated
-from credibly.posterior.populations import Arrays
+from credibly.posterior.linear_predictor import Arrays
 from credibly.priors import REAL
 
 _SPREAD = "sd|"  # before a slot's name, among the arguments that are interpolated
@@ -25,7 +25,6 @@ class Centre:
     inputs: Arrays
     spreads: Arrays
     rng: np.random.Generator
-    turns: np.ndarray | None = None  # for rows that will be averaged: see `sobol_nodes`
 
     def values(self) -> np.ndarray:
         """(draws, rows), or (draws, rows, levels) for the probabilities of categories."""
@@ -38,10 +37,9 @@ class Centre:
             return np.exp(mu + sigma**2 / 2 if self.what == "mean" else mu)
         if self.spreads and self.is_linear:
             return self.inputs[self.likelihood.slots[0]]
-        if self.spreads and self._is_binary_median:
-            return (replace(self, what="mean").values() > 0.5) * 1.0
         if self.what == "mean" and self.spreads:
-            return self._over_groups()
+            means = (w * replace(self, inputs=own, spreads={}).values() for w, own in self._nodes())
+            return sum(means, np.zeros(()))
         if not self._is_closed:
             return self._numerically()
         turned = {name: value.T for name, value in self.inputs.items()}  # for long loops
@@ -79,12 +77,8 @@ class Centre:
     def _is_closed(self) -> bool:
         """Whether a formula gives it, or gives what is averaged over the groups."""
         if self.what == "median" and self.spreads:
-            return self._is_binary_median
+            return False
         return bool(getattr(self.likelihood.family, self.what)) and not self.likelihood.truncated
-
-    @property
-    def _is_binary_median(self) -> bool:
-        return self.what == "median" and self.likelihood.family.support == "binary"
 
     @property
     def _is_stepped(self) -> bool:
@@ -93,7 +87,7 @@ class Centre:
     def _nodes(self) -> Iterator[tuple[float, Arrays]]:
         """An inverse link bends within one unit of its predictor, so the sds set the step."""
         if len(self.spreads) > 2:
-            return populations.sobol_nodes(self.inputs, self.spreads, self.turns)
+            return populations.sobol_nodes(self.inputs, self.spreads)
         sds = {slot: min(spread.max(), 12) for slot, spread in self.spreads.items()}
         # Under a log link the mass lies at z = sd.
         far = 0 if self.likelihood.levels else min(max(sds.values(), default=0), 5)
@@ -108,49 +102,31 @@ class Centre:
                 level += weight * chances
         return total.T
 
-    def _over_groups(self) -> np.ndarray:
-        means = (w * replace(self, inputs=own, spreads={}).values() for w, own in self._nodes())
-        return sum(means, np.zeros(()))
-
     def _numerically(self) -> np.ndarray:
         """Integrate on one grid for all the rows, or else on one for each, or else at each draw."""
         arrays = {**self.inputs, **{_SPREAD + slot: sd for slot, sd in self.spreads.items()}}
         draws, rows = self.inputs[self.likelihood.slots[0]].shape
         # Trials and other columns need not make sense between their values.
         alike = all((self.inputs[k] == self.inputs[k][0, 0]).all() for k in self.likelihood.data)
-        if alike and (found := self._on_grid(arrays)) is not None:
+        smooth = alike and not self._is_stepped
+        if smooth and (found := interpolated(self._integrated, arrays)) is not None:
             return found
-        few = draws < 100  # then a row's grid saves nothing
-        found = (
-            self._exactly(arrays).reshape(draws, rows) if few else np.full((draws, rows), np.nan)
+        if rows == 1 or draws < 100:  # then a row's grid saves nothing
+            return self._integrated(arrays).reshape(draws, rows)
+        return np.hstack([self._of_row(row)._numerically() for row in range(rows)])
+
+    def _of_row(self, row: int) -> "Centre":
+        inputs, spreads = (
+            {k: v[:, [row if v.shape[1] > 1 else 0]] for k, v in own.items()}
+            for own in (self.inputs, self.spreads)
         )
-        for row in np.flatnonzero(np.isnan(found).any(axis=0)).tolist():
-            own = {k: v[:, [row if v.shape[1] > 1 else 0]] for k, v in arrays.items()}
-            found[:, row] = self._one_row(own)
-        return found
+        return replace(self, inputs=inputs, spreads=spreads)
 
-    def _one_row(self, arrays: Arrays) -> np.ndarray:
-        if (found := self._on_grid(arrays)) is not None:
-            return found[:, 0]
-        missed = np.isnan(found := self._exactly(arrays))
-        if not missed.any():
-            return found
-        # Where a rule mostly fails, its few successes are luck.
-        return np.where(
-            missed | (missed.mean() > 0.5), pooled(self._outcomes(arrays), self.what), found
-        )
-
-    def _on_grid(self, arrays: Arrays) -> np.ndarray | None:
-        return None if self._is_stepped else interpolated(self._exactly, arrays)
-
-    def _exactly(self, arrays: Arrays) -> np.ndarray:
-        return integrated(self._outcomes(arrays), self.what)
-
-    def _outcomes(self, arrays: Arrays) -> Outcomes:
+    def _integrated(self, arrays: Arrays) -> np.ndarray:
         columns = (array.reshape(-1, 1) for array in np.broadcast_arrays(*arrays.values()))
         inputs = dict(zip(arrays, columns, strict=True))
         spreads = {slot: inputs.pop(_SPREAD + slot) for slot in self.spreads}
-        return Outcomes(self.likelihood, inputs, spreads, self.rng)
+        return integrated(Outcomes(self.likelihood, inputs, spreads, self.rng), self.what)
 
 
 def normal_parts(

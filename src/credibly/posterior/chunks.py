@@ -1,30 +1,90 @@
 """Some of a fit's draws on some rows: the unit of all predictive work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import ndtri
 
 from credibly.design import Rows
-from credibly.errors import ModelError
-from credibly.posterior import centres, populations, ratings
-from credibly.posterior.populations import Arrays
+from credibly.errors import ModelError, unknown
+from credibly.families.links import Link
+from credibly.posterior import centres, linear_predictor, populations, ratings
+from credibly.posterior.linear_predictor import Arrays, Product, bars
+from credibly.spec import Spec
 from credibly.spec.linear import Linear
 
-if TYPE_CHECKING:
-    from credibly.posterior.predictive import Predictive
-
+KINDS = ("response", "mean", "median", "linear")
 OUTCOMES, NEW_GROUPS, SCORES, MEMBERS = range(4)  # streams of random numbers
-MOST_INDICATORS = 32  # groups in a chunk, up to which a matrix product beats looking rows up
+
+
+class Source:
+    """All the draws and rows, and what their chunks share."""
+
+    spec: Spec
+    values: Mapping[str, np.ndarray]  # the draws by name
+    shape: tuple[int, int]  # chains, draws
+    rows: Rows
+    groups: str
+    seed: int
+    members: tuple[tuple[np.ndarray, "Source"], ...] = ()  # of an average, with their draws
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def categories(self, kind: str = "mean") -> tuple[str, ...] | None:
+        """The labels of the last axis that draws of this kind have, if they have one."""
+        if kind not in KINDS:
+            raise unknown("kind", kind, KINDS)
+        unordered = self.spec.family.support == "categorical"
+        if kind == "median" and unordered:
+            raise ModelError("Unordered categories have no median. Use kind='mean'.")
+        by_level = kind == "mean" or (kind == "linear" and unordered)
+        return (
+            self.spec.design.response.levels if by_level and self.spec.likelihood.levels else None
+        )
+
+    @property
+    def normal_scale(self) -> Link | None:
+        """The scale on which every draw's outcome is normal, if there is one."""
+        return None if self.members else self.spec.likelihood.normal_scale
+
+    @property
+    def has_closed_mean(self) -> bool:
+        return bool(self.spec.family.mean) and not (self.spec.likelihood.truncated or self.members)
+
+    def generator(self, *key: int) -> np.random.Generator:
+        """The random numbers that belong to `key`, whichever thread asks, and whenever."""
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+    @cached_property
+    def coefficients(self) -> dict[str, np.ndarray]:
+        """By slot, gathered once for all chunks."""
+        return {
+            linear.slot: linear_predictor.coefficients(linear, self.values, self.size)
+            for linear in self.spec.parameters.linears
+        }
+
+    @cached_property
+    def scalars(self) -> dict[str, np.ndarray]:
+        """The likelihood's inputs that all rows share, each of shape (draws, 1)."""
+        inputs = self.spec.inputs(self.values, self.rows.take(slice(0)))
+        return {name: np.ascontiguousarray(inputs[name]) for name in self.spec.likelihood.scalars}
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """Evenly spaced normal quantiles with variance one, dealt out at random to the draws."""
+        scores = ndtri((self.generator(SCORES).permutation(self.size) + 0.5) / self.size)
+        return scores / (scores.std() or 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
     """Some draws on some rows. Its arrays have shape (draws, rows), and may be read-only."""
 
-    source: "Predictive"
+    source: Source
     part: slice  # of `source.rows`
     which: slice  # of the draws
 
@@ -47,39 +107,28 @@ class Chunk:
         spec = self.source.spec
         data = {name: self.rows.data[name][None] for name in spec.likelihood.data}
         scalars = {name: value[self.which] for name, value in self.source.scalars.items()}
-        return data | scalars | {own.slot: self._predictor(own) for own in spec.parameters.linears}
+        slots = {
+            linear.slot: linear_predictor.total(list(self.products(linear)), self._by_row)
+            for linear in spec.parameters.linears
+        }
+        return data | scalars | slots
 
-    def _predictor(self, linear: Linear) -> np.ndarray:
-        """`Linear.evaluate`, as one matrix product where it can be, and with any new groups."""
-        own, looked_up = self.rows.matrices[linear.key], []
-        factors = [(X, B[:, self.which]) for X, B in self.source.factors(linear, own)]
-        for effect, places, z in self._effects(linear.slot):
-            if self._by_row and effect.shape[1] <= MOST_INDICATORS:
-                indicators = places[:, None] == np.arange(effect.shape[1])
-                factors.append((indicators * z[:, None], effect.T))
-            else:
-                looked_up.append((effect, places, z))
-        if self._by_row and len(factors) > 1:
-            columns, draws = zip(*factors, strict=True)
-            factors = [(np.hstack(columns), np.vstack(draws))]
-        total = reduce(np.add, ((X @ B).T if self._by_row else B.T @ X.T for X, B in factors))
-        for effect, places, z in looked_up:
-            total += (effect[:, places] if self._by_row else effect.take(places, axis=1)) * z
-        return total + own.offset if own.offset.any() else total
-
-    def _effects(self, slot: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Each group effect's draws, the rows' places among its groups, and its column."""
-        source = self.source
-        for term, (own, block, groups) in enumerate(populations.bars(source.spec, self.rows)):
-            if own != slot or source.groups != "fitted":
+    def products(self, linear: Linear) -> Iterator[Product]:
+        """The parts of one linear predictor, with a draw from the population for each new group."""
+        source, own = self.source, self.rows.matrices[linear.key]
+        slopes = source.coefficients[linear.slot][self.which]
+        yield from linear_predictor.population_products(linear, own, slopes, self.values)
+        for term, (slot, block, groups) in enumerate(bars(source.spec, self.rows)):
+            if slot != linear.slot or source.groups != "fitted":
                 continue
-            found, places = [self.values[v.name] for v in block.effects], groups.codes
-            if self._by_row:
-                streams = partial(source.generator, NEW_GROUPS, term)
-                found, places = populations.effects(block, self.values, places, streams)
-            elif places.max(initial=0) >= block.shape[0]:  # a new group's rows are all here
-                found, places = populations.effects(block, self.values, places, self.rng)
-            yield from ((effect, places, z) for effect, z in zip(found, groups.Z.T, strict=True))
+            effects, places = [self.values[v.name] for v in block.effects], groups.codes
+            new = places.max(initial=0) >= block.shape[0]
+            if new or (self._by_row and self.part.stop is not None):  # fetch only these groups
+                # A chunk that has all the rows has all of a new group's, so needs no stream for it.
+                shared = partial(source.generator, NEW_GROUPS, term) if self._by_row else self.rng
+                effects, places = populations.effects(block, self.values, places, shared)
+            for effect, z in zip(effects, groups.Z.T, strict=True):
+                yield Product(z, effect, places)
 
     @property
     def _by_row(self) -> bool:

@@ -26,7 +26,7 @@ def distribution(chunk: Chunk, weights: np.ndarray | None = None) -> "Tabulated 
             mass = np.einsum("dr...,rd->r...", chances, weights)
         mass = mass if mass.ndim == 2 else np.column_stack([1 - mass, mass])
         return Tabulated(np.broadcast_to(np.arange(mass.shape[1], dtype=float), mass.shape), mass)
-    if spec.likelihood.normal_scale and not chunk.source.members:
+    if chunk.source.normal_scale:
         near = NearNormal.of(chunk, weights)
         if near is not None:
             return near

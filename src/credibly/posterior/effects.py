@@ -16,7 +16,7 @@ from credibly.errors import ModelError, check_count, listing, rows_at_fault, unk
 from credibly.families.family import TRIALS
 from credibly.posterior import ratings
 from credibly.posterior.grouping import Names, names_in, per_row, split
-from credibly.posterior.populations import bar_terms, bars
+from credibly.posterior.linear_predictor import bar_terms, bars
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.scenarios import HELD, QUARTILES, Scenarios, scenarios
@@ -28,11 +28,11 @@ _PAIRS: dict[str, Any] = {
     "all": lambda places: combinations(places, 2),
 }
 _HOW: dict[str, Any] = {"difference": ("vs", np.subtract), "ratio": ("/", np.divide)}
-_GROUPS = {
-    HELD: "fitted groups, population slopes",
+_GROUPS = {  # short, since pandas hides the middle columns of a wide table
+    HELD: "groups held",
     "fitted": "fitted groups",
-    "zero": "typical group (effects zero)",
-    "marginal": "marginal over groups",
+    "zero": "groups at zero",
+    "marginal": "marginal groups",
 }
 ROUNDING = 1e-12  # two averages this close, in proportion, are the same
 
@@ -167,7 +167,9 @@ def contrasted(
     digits = 6 if len({_shown(value, 6) for value in values}) == len(values) else 15
     shown = [_shown(value, digits) for value in values]
     labels = [f"{shown[b]} {sign} {shown[a]}" for a, b in zip(before, after, strict=True)]
-    index = _index(averager, strata.iloc[stratum].assign(**{str(values.name): labels}))
+    rows = strata.iloc[stratum]
+    rows[values.name] = labels
+    index = _index(averager, rows)
     table = tables.describe(operation(second, first), index, prob, averager.is_rating)
     table = tables.median_last(table.assign(p_greater=(second > first).mean(axis=0).ravel()))
     unit = "in categories" if in_steps else ""

@@ -36,7 +36,7 @@ def hypothesis(
     -------
     DataFrame
         `probability`, its Monte Carlo error `mcse`, and the `odds` in favour. `mean sd lower
-        upper` describe a single comparison's left side minus its right, or a derived quantity.
+        upper median` describe a comparison's left side minus its right, or a derived quantity.
 
     Examples
     --------

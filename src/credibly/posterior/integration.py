@@ -2,23 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
-from scipy.special import expit, ndtr
+from scipy.special import expit
 
 from credibly.errors import ModelError
 from credibly.families.likelihood import Likelihood
-from credibly.posterior.populations import Arrays, nodes, scattered
+from credibly.posterior.linear_predictor import Arrays
+from credibly.posterior.populations import nodes, scattered
 from credibly.work import blocks
 
 PILOT = 16  # simulated outcomes, which show where a distribution lies
-STEP = 1 / 8  # of the trapezoid rule
+STEPS = (1 / 8, 1 / 256)  # of the trapezoid rule: the second is for kinks and jumps
 MOST_TERMS = 2**20  # in one row's sums over counts
-POOL = 2**16  # outcomes simulated for a row that no other method reaches
-_U = np.arange(-6, 6 + STEP / 2, STEP)
-_EDGES = ndtr(np.linspace(-3.5, 3.5, 57))  # of the pool's bins, which are finer in the tails
 
 
 @dataclass(frozen=True)
@@ -65,34 +64,37 @@ class Outcomes:
 
 
 def integrated(outcomes: Outcomes, what: str) -> np.ndarray:
-    """The `"mean"` or `"median"` of each, or NaN where the method does not reach."""
+    """The `"mean"` or `"median"` of each. A rule gives NaN for those that it leaves to the next."""
+    rules: list[Callable[[Outcomes], np.ndarray]] = []
+    rules += [partial(_by_sum, what=what)] if outcomes.likelihood.discrete else []
+    rules += [_by_root] if what == "median" else []
+    rules += [partial(_by_quadrature, what=what, step=step) for step in STEPS]
+    found = np.full(len(outcomes), np.nan)
     with np.errstate(all="ignore"):
-        if outcomes.likelihood.discrete:
-            return _by_sum(outcomes, what)
-        if what == "median":
-            return _by_root(outcomes)
-        parts = blocks(len(outcomes), len(_U))
-        return np.concatenate([_by_quadrature(outcomes.take(part)) for part in parts])
+        for rule in rules:
+            if len(left := np.flatnonzero(np.isnan(found))):
+                found[left] = rule(outcomes.take(left))
+    return found.round() if what == "median" and outcomes.likelihood.discrete else found
 
 
 def _by_root(outcomes: Outcomes) -> np.ndarray:
-    """The median, where the cdf passes one half. At a hurdle it may jump past that."""
+    """The median, where the cdf passes one half. At a hurdle or a count it jumps past that."""
+    discrete = outcomes.likelihood.discrete
 
     def excess(y: np.ndarray, which: np.ndarray) -> np.ndarray:
-        return outcomes.take(which).cdf(y[:, None])[:, 0] - 0.5
+        return outcomes.take(which).cdf((np.floor(y) if discrete else y)[:, None])[:, 0] - 0.5
 
     try:
-        below, upto = outcomes.cdf(np.array([[-1e-300, 0]])).T
+        below, upto = outcomes.cdf(np.array([[-1.0 if discrete else -1e-300, 0]])).T
     except ModelError:  # the family has no cdf
         return np.full(len(outcomes), np.nan)
     found, pilot = np.zeros(len(outcomes)), outcomes.simulate(PILOT)
-    margin = np.ptp(pilot, axis=1) / 4 + 1e-9 * np.abs(pilot).max()
+    margin = np.ptp(pilot, axis=1) / 4 + 1e-9 * np.abs(pilot).max() + discrete
     low, high = pilot.min(axis=1) - margin, pilot.max(axis=1) + margin
     if len(left := np.flatnonzero(~((below < 0.5) & (upto >= 0.5)))):
+        close = {"xatol": 0.4} if discrete else {"fatol": 1e-8}
         ends = low[left], high[left]
-        found[left] = find_root(
-            excess, ends, args=(left,), tolerances={"fatol": 1e-8}, maxiter=60
-        ).x
+        found[left] = find_root(excess, ends, args=(left,), tolerances=close, maxiter=60).x
     return found
 
 
@@ -118,29 +120,46 @@ def _by_sum(outcomes: Outcomes, what: str) -> np.ndarray:
     return found
 
 
-def _by_quadrature(outcomes: Outcomes) -> np.ndarray:
-    """The mean, by the trapezoid rule in u, where y's unbounded form is centre + scale sinh(u).
+def _by_quadrature(outcomes: Outcomes, what: str, step: float) -> np.ndarray:
+    """By the trapezoid rule in u, where y's unbounded form is centre + scale sinh(u).
 
     The integrand then decays double-exponentially, and the rule converges geometrically
-    (Takahasi and Mori 1974). A hurdle's point mass at zero adds nothing to the mean.
+    (Takahasi and Mori 1974). Any probability that it misses is a point mass at zero.
     """
-    pilot = outcomes.simulate(PILOT)
+    u = np.arange(-6, 6 + step / 2, step)
+    if len(parts := blocks(len(outcomes), len(u))) > 1:
+        return np.concatenate([_by_quadrature(outcomes.take(part), what, step) for part in parts])
+    y, widths = _nodes(outcomes, u)
+    mass = np.where(widths > 0, outcomes.density(y) * widths * step, 0)
+    total, zeros = mass.sum(axis=1), outcomes.density(np.zeros((1, 1)))[:, 0]
+    wanted = np.where(abs(total - 1) < abs(total + zeros - 1), 1, 1 - zeros)
+    # All the probability must be there, and all of it too at twice the step.
+    whole = (abs(total - wanted) < 1e-4) & (abs(2 * mass[:, ::2].sum(axis=1) - wanted) < 1e-2)
+    mass *= (wanted / total)[:, None]
+    if what == "mean":
+        found = np.vecdot(mass, np.where(mass > 0, y, 0))
+    else:
+        upto = mass.cumsum(axis=1) - mass / 2 + (1 - wanted)[:, None] * (y > 0)
+        found = np.array([np.interp(0.5, *pair) for pair in zip(upto, y, strict=True)])
+        found[wanted <= 0.5] = 0
+    return found if step == STEPS[-1] else np.where(whole & (what == "mean"), found, np.nan)
+
+
+def _nodes(outcomes: Outcomes, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outcome at each u, and its slope in u. A count stands for half a unit on each side."""
+    pilot, discrete = outcomes.simulate(PILOT), outcomes.likelihood.discrete
     lower, upper = outcomes.ends(pilot)
+    lower, upper = lower - discrete / 2, upper + discrete / 2
     t = np.where(lower > -np.inf, np.log(pilot - lower), 0)
     t -= np.where(upper < np.inf, np.log(upper - pilot), 0)
     t = np.where(np.isinf(lower) & np.isinf(upper), pilot, t)
-    t = np.sort(np.where(np.isfinite(t), t, np.nan))
+    t = np.sort(np.where(np.isfinite(t) & (pilot != 0), t, np.nan))
     places = (np.isfinite(t).sum(axis=1, keepdims=True) * [0.2, 0.5, 0.8]).astype(int)
-    low, centre, high = np.hsplit(np.take_along_axis(t, places, axis=1), 3)
-    scale = (high - low) / 2
-    y, slope = _bounded(centre + scale * np.sinh(_U), lower, upper)
-    inside = (lower < y) & (y < upper)
-    mass = np.where(inside, outcomes.density(y) * slope * scale * np.cosh(_U) * STEP, 0)
-    total, zeros = mass.sum(axis=1), outcomes.density(np.zeros((1, 1)))[:, 0]
-    wanted = np.where(abs(total - 1) < abs(total + zeros - 1), 1, 1 - zeros)
-    # All the probability must be there, and nearly all of it at twice the step.
-    whole = (abs(total - wanted) < 1e-4) & (abs(2 * mass[:, ::2].sum(axis=1) - wanted) < 1e-2)
-    return np.where(whole, np.vecdot(mass, np.where(inside, y, 0)) * wanted / total, np.nan)
+    low, centre, high = np.hsplit(np.nan_to_num(np.take_along_axis(t, places, axis=1)), 3)
+    scale = np.where(high > low, (high - low) / 2, 1)
+    y, slope = _bounded(centre + scale * np.sinh(u), lower, upper)
+    widths = np.where((lower < y) & (y < upper), slope * scale * np.cosh(u), 0)
+    return y.clip(-(2.0**52), 2.0**52).round() if discrete else y, widths
 
 
 def _bounded(t: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -157,29 +176,3 @@ def _bounded(t: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.nd
         gap = (upper - lower) * expit(t)
         y, slope = np.where(both, lower + gap, y), np.where(both, gap * expit(-t), slope)
     return y, slope
-
-
-def pooled(outcomes: Outcomes, what: str) -> np.ndarray:
-    """The centres of one row's distributions, whatever jumps or point masses they have.
-
-    Simulating for each draw apart would add noise as large as the posterior's own spread. So all
-    draws share one pool of outcomes, and each weights it by its own density over the pool's
-    (deterministic-mixture importance sampling; Owen and Zhou 2000).
-    """
-    own = outcomes.simulate(max(16, POOL // len(outcomes)))
-    pool = np.sort(own, axis=None)
-    rough = own.mean(axis=1) if what == "mean" else np.quantile(own, 0.5, axis=1, method="lower")
-    edges = np.unique(np.r_[0, _EDGES * pool.size, pool.size].astype(int))
-    sizes = np.diff(edges)
-    with np.errstate(all="ignore"):
-        density = outcomes.density(pool[edges[:-1] + sizes // 2][None])
-        mass = np.nan_to_num(density / density.mean(axis=0)) * sizes
-        mass /= mass.sum(axis=1, keepdims=True)
-        if what == "mean":
-            found = mass @ (np.add.reduceat(pool, edges[:-1]) / sizes)
-        else:
-            share = np.clip((0.5 - mass.cumsum(axis=1) + mass) / mass, 0, 1)
-            place = np.nan_to_num(share, nan=1) @ sizes
-            found = pool[np.minimum(place.astype(int), pool.size - 1)]
-        # A draw that spans few bins is narrow beside the posterior, and so is its own noise.
-        return np.where(mass.max(axis=1) < 0.25, found, rough)

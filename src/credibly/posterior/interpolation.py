@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import fft
 
-from credibly.posterior.populations import Arrays
+from credibly.posterior.linear_predictor import Arrays
 
 TOLERANCE = 0.005  # for the last terms, in sds over the draws of the row that varies least
 SAVING = 8  # the least number of elements for each point of the grid

@@ -3,33 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from credibly.design import Groups, Rows, Varying, as_frame
+from credibly.design import Rows, as_frame
 from credibly.model import Model
+from credibly.posterior.linear_predictor import Arrays, bar_terms, bars
 from credibly.spec import Block, Spec
 
-type Arrays = Mapping[str, np.ndarray]
 type Streams = np.random.Generator | Callable[[int], np.random.Generator]
-
-SHARED_NODES = 2048
-
-
-def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, Block, Groups]]:
-    """Each bar term, with its slot and the rows' share of it. Smooths are not groups."""
-    for linear in spec.parameters.linears:
-        for block, groups in zip(linear.blocks, rows.matrices[linear.key].groups, strict=True):
-            if block.kind != "smooth":
-                yield linear.slot, block, groups
-
-
-def bar_terms(spec: Spec) -> list[Varying]:
-    terms = (term for own in spec.design.predictors.values() for term in own.varying)
-    return [term for term in terms if term.kind != "smooth"]
 
 
 def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.ndarray, Rows]:
@@ -100,19 +84,10 @@ def nodes(
         yield weight, _moved(inputs, spreads, node)
 
 
-def sobol_nodes(
-    inputs: Arrays, spreads: Arrays, turns: np.ndarray | None = None
-) -> Iterator[tuple[float, Arrays]]:
-    """Opposite pairs of quasi-random nodes, for more slots than a grid can cover.
-
-    Rows that are to be averaged can share the nodes out. `turns` is then (pairs, rows), and
-    numbers the nodes that each row takes.
-    """
-    if turns is None:
-        narrow = max(sd.mean() for sd in spreads.values()) < 1
-        pairs: Any = _sobol(len(spreads), 128 if narrow else 512)
-    else:
-        pairs = _sobol(len(spreads), SHARED_NODES)[turns % SHARED_NODES].swapaxes(1, 2)
+def sobol_nodes(inputs: Arrays, spreads: Arrays) -> Iterator[tuple[float, Arrays]]:
+    """Opposite pairs of quasi-random nodes, for more slots than a grid can cover."""
+    narrow = max(sd.mean() for sd in spreads.values()) < 1
+    pairs = _sobol(len(spreads), 128 if narrow else 512)
     for node, sign in product(pairs, (1, -1)):
         yield 0.5 / len(pairs), _moved(inputs, spreads, sign * node)
 

@@ -20,6 +20,7 @@ from credibly.inference_data import (
 )
 from credibly.posterior import ratings
 from credibly.posterior.distributions import Tabulated, distribution
+from credibly.posterior.masses import mass_rows
 from credibly.posterior.predictive import Chunk, Predictive, with_stand_ins
 from credibly.spec import ROW, Spec
 from credibly.work import Seed, check_memory
@@ -94,11 +95,10 @@ def _outcome_moments(chunk: Chunk, prob: float) -> np.ndarray:
     """A new outcome's `tables.COLUMNS`, simulating only what has no closed form."""
     likelihood, found = chunk.source.spec.likelihood, distribution(chunk)
     simulated = isinstance(found, Tabulated) and found.weights is None
-    closed = likelihood.family.mean and not (likelihood.truncated or chunk.source.members)
     points = found.quantiles(np.array([*tables.tails(prob), 0.5]), likelihood.discrete)
     with np.errstate(all="ignore"):
         mean, sd = found.mean_and_sd()
-        if simulated and closed:
+        if simulated and chunk.source.has_closed_mean:
             mean = mean_and_sd(chunk.draws("mean").T)[0]
     return np.column_stack([mean, np.where(np.isnan(mean), np.nan, sd), points])
 
@@ -156,6 +156,8 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
     """
     predictive = Predictive(idata, data, response=True, seed=seed)
     jacobian = log_jacobian(predictive.spec, predictive.frame[predictive.complete], predictive.rows)
+    if jacobian.any():
+        jacobian *= ~mass_rows(predictive)
     scores = _filled(idata, predictive, lambda c: c.weighted_logp() + jacobian[c.part], "cr.loo")
     groups = {"log_likelihood": scores}
     if not is_average(idata):
@@ -167,10 +169,10 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
 
 
 def log_jacobian(spec: Spec, frame: pd.DataFrame, rows: Rows) -> np.ndarray:
-    """What each row's log likelihood gains on its column's scale. A probability gains nothing."""
+    """What each row's weighted log density gains on its column's scale, if it has a density."""
     if not spec.likelihood.discrete:
         with suppress(ModelError):  # a left side such as I(a / b) is an outcome in its own right
-            return spec.design.log_jacobian(frame) * rows.weights * (rows.data.get("cens", 0) == 0)
+            return spec.design.log_jacobian(frame) * rows.weights
     return np.zeros(len(rows))
 
 

@@ -8,32 +8,25 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import sparse
-from scipy.special import ndtri
 
-from credibly.design import Matrices, Rows, as_frame
+from credibly.design import Rows, as_frame
 from credibly.errors import ModelError, check_count, unknown
 from credibly.families.family import TRIALS
 from credibly.inference_data import is_mixed, specification, stored_draws
 from credibly.model import Model
 from credibly.posterior import populations
-from credibly.posterior.chunks import MEMBERS, SCORES, Chunk, MixedChunk
+from credibly.posterior.chunks import MEMBERS, Chunk, MixedChunk, Source
+from credibly.posterior.linear_predictor import Product
 from credibly.spec import Spec
-from credibly.spec.linear import Linear
 from credibly.work import Seed, blocks, in_threads, whole_seed
 
-KINDS = ("response", "mean", "median", "linear")
 GROUPS = ("fitted", "zero", "marginal")
 CHUNK = 2**17  # numbers in a chunk: small enough for the cache, large beside Python's overhead
 MANY_GROUPS, MOST_COPIED = 500, 2**25  # when sorting rows by group pays for their copy
 _ALL = slice(0, None)
 
-# Having freed one large block, glibc keeps smaller ones for reuse. Otherwise each of a chunk's
-# temporaries gets fresh pages, which cost several times more than the arithmetic on them.
-np.empty(16 * CHUNK)
 
-
-class Predictive:
+class Predictive(Source):
     """A fit's posterior draws, or else its prior draws, on its own rows or on new ones.
 
     Parameters
@@ -55,13 +48,9 @@ class Predictive:
     >>> pd.Series(predictive.expand(means), predictive.index)
     """
 
-    spec: Spec
-    values: Mapping[str, np.ndarray]  # the draws by name
-    shape: tuple[int, int]  # chains, draws
     frame: pd.DataFrame  # the columns used, on every row that was given
-    complete: np.ndarray  # which of those rows miss nothing
-    rows: Rows  # the complete rows
-    members: tuple[tuple[np.ndarray, "Predictive"], ...] = ()  # of an average, with their draws
+    complete: np.ndarray  # which of those rows miss nothing: they are `rows`
+    members: tuple[tuple[np.ndarray, "Predictive"], ...] = ()
 
     def __init__(
         self,
@@ -131,7 +120,7 @@ class Predictive:
         which = slice(kept[0], kept[-1] + 1, steps[0]) if len(steps) == 1 else kept
         self.values = {name: value[which] for name, value in self.values.items()}
         self.shape = (1, len(kept))
-        for cached in ("scores", "_coefficients", "scalars"):
+        for cached in ("scores", "coefficients", "scalars"):
             vars(self).pop(cached, None)
 
     def _add_members(self, kept: np.ndarray, data: object) -> None:
@@ -182,22 +171,6 @@ class Predictive:
         """The labels of all the rows, complete or not."""
         return self.frame.index
 
-    @property
-    def size(self) -> int:
-        return self.shape[0] * self.shape[1]
-
-    def categories(self, kind: str = "mean") -> tuple[str, ...] | None:
-        """The labels of the last axis that draws of this kind have, if they have one."""
-        if kind not in KINDS:
-            raise unknown("kind", kind, KINDS)
-        unordered = self.spec.family.support == "categorical"
-        if kind == "median" and unordered:
-            raise ModelError("Unordered categories have no median. Use kind='mean'.")
-        by_level = kind == "mean" or (kind == "linear" and unordered)
-        return (
-            self.spec.design.response.levels if by_level and self.spec.likelihood.levels else None
-        )
-
     def map[T](self, function: Callable[[Chunk], T], label: str = "Predicting") -> list[T]:
         """Call `function` in threads on chunks with all draws and some rows, in row order."""
         # Each chunk reads every coefficient's draws, so many columns call for more rows in each.
@@ -205,7 +178,7 @@ class Predictive:
         numbers = CHUNK * int(np.clip(columns // 64, 1, 8))
         width = self.size * max(1, self.spec.likelihood.levels // 4)
         parts = blocks(len(self.rows), width, numbers)
-        return in_threads(lambda part: function(self._chunk(part, _ALL)), parts, label)
+        return self._mapped(function, [(part, _ALL) for part in parts], label)
 
     def stack(self, function: Callable[[Chunk], Any], label: str = "Predicting") -> np.ndarray:
         """`map`, for a function that returns an array with rows first."""
@@ -214,10 +187,27 @@ class Predictive:
     def map_draws[T](self, function: Callable[[Chunk], T], label: str = "Simulating") -> list[T]:
         """Call `function` in threads on chunks with some draws and all rows, in draw order."""
         parts = blocks(self.size, len(self.rows), CHUNK)
-        return in_threads(lambda part: function(self._chunk(_ALL, part)), parts, label)
+        return self._mapped(function, [(_ALL, part) for part in parts], label)
 
-    def _chunk(self, rows: slice, draws: slice) -> Chunk:
-        return (MixedChunk if self.members else Chunk)(self, rows, draws)
+    def _mapped[T](
+        self, function: Callable[[Chunk], T], parts: list[tuple[slice, slice]], label: str
+    ) -> list[T]:
+        # Having freed one large block, glibc keeps smaller ones for reuse. Otherwise each of a
+        # chunk's temporaries gets fresh pages, which adds about a tenth to the time.
+        np.empty(16 * CHUNK)
+        kind = MixedChunk if self.members else Chunk
+        return in_threads(lambda part: function(kind(self, *part)), parts, label)
+
+    def products(self) -> list[Product]:
+        """A single model's main linear predictor, on all the draws and rows."""
+        return list(Chunk(self, _ALL, _ALL).products(self.spec.parameters.linears[0]))
+
+    def pooled(self, function: Callable[["Predictive"], np.ndarray]) -> np.ndarray:
+        """A function of a single model's draws. An average pools its members' results."""
+        if not self.members:
+            return function(self)
+        found = ((function(member), member.size) for _, member in self.members)
+        return np.concatenate([np.resize(own, (size, *own.shape[1:])) for own, size in found])
 
     def by_largest_group(self) -> tuple[Self, np.ndarray | slice]:
         """The rows in a quicker order, and the positions that put their results back.
@@ -241,53 +231,6 @@ class Predictive:
         full = np.full((len(self.complete), *by_row.shape[1:]), np.nan)
         full[self.complete] = by_row
         return full
-
-    def generator(self, *key: int) -> np.random.Generator:
-        """The random numbers that belong to `key`, whichever thread asks, and whenever."""
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
-
-    def factors(self, linear: Linear, own: Matrices) -> list[tuple[np.ndarray, np.ndarray]]:
-        """What does not depend on a row's groups, as pairs (rows, columns) and (columns, draws)."""
-        pairs = zip(linear.blocks, own.groups, strict=True)
-        smooths = [(g.Z, self.values[b.effects[0].name].T) for b, g in pairs if b.kind == "smooth"]
-        return [(own.X, self._coefficients[linear.slot]), *smooths]
-
-    def products(self, rows: Rows) -> list[tuple[Any, np.ndarray]]:
-        """The main linear predictor as a sum of products of (rows, columns) and (columns, draws).
-
-        A group effect's columns are sparse. The rows must have no new groups.
-        """
-        linear = self.spec.parameters.linears[0]
-        own = rows.matrices[linear.key]
-        found = [(own.offset[:, None], np.ones((1, self.size))), *self.factors(linear, own)]
-        for slot, block, groups in populations.bars(self.spec, rows):
-            if slot == linear.slot and self.groups == "fitted":
-                at, shape = (np.arange(len(rows)), groups.codes), (len(rows), block.shape[0])
-                for effect, z in zip(block.effects, groups.Z.T, strict=True):
-                    found.append((sparse.csr_array((z, at), shape), self.values[effect.name].T))
-        return found
-
-    @cached_property
-    def _coefficients(self) -> dict[str, np.ndarray]:
-        """By slot, gathered once for all chunks. Thresholds leave the intercept at zero."""
-        found = {}
-        for linear in self.spec.parameters.linears:
-            found[linear.slot] = own = np.zeros((len(linear.priors), self.size))
-            for variable, columns in linear.terms.items():
-                own[columns] = self.values[variable.name].T
-        return found
-
-    @cached_property
-    def scalars(self) -> dict[str, np.ndarray]:
-        """The likelihood's inputs that all rows share, each of shape (draws, 1)."""
-        inputs = self.spec.inputs(self.values, self.rows.take(slice(0)))
-        return {name: np.ascontiguousarray(inputs[name]) for name in self.spec.likelihood.scalars}
-
-    @cached_property
-    def scores(self) -> np.ndarray:
-        """Evenly spaced normal quantiles with variance one, dealt out at random to the draws."""
-        scores = ndtri((self.generator(SCORES).permutation(self.size) + 0.5) / self.size)
-        return scores / (scores.std() or 1)
 
 
 def _count(codes: np.ndarray) -> int:

@@ -15,8 +15,8 @@ from credibly.families.family import TRIALS
 from credibly.posterior import ratings
 from credibly.posterior.centres import Centre
 from credibly.posterior.chunks import Chunk
+from credibly.posterior.linear_predictor import bars
 from credibly.posterior.nesting import Setting
-from credibly.posterior.populations import SHARED_NODES, bars
 from credibly.posterior.predictive import Predictive
 from credibly.work import blocks, check_memory, progress
 
@@ -76,40 +76,32 @@ class Averager:
 
     def of_table(self, data: pd.DataFrame, shares: sparse.csr_array) -> np.ndarray:
         """The exact average of each set of some complete rows."""
-        if self.source.members:
-            return self._by_member(lambda member: member.of_table(data, shares))
-        return self._over(self.read(data)[2], shares)
+        return self._pooled(lambda own: own._over(own.read(data)[2], shares))
 
-    def _by_member(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
-        """An average over families pools its members' draws, each in its own proportion."""
-        members = [member for _, member in self.source.members]
-        if self.kind == "linear":
-            self.source.take(np.arange(1)).map(lambda chunk: chunk.draws("linear"))  # same links?
-        found = [function(replace(self, source=member)) for member in members]
-        pairs = zip(found, members, strict=True)
-        return np.concatenate([np.resize(own, (m.size, *own.shape[1:])) for own, m in pairs])
+    def _pooled(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
+        if self.kind == "linear":  # refuse an average of models with different links
+            self.source.take(np.arange(1)).map(lambda chunk: chunk.draws("linear"))
+        return self.source.pooled(lambda source: function(replace(self, source=source)))
 
     def _over(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         shape = self.source.size, shares.shape[0], self._width
-        if self._is_linear and not self.has_new_groups(rows):
+        new = (g.codes.max(initial=0) >= b.shape[0] for _, b, g in bars(self.source.spec, rows))
+        if self._is_linear and not any(new):  # all new groups' draws at once might not fit
             return self._at_average_row(rows, shares)[..., None]
         if self.per_trial:  # a row set to no trials still has a probability
             rows = replace(rows, data=rows.data | {TRIALS: rows.data[TRIALS].clip(1)})
         total, by_row = np.zeros((shape[1], shape[0], shape[2])), sparse.csc_array(shares)
-        pairs = _pairs_of_nodes(shares)
         for batch in blocks(len(rows), shape[0] * shape[2], BATCH):
-            for sets, sums in self._partial_sums(rows.take(batch), by_row[:, batch], pairs):
+            for sets, sums in self._partial_sums(rows.take(batch), by_row[:, batch]):
                 total[sets] += sums.reshape(len(sets), shape[0], shape[2])
         return total.swapaxes(0, 1)
 
-    def _partial_sums(
-        self, rows: Rows, shares: sparse.csc_array, pairs: int
-    ) -> list[tuple[Any, np.ndarray]]:
+    def _partial_sums(self, rows: Rows, shares: sparse.csc_array) -> list[tuple[Any, np.ndarray]]:
         def sums(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
             ends = shares.indptr[chunk.part.start : chunk.part.stop + 1]
             entries = slice(ends[0], ends[-1])
             sets, place = np.unique(shares.indices[entries], return_inverse=True)
-            by_row = self._values(chunk, pairs).swapaxes(0, 1).reshape(len(ends) - 1, -1)
+            by_row = self._values(chunk).swapaxes(0, 1).reshape(len(ends) - 1, -1)
             if len(sets) == 1 and len(place) == len(by_row):
                 return sets, shares.data[entries] @ by_row
             own = (shares.data[entries], place, ends - ends[0])
@@ -117,16 +109,11 @@ class Averager:
 
         return self.source.on(rows).map(sums)
 
-    def _values(self, chunk: Chunk, pairs: int) -> np.ndarray:
-        if self.kind == "linear":
-            return chunk.draws("linear")
-        turns = pairs * np.arange(chunk.part.start, chunk.part.stop) + np.arange(pairs)[:, None]
-        found = replace(chunk.centre(self._averaged), turns=turns if pairs < 128 else None).values()
-        return found / chunk.rows.data[TRIALS] if self.per_trial else found
-
-    def has_new_groups(self, rows: Rows) -> bool:
-        terms = bars(self.source.spec, rows)
-        return any(groups.codes.max(initial=0) >= block.shape[0] for _, block, groups in terms)
+    def _values(self, chunk: Chunk) -> np.ndarray:
+        found = chunk.draws(self._averaged)
+        return (
+            found / chunk.rows.data[TRIALS] if self.per_trial and self.kind != "linear" else found
+        )
 
     @cached_property
     def _centre(self) -> Centre:
@@ -140,10 +127,10 @@ class Averager:
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""
         total = np.zeros((self.source.size, shares.shape[0]))
-        for columns, draws in self.source.products(rows):
-            loads = shares @ columns
-            for part in blocks(len(total), len(draws), 2**18):
-                total[part] += (loads @ draws[:, part]).T
+        for product in self.source.on(rows).products():
+            loads = shares @ product.matrix
+            for part in blocks(len(total), product.draws.shape[1], 2**18):
+                total[part] += (loads @ product.draws[part].T).T
         return total
 
     def thinned(self, draws: int) -> Self:
@@ -152,18 +139,21 @@ class Averager:
     def under(
         self, settings: Sequence[Setting], frame: pd.DataFrame, shares: sparse.csr_array
     ) -> np.ndarray:
-        """The averages with some columns set to each setting: (draws, sets, settings, categories).
+        """The averages under each setting of some columns: (draws, sets, settings, categories)."""
+        return self._pooled(lambda own: own._sampled(settings, frame, shares))
 
-        Large sets are sampled. A few anchor draws meet every row, and their gap from the sample
-        corrects it (a difference estimator; Särndal and others 1992, section 6.3). That gap must
-        be nearly the same in all the anchors, or else the sample grows, at last to all the rows.
+    def _sampled(
+        self, settings: Sequence[Setting], frame: pd.DataFrame, shares: sparse.csr_array
+    ) -> np.ndarray:
+        """`under`, from a sample of each large set.
+
+        A few anchor draws meet every row, and their gap from the sample corrects it (a difference
+        estimator; Särndal and others 1992, section 6.3). That gap must be nearly the same in all
+        the anchors, or else the sample grows, at last to all the rows.
         """
-        if self.source.members:
-            return self._by_member(lambda member: member.under(settings, frame, shares))
         if self._is_linear:
             return self._exactly(settings, frame, shares)
-        centre = replace(self._centre, turns=np.zeros((_pairs_of_nodes(shares), 1), int))
-        cost = len(settings) * (1 if self.kind == "linear" else centre.cost)
+        cost = len(settings) * (1 if self.kind == "linear" else self._centre.cost)
         size = max(LEAST_SAMPLE, SAMPLE * len(settings) // cost)
         anchors, exact, correction = self.thinned(ANCHORS), None, 0.0
         quick = self.source.size * len(frame) * cost <= LITTLE_WORK
@@ -192,6 +182,7 @@ class Averager:
         try:
             rows = self.read(_with(frame, setting))[2]
         except Unidentified as error:
+            assert error.rows is not None
             lost = shares @ error.rows > 0
             found = np.full((self.source.size, len(lost), self._width), np.nan)
             if not lost.all():
@@ -226,18 +217,11 @@ class Averager:
 
 
 def _with(frame: pd.DataFrame, setting: Setting) -> pd.DataFrame:
-    first = np.zeros(len(frame), int)
-    columns = {
-        name: pd.Series([value], dtype="category" if isinstance(value, str) else None).array
-        for name, value in setting.items()
-    }
-    return frame.assign(**{name: one.take(first) for name, one in columns.items()})
-
-
-def _pairs_of_nodes(shares: sparse.csr_array) -> int:
-    """How many each row needs, so that a set's rows take all the shared ones between them."""
-    effective_rows = 1 / shares.power(2).sum(axis=1).max()
-    return int(np.clip(SHARED_NODES / effective_rows, 2, 128))
+    changed, first = frame.copy(deep=False), np.zeros(len(frame), int)
+    for name, value in setting.items():
+        one = pd.Series([value], dtype="category" if isinstance(value, str) else None)
+        changed[name] = one.array.take(first)
+    return changed
 
 
 def _sample(

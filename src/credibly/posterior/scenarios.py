@@ -17,8 +17,8 @@ from credibly.design import Varying
 from credibly.errors import ModelError, Unidentified, listing, unknown, warn
 from credibly.families.family import TRIALS
 from credibly.posterior.grouping import FEW, Names, distinct, names_in, split
+from credibly.posterior.linear_predictor import bar_terms
 from credibly.posterior.nesting import Nest, Setting, Shared, agree, relatives
-from credibly.posterior.populations import bar_terms
 from credibly.posterior.predictive import GROUPS, Predictive
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.weights import quantiles, trial_weights
@@ -75,14 +75,13 @@ class Scenarios:
 
     def _averages(self, settings: Sequence[Setting]) -> np.ndarray:
         """(draws, parts, settings, categories or 1)."""
-        frame, weights, sets = self.frame, self.weights, self.sets
+        frame, weights, sets = self.frame.copy(deep=False), self.weights, self.sets
         bars = [b for b in bar_terms(self.averager.source.spec) if b.source in self.averager.held]
         held = [name for name in settings[0] if any(name in bar.variables for bar in bars)]
         # A row far out on a column would be carried all the way back along a slope not its own.
         for name in set(held) - _groupings(bars):
             if frame[name].dtype.kind in "iufmM":
-                ends = quantiles(frame[name], QUARTILES, weights)
-                frame = frame.assign(**{name: frame[name].clip(*ends)})
+                frame[name] = frame[name].clip(*quantiles(frame[name], QUARTILES, weights))
         rows, kept = distinct(frame.drop(columns=[k for k in settings[0] if k not in held]))
         if len(settings) * len(kept) > MOST_ROWS:
             raise ModelError(
@@ -182,7 +181,7 @@ def scenarios(
     ]
     if groups == HELD and len(held) < len(bar_terms(spec)) and not affected:
         groups = "fitted"
-    note = f"own slopes for {', '.join(dict.fromkeys(own))}" if own and groups == HELD else ""
+    note = f"own slopes by {', '.join(dict.fromkeys(own))}" if own and groups == HELD else ""
     _check_count(averager, prod(map(len, given.values())), len(parts))
     _check_values(source, frame, given)
     return Scenarios(averager, groups, note, frame, weights, sets, parts, given, by, nests)

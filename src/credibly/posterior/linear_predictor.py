@@ -1,0 +1,92 @@
+"""A linear predictor on many draws and rows, as a sum of matrix products.
+
+`Linear.evaluate` says the same for a few. Nothing else in this package knows how a term
+contributes.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from credibly.design import Groups, Matrices, Rows, Varying
+from credibly.spec import Block, Spec
+from credibly.spec.linear import Linear
+
+type Arrays = Mapping[str, np.ndarray]
+
+MOST_INDICATORS = 32  # groups in a chunk, up to which a matrix product beats looking rows up
+
+
+class Product(NamedTuple):
+    """`draws @ columns.T`. With `places`, each row has one number, in the column of its group."""
+
+    columns: np.ndarray  # (rows, columns), or (rows,) with `places`
+    draws: np.ndarray  # (draws, columns)
+    places: np.ndarray | None = None
+
+    @property
+    def matrix(self) -> np.ndarray | sparse.csr_array:
+        if self.places is None:
+            return self.columns
+        rows = np.arange(len(self.places))
+        return sparse.csr_array(
+            (self.columns, (rows, self.places)), (len(rows), self.draws.shape[1])
+        )
+
+
+def is_bar(term: Varying) -> bool:
+    """Whether a varying term's levels are groups, of which there could be others."""
+    return term.kind != "smooth"
+
+
+def bar_terms(spec: Spec) -> list[Varying]:
+    return [term for own in spec.design.predictors.values() for term in own.varying if is_bar(term)]
+
+
+def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, Block, Groups]]:
+    """Each bar term, with its slot and the rows' share of it."""
+    for linear in spec.parameters.linears:
+        for block, groups in zip(linear.blocks, rows.matrices[linear.key].groups, strict=True):
+            if is_bar(block.varying):
+                yield linear.slot, block, groups
+
+
+def coefficients(linear: Linear, values: Arrays, size: int) -> np.ndarray:
+    """(draws, columns), with each column's draws together. Thresholds leave the intercept zero."""
+    found = np.zeros((size, len(linear.priors)), order="F")
+    for variable, columns in linear.terms.items():
+        found[:, columns] = values[variable.name].reshape(size, -1)
+    return found
+
+
+def population_products(
+    linear: Linear, own: Matrices, slopes: np.ndarray, values: Arrays
+) -> Iterator[Product]:
+    """The parts that do not depend on a row's groups. `slopes` is the draws' `coefficients`."""
+    yield Product(own.X, slopes)
+    if own.offset.any():
+        yield Product(own.offset[:, None], np.ones((len(slopes), 1)))
+    for block, groups in zip(linear.blocks, own.groups, strict=True):
+        if not is_bar(block.varying):
+            yield Product(groups.Z, values[block.effects[0].name])
+
+
+def total(products: list[Product], by_row: bool) -> np.ndarray:
+    """The sum, (draws, rows). Under `by_row`, each row's draws lie together in memory."""
+    dense, looked_up = [], []
+    for columns, draws, places in products:
+        if places is None:
+            dense.append((columns, draws))
+        elif by_row and draws.shape[1] <= MOST_INDICATORS:
+            dense.append(((places[:, None] == np.arange(draws.shape[1])) * columns[:, None], draws))
+        else:
+            looked_up.append((columns, draws, places))
+    if by_row and len(dense) > 1:
+        dense = [(np.hstack([A for A, _ in dense]), np.vstack([B.T for _, B in dense]).T)]
+    found = reduce(np.add, ((A @ B.T).T if by_row else B @ A.T for A, B in dense))
+    for columns, draws, places in looked_up:
+        found += (draws[:, places] if by_row else draws.take(places, axis=1)) * columns
+    return found
