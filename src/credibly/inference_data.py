@@ -12,11 +12,13 @@ import xarray as xr
 from credibly import __version__
 from credibly.design import Rows
 from credibly.errors import ModelError
+from credibly.families.density import RIGHT
 from credibly.spec import ROW, Spec, Variable, escape
+from credibly.spec.names import shortened
 
 SPECIFICATION = "credibly"  # the attribute that holds it
 AVERAGE = "average"  # the attribute `method` of a mixture of models
-_INDEX = "_index{}"  # no escaped column name has this form
+_INDEX, _OUTCOME = "_index{}", "_outcome"  # no escaped column name has these forms
 
 
 def draws_dataset(
@@ -52,13 +54,43 @@ def assemble(
     """These groups, with the rows and the specification that make them self-describing."""
     coords = {ROW: pd.RangeIndex(len(frame))}
     columns = {escape(name): values for name, values in spec.design.pack(frame).items()}
-    columns |= _packed_index(frame.index)
+    columns = _flagged(columns, spec, rows) | _packed_index(frame.index)
     constant = xr.Dataset({name: (ROW, values) for name, values in columns.items()}, coords)
     constant.attrs["index_names"] = json.dumps(list(frame.index.names), default=str)
     observed = xr.Dataset({observed_name(spec): (ROW, observed_values(spec, rows))}, coords)
     tree = xr.DataTree.from_dict({**groups, "observed_data": observed, "constant_data": constant})
     tree.attrs = {SPECIFICATION: spec.json, "credibly_version": __version__, **attrs}
     return tree
+
+
+def _flagged(columns: Mapping[str, np.ndarray], spec: Spec, rows: Rows) -> dict[str, np.ndarray]:
+    """ArviZ takes the constant under the outcome's name to say whether each event has happened.
+
+    So the outcome's own column gives way. Where there is no such constant, all have happened.
+    """
+    name = observed_name(spec)
+    found = {_OUTCOME if key == name else key: values for key, values in columns.items()}
+    if "cens" in rows.data:
+        found[name] = (rows.data["cens"] != RIGHT).astype(np.int64)
+    return found
+
+
+def upgraded(idata: xr.DataTree) -> xr.DataTree:
+    """The same fit in the current format. Format 1 had no event flag, and no limit on names."""
+    groups = {}
+    for node in idata.subtree:
+        group = node.to_dataset(inherit=False)
+        names = {name: shortened(str(name)) for name in (*group.variables, *group.dims)}
+        groups[node.path] = group.rename({old: new for old, new in names.items() if old != new})
+    idata = xr.DataTree.from_dict(groups)
+    for fit in [node for node in idata.subtree if SPECIFICATION in node.attrs]:
+        spec, old = specification(fit), fit["constant_data"].to_dataset()
+        columns = {str(name): values.values for name, values in old.data_vars.items()}
+        columns = _flagged(columns, spec, spec.design.rows(stored_frame(fit)))
+        new = {name: (ROW, values) for name, values in columns.items()}
+        fit["constant_data"] = xr.DataTree(xr.Dataset(new, old.coords, old.attrs))
+        fit.attrs[SPECIFICATION] = spec.json
+    return idata
 
 
 def observed_name(spec: Spec) -> str:
@@ -102,8 +134,10 @@ _read = lru_cache(maxsize=16)(Spec.from_json)
 
 def stored_frame(idata: xr.DataTree) -> pd.DataFrame:
     """The rows that were fitted, with the columns used, on the user's own index."""
-    design, group = specification(idata).design, idata["constant_data"]
-    stored = group.variables
+    spec, group = specification(idata), idata["constant_data"]
+    design, stored = spec.design, dict(group.variables)
+    if _OUTCOME in stored:
+        stored[observed_name(spec)] = stored[_OUTCOME]
     frame = design.unpack({name: stored[escape(name)].values for name in design.variables})
     names = json.loads(group.attrs["index_names"])
     if _INDEX.format(0) not in stored:

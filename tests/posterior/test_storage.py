@@ -9,13 +9,18 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
+from hypothesis import given, strategies as st
+from scipy import stats
 
 import credibly as cr
+from credibly.spec.names import dimension_of, escape
+from credibly.spec.spec import FORMAT
 
 FILES = Path(__file__).parent / "files"
-KIDS = cr.datasets.load("kidiq")
+KIDS, VETERAN = cr.datasets.load("kidiq"), cr.datasets.load("veteran")
 
 
 @pytest.fixture(scope="module")
@@ -34,16 +39,90 @@ def run(script, *arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
-def test_a_file_of_format_1_means_what_it_meant():
-    idata, expected = (
-        cr.load(FILES / "format_1.nc"),
-        json.loads((FILES / "format_1.json").read_text()),
-    )
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_file_of_each_format_means_what_it_meant(version):
+    idata = cr.load(FILES / f"format_{version}.nc")
+    expected = json.loads((FILES / f"format_{version}.json").read_text())
+    assert json.loads(idata.attrs["credibly"])["format"] == FORMAT
     assert cr.predict(idata, kind="mean")["mean"][:3].to_dict() == pytest.approx(expected["mean"])
     scored = cr.log_likelihood(idata)
     for group in ("log_likelihood", "log_prior"):
         total = sum(float(v.sum()) for v in scored[group].data_vars.values())
         assert total == pytest.approx(expected[group])
+    by_pymc = pm.compute_log_likelihood(
+        idata,
+        model=cr.Model.from_fit(idata).to_pymc(),
+        progressbar=False,
+        compile_kwargs={"mode": "FAST_COMPILE"},
+    )
+    assert float(by_pymc["log_likelihood"]["y"].sum()) == pytest.approx(expected["log_likelihood"])
+
+
+def kaplan_meier(idata, name="time"):
+    return az.kaplan_meier(idata, var_names=name)[name].values[1]
+
+
+def product_limit(times, censored):
+    curve = stats.ecdf(stats.CensoredData.right_censored(times, censored)).sf
+    return curve.evaluate(np.unique(times))
+
+
+def names_in(path):
+    with xr.open_datatree(path, engine="h5netcdf") as tree:
+        return [str(name) for node in tree.subtree for name in (*node.variables, *node.dims)]
+
+
+def test_format_1_gains_an_event_flag_and_short_names(tmp_path):
+    """The first release wrote this file, with 3 draws of a model with a 300-byte factor."""
+    assert max(len(name.encode()) for name in names_in(FILES / "format_1_long_names.nc")) > 256
+    cr.save(cr.load(FILES / "format_1_long_names.nc"), tmp_path / "again.nc")
+    assert max(len(name.encode()) for name in names_in(tmp_path / "again.nc")) < 256
+    idata, rows = cr.load(tmp_path / "again.nc"), VETERAN[:40]
+    np.testing.assert_allclose(cr.Model.from_fit(idata).data["time"], rows["time"])
+    np.testing.assert_allclose(kaplan_meier(idata), product_limit(rows["time"], rows["censored"]))
+    assert f"{'é' * 150}[b]" in cr.summary(idata).index
+
+
+@pytest.mark.parametrize(
+    ("left", "name"),
+    [
+        ("time | cens(censored)", "time"),
+        ("Surv(time, 1 - censored)", "time"),
+        ("sqrt(time) | cens(censored)", "sqrt(time)"),
+        ("time", "time"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:No status variable")
+def test_arviz_draws_the_product_limit_curve(left, name):
+    idata = cr.Model(f"{left} ~ karno", VETERAN, "weibull").fit(draws=20, seed=1)
+    expected = product_limit(VETERAN["time"], VETERAN["censored"] * (left != "time"))
+    predicted = cr.posterior_predictive(idata, seed=1)
+    np.testing.assert_allclose(kaplan_meier(predicted, name), expected, atol=1e-12)
+    np.testing.assert_array_equal(cr.Model.from_fit(idata).data["time"], VETERAN["time"])
+
+
+@given(
+    st.lists(st.text("é/%a_ 字", max_size=4), min_size=2, max_size=2, unique=True),
+    st.integers(80, 260),
+)
+def test_stored_names_are_short_and_distinct(endings, length):
+    names = [start + ending for start in ("a" * length, "字" * length) for ending in endings]
+    stored = [spell(name) for name in names for spell in (escape, dimension_of)]
+    assert len(set(stored)) == len(stored)
+    assert max(len(name.encode()) for name in stored) < 256
+
+
+def test_long_names_and_levels_are_saved_under_short_ones(tmp_path):
+    y, f, g = ("字" * 90 + ending for ending in "yfg")
+    rng = np.random.default_rng(1)
+    frame = {y: rng.normal(size=60), f: ["a", "b" * 300] * 30, g: np.arange(60) // 6}
+    model = cr.Model(f"`{y}` ~ `{f}` + (`{f}` | `{g}`)", frame)
+    idata = cr.log_likelihood(model.fit(draws=20, seed=1))
+    cr.save(idata, tmp_path / "long.nc")
+    assert max(len(name.encode()) for name in names_in(tmp_path / "long.nc")) < 256
+    loaded = cr.load(tmp_path / "long.nc")
+    pd.testing.assert_frame_equal(cr.summary(loaded, groups=True), cr.summary(idata, groups=True))
+    pd.testing.assert_frame_equal(cr.predict(loaded, seed=1), cr.predict(idata, seed=1))
 
 
 @pytest.mark.parametrize(
@@ -88,18 +167,39 @@ def test_a_failed_write_leaves_the_old_file(kids, saved):
 def test_a_killed_writer_leaves_the_old_file(saved):
     before = saved.read_bytes()
     script = """
-import os, signal, sys, h5py, credibly as cr
-idata = cr.load(sys.argv[1])
-write = h5py.Dataset.__setitem__
-def dying(self, *arguments):
-    write(self, *arguments)
-    self.file.flush()
-    os.kill(os.getpid(), signal.SIGKILL)
-h5py.Dataset.__setitem__ = dying
+import os, signal, sys, credibly as cr
+idata = cr.load(sys.argv[1]).isel(draw=slice(0, 9))
+os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 cr.save(idata, sys.argv[1])
 """
     assert run(script, saved).returncode == -signal.SIGKILL
     assert saved.read_bytes() == before
+
+
+def test_a_full_disk_is_an_error_that_leaves_the_old_file(saved):
+    before = saved.read_bytes()
+    script = """
+import resource, signal, sys, credibly as cr
+idata = cr.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+try:
+    cr.save(idata, sys.argv[1])
+except cr.ModelError as error:
+    print(error)
+"""
+    finished = run(script, saved)
+    assert (finished.returncode, finished.stdout[:12]) == (0, "Cannot write")
+    assert saved.read_bytes() == before
+    assert os.listdir(saved.parent) == ["fit.nc"]
+
+
+def test_a_changed_digit_in_the_description_is_noticed(saved):
+    whole = saved.read_bytes()
+    at = whole.index(b"student_t(3") + len("student_t(")
+    saved.write_bytes(whole[:at] + b"4" + whole[at + 1 :])
+    with pytest.raises(cr.ModelError, match="checksum"):
+        cr.load(saved)
 
 
 def test_cut_damaged_and_foreign_files_are_refused(kids, saved):
@@ -127,7 +227,7 @@ def test_cut_damaged_and_foreign_files_are_refused(kids, saved):
 def test_newer_and_edited_files_are_refused(kids, saved):
     marker = saved.with_name("ran")
     edits = [
-        ('"format": 1', '"format": 99', "newer"),
+        (f'"format": {FORMAT}', '"format": 99', "newer"),
         ("~ mom_iq", f"~ I(open('{marker}', 'w'))", "open"),
         ("~ mom_iq", "~ I(__import__('math'))", "__import__"),
     ]

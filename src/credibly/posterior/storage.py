@@ -5,6 +5,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Final
 
@@ -13,12 +14,13 @@ import xarray as xr
 from credibly.design import Design
 from credibly.errors import ModelError
 from credibly.families import registry
-from credibly.inference_data import SPECIFICATION, specification, stored_frame
-from credibly.spec.spec import read_json
+from credibly.inference_data import SPECIFICATION, specification, stored_frame, upgraded
+from credibly.spec.spec import FORMAT, read_json
 
 type Location = str | os.PathLike[str]
 
 _ENGINE: Final = "h5netcdf"
+_CHECKSUM = "credibly_checksum"
 _READING: dict[str, Any] = {
     "engine": _ENGINE,
     "phony_dims": "access",
@@ -42,11 +44,22 @@ def save(idata: xr.DataTree, path: Location) -> None:
         }
         for node in idata.subtree
     }
+    destination(path)
+    sealed = idata.copy(deep=False)
+    sealed.attrs = {**idata.attrs, _CHECKSUM: _digest(idata)}
+    try:
+        # HDF5 crashes the interpreter when a write fails, so it only ever writes to memory.
+        content = sealed.to_netcdf(engine=_ENGINE, encoding=checksums)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ModelError(f"This fit cannot be written as netCDF: {error}") from None
     with replacing(path) as draft:
-        try:
-            idata.to_netcdf(draft, engine=_ENGINE, encoding=checksums)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise ModelError(f"This fit cannot be written as netCDF: {error}") from None
+        draft.write_bytes(content)
+
+
+def _digest(idata: xr.DataTree) -> str:
+    """A checksum of the fit's description, and of any members'. HDF5 has none for text."""
+    descriptions = sorted(str(node.attrs.get(SPECIFICATION, "")) for node in idata.subtree)
+    return sha256("".join(descriptions).encode(errors="replace")).hexdigest()
 
 
 def destination(path: Location) -> Path:
@@ -101,9 +114,11 @@ def load(path: Location) -> xr.DataTree:
                     f"{shown} holds no Credibly fit. If another library wrote it, open it with "
                     "az.from_netcdf."
                 )
+            if opened.attrs.pop(_CHECKSUM, digest := _digest(opened)) != digest:
+                raise ValueError("its description fails its checksum")
             saved = read_json(str(opened.attrs[SPECIFICATION]))
             idata = opened.load()
-        _check(idata, saved)
+        return _checked(idata, saved)
     except ModelError:
         raise
     except PermissionError:
@@ -113,18 +128,20 @@ def load(path: Location) -> xr.DataTree:
             f"{shown} is not a whole fit: it was cut short or damaged, or cr.save did not write "
             f"it ({error})."
         ) from None
-    return idata
 
 
-def _check(idata: xr.DataTree, saved: dict) -> None:
-    """Find damage now, as far as that can be done while the family may be undefined."""
+def _checked(idata: xr.DataTree, saved: dict) -> xr.DataTree:
+    """Find damage now, and upgrade an old format, as far as an undefined family allows."""
     try:
-        registry.recall(saved["family"])
+        for fit in idata.subtree:
+            if SPECIFICATION in fit.attrs:
+                registry.recall(read_json(str(fit.attrs[SPECIFICATION]))["family"])
     except ModelError:
         Design.from_dict(saved["design"])
-    else:
-        specification(idata)
-        stored_frame(idata)
+        return idata
+    idata = upgraded(idata) if saved["format"] < FORMAT else idata
+    stored_frame(idata)
+    return idata
 
 
 def _as_path(path: Location) -> Path:

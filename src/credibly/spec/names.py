@@ -4,19 +4,30 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from urllib.parse import quote
 
 ROW = "row"
 INTERCEPT = "Intercept"
+LONGEST = 255  # bytes in a name that netCDF reads
 _LEVELS = "_dim"
 _DIMENSIONS = ("chain", "draw", "sample", ROW)
 
 
 def escape(name: str) -> str:
-    """A name that netCDF, xarray and PyMC all accept. Different names stay different.
+    """A name that netCDF, xarray and PyMC all accept. Different names stay different."""
+    return shortened(_spelt(name))
 
-    `/`, `%`, `::`, control characters and final spaces are percent-encoded. A name that does not
-    begin with a letter or digit, or that could be a dimension's, gains a leading `_`.
+
+def dimension_of(name: str) -> str:
+    return shortened(_spelt(name) + _LEVELS)
+
+
+def _spelt(name: str) -> str:
+    """`/`, `%`, `::`, control characters and final spaces are percent-encoded.
+
+    A name that does not begin with a letter or digit, or that could be a dimension's, gains a
+    leading `_`.
     """
     text = re.sub(
         r"[/%\x00-\x1f\x7f]|(?<=:):|[\s:]$",
@@ -29,8 +40,12 @@ def escape(name: str) -> str:
     return text if plain else f"_{text}"
 
 
-def dimension_of(name: str) -> str:
-    return escape(name) + _LEVELS
+def shortened(stored: str) -> str:
+    """A name too long for netCDF keeps its beginning, and gains a digest of the whole."""
+    whole = stored.encode()
+    if len(whole) <= LONGEST:
+        return stored
+    return f"{whole[:200].decode(errors='ignore')}%~{sha256(whole).hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)
