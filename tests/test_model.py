@@ -127,7 +127,7 @@ def test_awkward_column_names_fit_and_save_under_distinct_names(tmp_path):
 LAYERS = [
     ["__version__", "errors", "work", "kernels"],
     ["design", "datasets", "draws"],
-    ["priors", "cells", "files"],
+    ["priors", "cells", "numerals", "workbooks", "files"],
     ["families"],
     ["spec"],
     ["declaring", "graph", "display", "inference_data"],

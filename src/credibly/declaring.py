@@ -64,18 +64,27 @@ class Scope:
         scale: Tensor | None = None,
     ) -> Tensor:
         """Add `variable = location + scale * prior`. Both may depend on earlier variables."""
+        name = _without_commas(variable.stored) if self.replaceable else variable.stored
+        dims, shape = tuple(map(_without_commas, variable.dims)), np.shape(variable.levels)
+        if dims:
+            pm.modelcontext(None).add_coord(dims[0], variable.levels)
         plain = location is None and scale is None and not self.replaceable
         # PyMC may start a truncated variable on its bound, where no sampler can leave.
         if plain and isinstance(prior, Prior) and not prior.truncated:
-            declared = prior.to_pymc(variable.stored, dims=variable.dims)
+            declared = prior.to_pymc(name, dims=dims, shape=shape)
         else:
             if isinstance(prior, Prior):
                 prior = Independent(prior, len(variable.labels), self.hold)
-            declared = _Located(prior, bool(variable.dims)).to_pymc(
-                variable, 0.0 if location is None else location, 1.0 if scale is None else scale
+            declared = _Located(prior, shape).to_pymc(
+                name, dims, 0.0 if location is None else location, 1.0 if scale is None else scale
             )
         self.values[variable.name] = declared
         return declared
+
+
+def _without_commas(name: str) -> str:
+    """nutpie splits dimensions' names at commas, and names some after unconstrained values."""
+    return name.replace(",", "%2C")
 
 
 class Independent:
@@ -214,12 +223,12 @@ class _Located(Transform):
 
     name = "standard"
 
-    def __init__(self, law: Law, vector: bool) -> None:
-        self.law, self.shape = law, (law.length,) * vector
+    def __init__(self, law: Law, shape: tuple[int, ...]) -> None:
+        self.law, self.shape = law, shape
 
-    def to_pymc(self, variable: Variable, location: Tensor, scale: Tensor) -> Tensor:
+    def to_pymc(self, name: str, dims: tuple[str, ...], location: Tensor, scale: Tensor) -> Tensor:
         return pm.CustomDist(
-            variable.stored,
+            name,
             pt.as_tensor(location, dtype="float64"),
             pt.as_tensor(scale, dtype="float64"),
             dist=lambda location, scale, size: self._moved(self.law.draw, location, scale),
@@ -227,7 +236,7 @@ class _Located(Transform):
             logp=self.logp,
             default_transform=self,
             class_name="LocationScale",
-            dims=variable.dims,
+            dims=dims,
             shape=self.shape,
         )
 

@@ -23,8 +23,7 @@ from credibly.spec import ROW, Block, Linear, Shrinkage, Spec, Variable, escape
 
 def build(spec: Spec, rows: Rows, scope: Scope | None = None) -> pm.Model:
     parameters, scope = spec.parameters, scope or Scope()
-    coords = {v.dims[0]: v.levels for v in parameters.variables if v.levels is not None}
-    with pm.Model(coords={**coords, ROW: np.arange(len(rows))}, model=None) as model:
+    with pm.Model(coords={ROW: np.arange(len(rows))}, model=None) as model:
         for linear in parameters.linears:
             _coefficients(scope, linear)
             for block in linear.blocks:

@@ -63,6 +63,7 @@ def test_a_failed_check_moves_on_to_the_next_engine(monkeypatch):
         ({"seed": -1}, "seed is a whole number"),
         ({"random_seed": 1}, "no option of fit called 'random_seed'"),
         ({"grid": {"Days": [1, 2]}}, "is for method='grid'"),
+        ({"method": "collapsed", "tune": 99}, "is for method='nuts' or 'pymc'"),
         ({"method": "nuts", "target_accept": 95}, "between 0 and 1"),
     ],
 )

@@ -102,10 +102,8 @@ class Definition:
 @pytest.mark.parametrize("case", NORMAL + OTHERS, ids=lambda case: str(case[0]))
 def test_the_transported_density_and_its_compiled_gradient(case):
     definition, rng = Definition(*case), np.random.default_rng(1)
-    transport, problem = definition.transport(), definition.problem
-    density = gradient.family_density(problem.spec.likelihood, tuple(problem.row_values))
-    rows = transport.rows()
-    addresses = gradient.addresses(density, transport.plan, rows)
+    transport = definition.transport()
+    addresses, _alive = gradient.model_addresses(transport.coordinates, transport.table())
     for w in rng.normal(size=(2, transport.size)):
         expected = definition.at(lambda w: transport.forward(w[None])[0], w)
         slopes, steps = np.empty_like(w), 1e-5 * np.eye(len(w))
@@ -160,7 +158,8 @@ def test_the_collapsed_density_is_the_integral_and_its_draws_the_conditional(
     case, levels_first, monkeypatch
 ):
     monkeypatch.setattr(reduction, "_table_lines", lambda *_: -1e9 if levels_first else 1e9)
-    definition, rng = Definition(*case), np.random.default_rng(4)
+    normal = {"Intercept": "normal(0, 5)", "slopes": "normal(0, 3)"}
+    definition, rng = Definition(*case[:2], normal | case[2]), np.random.default_rng(4)
     marginal = Marginal(definition.problem, starts.least_squares(definition.problem))
     assert (marginal.factor is not None) == (levels_first and case in NORMAL[2:])
     shapes = [block.shape for block, _, _ in definition.parameters.blocks]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from credibly.design import Rows
-from credibly.engines import collapsed, grid, importance, nuts, quadratic
-from credibly.engines.contract import CheckFailed, Engine, Request, Result
+from credibly.engines import collapsed, grid, importance, nuts, pymc, quadratic
+from credibly.engines.contract import CheckFailed, Engine, Request, Result, unknown_term
 from credibly.engines.normal_rows import condensed
 from credibly.engines.problem import Problem
 from credibly.errors import ModelError, check_count, listing, unknown
@@ -19,6 +19,7 @@ ENGINES: dict[str, Engine] = {
     "collapsed": collapsed,
     "importance": importance,
     "nuts": nuts,
+    "pymc": pymc,
     "quadratic": quadratic,
     "grid": grid,
 }
@@ -43,35 +44,50 @@ def sample(
     options = dict(options or {})
     counts = check_count("draws", draws), check_count("chains", chains)
     request = Request(*counts, generator(seed), options, effects=effects)
-    problem = Problem.of(spec, rows)
-    numbers = request.size * (len(spec.parameters.top) + problem.effects)
+    numbers = request.size * sum(len(v.levels or [v]) for v in spec.parameters.variables)
     check_memory(numbers, "The posterior", "Ask for fewer draws or chains.")
     _check_options(method, options)
-    if not len(problem.rows) and (method == "auto" or spec.parameters.blocks):
+    if not rows.weights.any() and (method == "auto" or spec.parameters.blocks):
         point = spec.parameters.draw(request.size, request.rng)
         result = Result(point, {"lp": np.zeros(request.size)}, {})
         return _labelled(result, "prior", "With no rows, the posterior is the prior.")
     # Far proposals overflow, and count as impossible.
     with np.errstate(all="ignore"), one_blas_thread():
-        problem = condensed(problem)
+        problem = prepared(spec, rows)
         return automatic(problem, request) if method == "auto" else _named(method, problem, request)
 
 
+def prepared(spec: Spec, rows: Rows) -> Problem:
+    """As few rows as have the same likelihood. An unknown term may depend on each as it stands."""
+    if unknown_term(spec):
+        return Problem(spec, rows, rows.weights)
+    return condensed(Problem.of(spec, rows))
+
+
 def _check_options(method: str, options: dict[str, Any]) -> None:
-    readers = {option: name for name, engine in ENGINES.items() for option in engine.OPTIONS}
+    known = list(dict.fromkeys(option for engine in ENGINES.values() for option in engine.OPTIONS))
     for option in options:
-        if option not in readers:
+        readers = [name for name, engine in ENGINES.items() if option in engine.OPTIONS]
+        if not readers:
             raise unknown(
-                "option of fit called", option, ["method", "draws", "chains", "seed", *readers]
+                "option of fit called", option, ["method", "draws", "chains", "seed", *known]
             )
-        if readers[option] != ("nuts" if method == "auto" else method):
-            raise ModelError(f"{option}= is for method={readers[option]!r}, not {method!r}.")
+        if ("nuts" if method == "auto" else method) not in readers:
+            methods = " or ".join(map(repr, readers))
+            raise ModelError(f"{option}= is for method={methods}, not {method!r}.")
+
+
+def objection(name: str, problem: Problem, automatic: bool = False) -> str | None:
+    """Why an engine declines. All but PyMC's restate the model, so they must know its terms."""
+    engine = ENGINES[name]
+    why_not = None if engine is pymc else unknown_term(problem.spec)
+    return why_not or engine.objection(problem, automatic)
 
 
 def automatic(problem: Problem, request: Request) -> Result:
     passed_over: list[str] = []
     for name, engine in ENGINES.items():
-        why_not = engine.objection(problem, automatic=True)
+        why_not = objection(name, problem, automatic=True)
         if why_not is None:
             try:
                 result = engine.sample(problem, request)
@@ -85,7 +101,7 @@ def automatic(problem: Problem, request: Request) -> Result:
 
 
 def _named(name: str, problem: Problem, request: Request) -> Result:
-    why_not = ENGINES[name].objection(problem)
+    why_not = objection(name, problem)
     if why_not is None:
         try:
             return _labelled(
@@ -93,7 +109,7 @@ def _named(name: str, problem: Problem, request: Request) -> Result:
             )
         except CheckFailed as failure:
             why_not = f"it failed its check, as {failure}"
-    able = [other for other, e in ENGINES.items() if other != name and not e.objection(problem)]
+    able = [other for other in ENGINES if other != name and not objection(other, problem)]
     raise ModelError(
         f"The {name} engine cannot serve this model: {why_not}. "
         f"These can: {listing(['auto', *able])}."

@@ -8,9 +8,11 @@ import numpy as np
 import xarray as xr
 
 from credibly.engines.problem import Problem
-from credibly.spec import Parameters, Point
+from credibly.spec import Parameters, Point, Spec
 
 type Draws = dict[str, np.ndarray]  # by variable name, each (draws,) or (draws, levels)
+
+KINDS = ("independent", "correlated", "smooth", "horseshoe")  # the blocks that `Problem` restates
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Result:
 
 class CheckFailed(Exception):
     """The engine's own check says that its draws would not be the posterior's."""
+
+
+def unknown_term(spec: Spec) -> str | None:
+    """Why only the PyMC model can serve, if there is a term that other engines do not restate."""
+    kinds = {placed.block.kind for placed in spec.parameters.blocks} - set(KINDS)
+    return f"it does not know {min(kinds)} terms" if kinds else None
 
 
 class Engine(Protocol):

@@ -1,13 +1,15 @@
 """Whether Markov chains can be trusted, by the rules of Vehtari and others (2021)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from credibly.draws.mixing import mixing
-from credibly.spec import Block, Parameters, Point
+from credibly.engines.contract import Draws
+from credibly.spec import Variable
 
-EFFECTS = 4  # of each block that are checked
+EFFECTS = 4  # of each varying variable that are checked
 WORST_R_HAT = 1.01
 
 
@@ -47,8 +49,10 @@ class Diagnosis(NamedTuple):
         )
 
 
-def diagnose(parameters: Parameters, point: Point, diverging: np.ndarray, chains: int) -> Diagnosis:
-    names, draws = _watched(parameters, point)
+def diagnose(
+    variables: Sequence[Variable], values: Draws, diverging: np.ndarray, chains: int
+) -> Diagnosis:
+    names, draws = _watched(variables, values)
     length = len(draws) // chains
     if length < 8:
         return Diagnosis(int(diverging.sum()), np.nan, np.nan, "", True)
@@ -60,16 +64,12 @@ def diagnose(parameters: Parameters, point: Point, diverging: np.ndarray, chains
     return Diagnosis(int(diverging.sum()), ess.min(), float(r_hat), names[ess.argmin()], mixed)
 
 
-def _watched(parameters: Parameters, point: Point) -> tuple[list[str], np.ndarray]:
-    """The names and draws of every top-level parameter, and of a few effects in each block."""
-    names, effect_names, columns = list(parameters.population), [], [point.top]
-    for (block, _, _), effects in zip(parameters.blocks, point.effects, strict=True):
-        flat = effects.reshape(len(effects), -1)
-        columns.append(some := flat[:, :: flat.shape[1] // EFFECTS + 1])
-        if isinstance(block, Block):
-            names += [*block.sd_names, *block.cor_names]
-            effect_names += [block.effects[0].name] * some.shape[1]
-        else:
-            names += [block.name] * len(block.hyperpriors)
-            effect_names += ["the slopes"] * some.shape[1]
-    return names + effect_names, np.hstack(columns)
+def _watched(variables: Sequence[Variable], values: Draws) -> tuple[list[str], np.ndarray]:
+    """The names and draws of all that a summary lists, and of a few of each set of effects."""
+    names, columns = list[str](), []
+    for variable in variables:
+        draws = values[variable.name].reshape(len(values[variable.name]), -1)
+        step = draws.shape[1] // EFFECTS + 1 if variable.varying else 1
+        names += variable.labels[::step]
+        columns.append(draws[:, ::step])
+    return names, np.hstack(columns)

@@ -1,12 +1,12 @@
 """The log posterior and its gradient as C functions, which nutpie calls without the GIL.
 
 One function, kept on disk, serves every formula and prior. It is handed the model as a table of
-addresses, the first of which is the family's own density, compiled by PyTensor.
+addresses, one of which is that of the family's own density, compiled by PyTensor.
 """
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
@@ -17,12 +17,48 @@ from numba.extending import intrinsic
 from pytensor.graph.replace import clone_replace
 
 from credibly.engines import compiled
-from credibly.engines.compiled import TILE, Plan, Table, jit
+from credibly.engines.compiled import Coordinates
+from credibly.engines.machine_code import (
+    Floats,
+    Indices,
+    Integer,
+    Integers,
+    addresses,
+    c_function,
+    jit,
+    reader,
+)
 from credibly.families.likelihood import Likelihood
 from credibly.kernels import COMPILING, Tensor
 
+TILE = 1024  # rows whose linear predictors stay in the fastest cache
 _DOUBLES = types.CPointer(types.double)
-_FIELDS = 1 + 2 * (len(Plan._fields) + len(Table._fields))
+
+
+class Table(NamedTuple):
+    """The rows and their likelihood. Rows are the last axis of each flattened array."""
+
+    density: Integer  # the address of a `family_density`
+    rows: Integer
+    slots: Integer
+    X: Floats
+    x_slots: Integers  # the slot that each column of X adds to
+    offsets: Floats
+    Z: Floats
+    z_slots: Integers
+    z_effects: Indices  # the effect that each element of Z multiplies
+    data: Floats  # tile after tile: the weights, then the likelihood's row values
+    data_per_row: Integer
+
+
+_read_coordinates, _read_table = reader(Coordinates), reader(Table)
+_FIRST_OF_TABLE = len(Coordinates._fields)
+_FIELDS = len(Coordinates._fields) + len(Table._fields)
+
+
+def model_addresses(coords: Coordinates, table: Table) -> tuple[np.ndarray, list[np.ndarray]]:
+    """What `log_posterior` reads, and the arrays that the caller must keep alive meanwhile."""
+    return addresses((*coords, *table))
 
 
 @cache
@@ -31,11 +67,8 @@ def family_density(likelihood: Likelihood, row_values: tuple[str, ...]) -> Any:
 
     It overwrites the slots with their derivatives, and adds to `d_scalars`.
     """
-    slot_count, scalar_count, lines = (
-        len(likelihood.slots),
-        len(likelihood.scalars),
-        len(row_values) + 1,
-    )
+    slot_count, scalar_count = len(likelihood.slots), len(likelihood.scalars)
+    data_per_row = len(row_values) + 1
     with COMPILING:
         inner = pytensor.function(
             *_graph(likelihood, row_values), mode="NUMBA", on_unused_input="ignore"
@@ -46,7 +79,7 @@ def family_density(likelihood: Likelihood, row_values: tuple[str, ...]) -> Any:
             own = carray(etas, (slot_count, rows))
             try:
                 total, d_etas, d_own = inner(
-                    own, carray(scalars, scalar_count), carray(data, (lines, rows))
+                    own, carray(scalars, scalar_count), carray(data, (data_per_row, rows))
                 )
             except Exception:
                 return -np.inf
@@ -80,20 +113,6 @@ def _graph(
     return [etas, scalars, data], clone_replace(outputs, sources)
 
 
-def addresses(density: Any, plan: Plan, table: Table) -> np.ndarray:
-    """What `log_posterior` reads. The caller keeps the arguments alive while it is in use."""
-    pairs = [number for array in (*plan, *table) for number in (array.ctypes.data, array.size)]
-    return np.array([density.address, *pairs], np.int64)
-
-
-@intrinsic
-def _pointer(typing: Any, address: Any) -> tuple[Any, Callable]:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(address), emit
-
-
 @intrinsic
 def _call(
     typing: Any, address: Any, rows: Any, a: Any, b: Any, c: Any, d: Any
@@ -112,108 +131,97 @@ def _call(
 
 
 @jit
-def _floats(at: np.ndarray, field: int) -> np.ndarray:
-    return carray(_pointer(at[2 * field + 1]), at[2 * field + 2], np.float64)
-
-
-@jit
-def _integers(at: np.ndarray, field: int) -> np.ndarray:
-    return carray(_pointer(at[2 * field + 1]), at[2 * field + 2], np.int64)
-
-
-@jit
-def _indices(at: np.ndarray, field: int) -> np.ndarray:
-    return carray(_pointer(at[2 * field + 1]), at[2 * field + 2], np.uint32)
-
-
-@jit
-def _records(at: np.ndarray) -> tuple[Plan, Table]:
-    f, i, u = _floats, _integers, _indices
-    return Plan(
-        f(at, 0), f(at, 1), f(at, 2), f(at, 3), f(at, 4), f(at, 5), f(at, 6), f(at, 7), f(at, 8),
-        f(at, 9), f(at, 10), f(at, 11), f(at, 12), i(at, 13), i(at, 14), u(at, 15), u(at, 16),
-    ), Table(
-        f(at, 17), f(at, 18), f(at, 19), f(at, 20), i(at, 21), i(at, 22), i(at, 23), u(at, 24),
-    )  # fmt: skip
-
-
-@jit
-def _predict(
-    table: Table, start: int, top: np.ndarray, effects: np.ndarray, etas: np.ndarray
+def _forward_predictors(
+    table: Table, start: int, parameters: np.ndarray, effects: np.ndarray, etas: np.ndarray
 ) -> None:
     """Fill in the (slots, rows) linear predictors of the tile that begins at row `start`."""
-    count, rows = table.sizes[0], etas.shape[1]
+    rows = etas.shape[1]
     for slot in range(len(etas)):
-        eta, offset = etas[slot], table.offsets[slot * count + start :]
+        eta, offset = etas[slot], table.offsets[slot * table.rows + start :]
         for row in range(rows):
             eta[row] = offset[row]
-    for j, slot in enumerate(table.x_slots):
-        eta, x, coefficient = etas[slot], table.X[j * count + start :], top[j]
+    for column, slot in enumerate(table.x_slots):
+        eta, x, coefficient = etas[slot], table.X[column * table.rows + start :], parameters[column]
         for row in range(rows):
             eta[row] += coefficient * x[row]
-    for j, slot in enumerate(table.z_slots):
-        eta, z, place = etas[slot], table.Z[j * count + start :], table.places[j * count + start :]
+    for column, slot in enumerate(table.z_slots):
+        first = column * table.rows + start
+        eta, z, which = etas[slot], table.Z[first:], table.z_effects[first:]
         for row in range(rows):
-            eta[row] += effects[place[row]] * z[row]
+            eta[row] += effects[which[row]] * z[row]
 
 
 @jit
-def _attribute(
-    table: Table, start: int, d_top: np.ndarray, d_effects: np.ndarray, d_etas: np.ndarray
+def _backward_predictors(
+    table: Table, start: int, d_parameters: np.ndarray, d_effects: np.ndarray, d_etas: np.ndarray
 ) -> None:
-    """The transpose of `_predict`."""
-    count, rows = table.sizes[0], d_etas.shape[1]
-    for j, slot in enumerate(table.x_slots):
-        d_eta, x, slope = d_etas[slot], table.X[j * count + start :], 0.0
+    rows = d_etas.shape[1]
+    for column, slot in enumerate(table.x_slots):
+        d_eta, x, total = d_etas[slot], table.X[column * table.rows + start :], 0.0
         for row in range(rows):
-            slope += d_eta[row] * x[row]
-        d_top[j] += slope
-    for j, slot in enumerate(table.z_slots):
-        d_eta, z, place = (
-            d_etas[slot],
-            table.Z[j * count + start :],
-            table.places[j * count + start :],
-        )
+            total += d_eta[row] * x[row]
+        d_parameters[column] += total
+    for column, slot in enumerate(table.z_slots):
+        first = column * table.rows + start
+        d_eta, z, which = d_etas[slot], table.Z[first:], table.z_effects[first:]
         for row in range(rows):
-            d_effects[place[row]] += d_eta[row] * z[row]
+            d_effects[which[row]] += d_eta[row] * z[row]
 
 
 @jit
-def evaluate(at: np.ndarray, w: np.ndarray, d_w: np.ndarray) -> float:
-    """The log posterior at w. Its gradient is written to `d_w`."""
-    plan, table = _records(at)
-    count, size, effects = len(plan.centre), plan.sizes[0], len(plan.scores)
-    top, d_top, top_notes = np.empty(count), np.zeros(count), np.empty((count, 3))
-    state, d_state = np.empty(size + effects), np.zeros(size + effects)
-    notes = np.empty((effects, 3))
-    total = compiled.forward_top(plan, w, top, top_notes)
-    total += compiled.forward_effects(plan, w, top, state, notes)
-    rows, slots, lines = table.sizes
-    scalars = top[len(table.x_slots) :].ctypes.data
-    d_scalars = d_top[len(table.x_slots) :].ctypes.data
-    for start in range(0, rows, TILE):
-        etas, data = np.empty((slots, min(TILE, rows - start))), table.data[start * lines :]
-        _predict(table, start, top, state[size:], etas)
-        total += _call(at[0], etas.shape[1], etas.ctypes.data, scalars, data.ctypes.data, d_scalars)
-        _attribute(table, start, d_top, d_state[size:], etas)
-    compiled.backward_effects(plan, w, top, notes, d_state, d_top, d_w)
-    compiled.backward_top(plan, top_notes, d_top, d_w)
+def _log_likelihood(
+    table: Table,
+    parameters: np.ndarray,
+    effects: np.ndarray,
+    d_parameters: np.ndarray,
+    d_effects: np.ndarray,
+) -> float:
+    """Its derivatives are added to the last two arguments."""
+    coefficients, total = len(table.x_slots), 0.0  # the family's scalars follow the coefficients
+    scalars, d_scalars = parameters[coefficients:].ctypes, d_parameters[coefficients:].ctypes
+    for start in range(0, table.rows, TILE):
+        rows = min(TILE, table.rows - start)
+        etas, data = np.empty((table.slots, rows)), table.data[start * table.data_per_row :].ctypes
+        _forward_predictors(table, start, parameters, effects, etas)
+        total += _call(
+            table.density, rows, etas.ctypes.data, scalars.data, data.data, d_scalars.data
+        )
+        _backward_predictors(table, start, d_parameters, d_effects, etas)
     return total
 
 
-@cfunc(types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
-def log_posterior(size: int, w: Any, gradient: Any, result: Any, at: Any) -> int:
+@jit
+def evaluate(model: np.ndarray, w: np.ndarray, d_w: np.ndarray) -> float:
+    """The log posterior at w, given `model_addresses`. Its gradient is written to `d_w`."""
+    coords, table = _read_coordinates(model), _read_table(model[_FIRST_OF_TABLE:])
+    count, population, effects = len(coords.centres), coords.population, len(coords.scores)
+    parameters, d_parameters = np.empty(count), np.zeros(count)
+    state, d_state = np.empty(population + effects), np.zeros(population + effects)
+    parameter_tape, effect_tape = np.empty((count, 3)), np.empty((effects, 3))
+
+    total = compiled.forward_parameters(coords, w, parameters, parameter_tape)
+    total += compiled.forward_effects(coords, w, parameters, state, effect_tape)
+    total += _log_likelihood(
+        table, parameters, state[population:], d_parameters, d_state[population:]
+    )
+    compiled.backward_effects(coords, w, parameters, effect_tape, d_state, d_parameters, d_w)
+    compiled.backward_parameters(coords, parameter_tape, d_parameters, d_w)
+    return total
+
+
+@c_function(types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr))
+def log_posterior(size: int, w: Any, gradient: Any, result: Any, model: Any) -> int:
     """nutpie's calling convention: a positive status marks a point to step back from."""
     d_w = carray(gradient, size)
-    result[0] = evaluate(carray(at, _FIELDS, np.int64), carray(w, size), d_w)
+    result[0] = evaluate(carray(model, (_FIELDS, 2), np.int64), carray(w, size), d_w)
     total = result[0]
     for slope in d_w:
         total += slope
     return 0 if np.isfinite(total) else 4
 
 
-@cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
-def keep(size: int, kept: int, w: Any, out: Any, at: Any) -> int:
+@c_function(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
+def keep(size: int, kept: int, w: Any, out: Any, model: Any) -> int:
     """nutpie records the coordinates as they are."""
     for index in range(size):
         out[index] = w[index]
