@@ -164,10 +164,9 @@ def test_an_ascii_terminal_still_gets_its_tables(monkeypatch):
     assert b"in-sample" in output.getvalue()
 
 
-def test_a_mean_that_is_noise_is_not_printed(run, tmp_path):
-    """With no failures among the x = 1 rows, the slope keeps its prior's Cauchy tail."""
-    (tmp_path / "a.csv").write_text("k,n,x\n5,20,0\n20,20,1\n")
-    options = ["--family=binomial", "--prior=x=cauchy(0, 2.5)", "--seed=1"]
-    out = run("k | trials(n) ~ x", "--data", tmp_path / "a.csv", *options)[1]
-    assert re.search(r"\nx +NaN +NaN( +[\d.]+){6}\n", out)
+def test_a_mean_that_is_noise_is_not_printed(run):
+    """Normal errors put no upper limit on nu, so it keeps its prior's tail."""
+    options = ["--family=student_t", "--prior=nu=lognormal(6, 3)", "--seed=1"]
+    out = run("kid_score ~ mom_iq", "--data=kidiq", *options)[1]
+    assert re.search(r"\nnu +NaN +NaN( +[\d.]+){6}\n", out)
     assert "read the median" in out

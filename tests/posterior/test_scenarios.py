@@ -218,3 +218,12 @@ def test_poststratify_refuses_cells_whose_labels_were_never_fitted():
         ):
             with pytest.raises(cr.ModelError, match="case, spaces"):
                 call()
+
+
+@pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
+def test_nested_factors_may_be_coded_by_numbers():
+    data = experiment(1).eval("site = i // 4")
+    fit = cr.Model("rt ~ C(site) + C(i)", data).fit(seed=1)
+    for name in ("site", "i"):
+        table = cr.effects(fit, name)
+        assert (abs(table["mean"] - data.groupby(name).rt.mean()) < 0.2 * table["sd"]).all()

@@ -275,7 +275,7 @@ def _described(averager: Averager, draws: np.ndarray, index: pd.Index, prob: flo
 def _captioned(table: pd.DataFrame, averager: Averager, groups: str, *notes: str) -> pd.DataFrame:
     """Say what a table describes, as the name of its columns: pandas prints that in the corner."""
     grouped = bool(bar_terms(averager.source.spec))
-    per_trial = averager.per_trial and averager.kind != "linear"
+    per_trial = averager.per_trial
     caption = "; ".join(filter(None, ["per trial" * per_trial, _GROUPS[groups] * grouped, *notes]))
     table.attrs["groups"] = "fitted" if groups == HELD and not grouped else groups
     table.attrs["per_trial"] = per_trial

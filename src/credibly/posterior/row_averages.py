@@ -111,9 +111,7 @@ class Averager:
 
     def _values(self, chunk: Chunk) -> np.ndarray:
         found = chunk.draws(self._averaged)
-        return (
-            found / chunk.rows.data[TRIALS] if self.per_trial and self.kind != "linear" else found
-        )
+        return found / chunk.rows.data[TRIALS] if self.per_trial else found
 
     @cached_property
     def _centre(self) -> Centre:
@@ -182,11 +180,11 @@ class Averager:
         try:
             rows = self.read(_with(frame, setting))[2]
         except Unidentified as error:
-            assert error.rows is not None
-            lost = shares @ error.rows > 0
+            refused = np.asarray(error.rows)
+            lost = shares @ refused > 0
             found = np.full((self.source.size, len(lost), self._width), np.nan)
             if not lost.all():
-                kept = np.flatnonzero(~error.rows)
+                kept = np.flatnonzero(~refused)
                 rest = frame.iloc[kept], own and own.take(kept), shares[~lost][:, kept]
                 found[:, ~lost] = self._at(setting, *rest)
             return found
@@ -203,15 +201,10 @@ class Averager:
         """Rows keep their own effects where those are held, or where their new group has none."""
         matrices = {}
         for key, moved in rows.matrices.items():
-            terms = self.source.spec.design.predictors[key].varying
-            groups = (
-                old
-                if term.source in self.held
-                else Groups(new.Z, np.where(new.codes < len(term.levels), new.codes, old.codes))
-                for term, new, old in zip(
-                    terms, moved.groups, own.matrices[key].groups, strict=True
-                )
-            )
+            terms, groups = self.source.spec.design.predictors[key].varying, []
+            for term, new, old in zip(terms, moved.groups, own.matrices[key].groups, strict=True):
+                codes = np.where(new.codes < len(term.levels), new.codes, old.codes)
+                groups.append(old if term.source in self.held else Groups(new.Z, codes))
             matrices[key] = replace(moved, groups=tuple(groups))
         return replace(rows, matrices=matrices)
 

@@ -1,6 +1,6 @@
 """What `effects` is asked: the values to set, and the fitted rows to average over."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,16 +13,14 @@ import pandas as pd
 import xarray as xr
 from pandas.api.types import is_list_like
 
-from credibly.design import Varying
 from credibly.errors import ModelError, Unidentified, listing, unknown, warn
 from credibly.families.family import TRIALS
 from credibly.posterior.grouping import FEW, Names, distinct, names_in, split
-from credibly.posterior.linear_predictor import bar_terms
-from credibly.posterior.nesting import Nest, Setting, Shared, agree, relatives
+from credibly.posterior.nesting import Nest, Setting, Shared, agree
 from credibly.posterior.predictive import GROUPS, Predictive
+from credibly.posterior.roles import Roles
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.weights import quantiles, trial_weights
-from credibly.spec import Spec
 from credibly.work import Seed
 
 HELD = "held"  # the groups keep their fitted effects, and only the population's terms respond
@@ -76,10 +74,11 @@ class Scenarios:
     def _averages(self, settings: Sequence[Setting]) -> np.ndarray:
         """(draws, parts, settings, categories or 1)."""
         frame, weights, sets = self.frame.copy(deep=False), self.weights, self.sets
-        bars = [b for b in bar_terms(self.averager.source.spec) if b.source in self.averager.held]
+        roles = Roles(self.averager.source.spec)
+        bars = [bar for bar in roles.bars if bar.source in self.averager.held]
         held = [name for name in settings[0] if any(name in bar.variables for bar in bars)]
         # A row far out on a column would be carried all the way back along a slope not its own.
-        for name in set(held) - _groupings(bars):
+        for name in set(held) - roles.groupings:
             if frame[name].dtype.kind in "iufmM":
                 frame[name] = frame[name].clip(*quantiles(frame[name], QUARTILES, weights))
         rows, kept = distinct(frame.drop(columns=[k for k in settings[0] if k not in held]))
@@ -150,6 +149,7 @@ def scenarios(
         raise unknown("choice of groups", groups, (HELD, *GROUPS))
     source = Predictive(idata, groups="fitted" if groups == HELD else groups, seed=seed)
     spec, frame, weights = source.spec, _predictors(source), trial_weights(source.rows)
+    roles = Roles(spec)
     if is_list_like(term) or term is None:
         raise ModelError(f"term is one column's name, not {term!r}. Put other columns in by=.")
     column = "predictor column" + f" (under groups={groups!r})" * (source.groups != "fitted")
@@ -158,72 +158,34 @@ def scenarios(
     by = [name for name in names_in(source.frame, by, "column in the model") if name != term]
     # Whoever sets the number of trials asks for a count.
     counted = spec.design.own_column(TRIALS) in [term, *given]
-    per_trial = TRIALS in spec.likelihood.data and not counted
+    per_trial = TRIALS in spec.likelihood.data and not counted and kind != "linear"
     for name in by:
         if name in frame and name not in given and not is_discrete(frame[name]):
             given[name] = _values(frame[name], (0.1, 0.5, 0.9), weights)
-    whole = term in _groupings(bar_terms(spec)) or term == spec.design.response.additions.get(
-        TRIALS
-    )
+    whole = term in {*roles.groupings, spec.design.response.additions.get(TRIALS)}
     if isinstance(spread, int) and whole:  # values between the fitted ones would be refused
         spread = np.linspace(0, 1, spread).tolist()
     given[term] = given.pop(term) if term in given else _values(frame[term], spread, weights)
     sets, parts = split(source.frame, [name for name in by if name not in given])
 
-    related = {name: _relatives(spec, frame, name) for name in [*given, *by] if name in frame}
-    held = _held_bars(spec, term, related) if groups == HELD else []
+    related = {name: roles.relatives(frame, name) for name in [*given, *by] if name in frame}
     nests = [Nest(frame, weights, name, related[name]) for name in given if related[name]]
-    moved = {*given, *(other for name in given for other in related[name])}
-    affected = frozenset(bar.source for bar in held if bar.variables & moved)
-    averager = Averager(source, kind, per_trial, affected)
-    own = [
-        b.group for b in bar_terms(spec) if b not in held and term in b.variables - {*b.grouping}
-    ]
-    if groups == HELD and len(held) < len(bar_terms(spec)) and not affected:
-        groups = "fitted"
-    note = f"own slopes by {', '.join(dict.fromkeys(own))}" if own and groups == HELD else ""
+    held, note = frozenset[str](), ""
+    if groups == HELD:
+        responding = roles.responding(term, {*related}.union(*related.values()))
+        moved = {*given}.union(*(related[name] for name in given))
+        held = frozenset(
+            b.source for b in roles.bars if b.variables & moved and b not in responding
+        )
+        sloped = {bar.group: None for bar in responding if term in bar.variables - {*bar.grouping}}
+        if responding and not held:
+            groups = "fitted"
+        elif sloped:
+            note = f"own slopes by {', '.join(sloped)}"
+    averager = Averager(source, kind, per_trial, held)
     _check_count(averager, prod(map(len, given.values())), len(parts))
     _check_values(source, frame, given)
     return Scenarios(averager, groups, note, frame, weights, sets, parts, given, by, nests)
-
-
-def _groupings(bars: Collection[Varying]) -> set[str]:
-    return {name for bar in bars for name in bar.grouping}
-
-
-def _general(spec: Spec) -> set[str]:
-    """The columns of the population's terms, unless they are also a grouping by themselves.
-
-    In `cond + (1 | subject:cond)`, a question about cond is not about particular groups.
-    """
-    terms = (term for own in spec.design.predictors.values() for term in own.terms)
-    alone = _groupings([bar for bar in bar_terms(spec) if len(bar.grouping) == 1])
-    return {name for term in terms for name in term.variables} - alone
-
-
-def _relatives(spec: Spec, frame: pd.DataFrame, name: str) -> list[str]:
-    """Groupings nest in groupings, and the population's factors in each other.
-
-    A treatment given to whole groups has no relatives: every group might have had either.
-    """
-    groupings = _groupings(bar_terms(spec))
-    if name in (particular := groupings - _general(spec)):
-        return relatives(frame, name, groupings, particular)
-    factors = {other for other in frame if frame[other].dtype == "category"} - particular
-    terms = (term for own in spec.design.predictors.values() for term in own.terms)
-    plain = {other for term in terms if len(term.variables) == 1 for other in term.variables}
-    return relatives(frame, name, factors | plain - particular, factors) if name in factors else []
-
-
-def _held_bars(spec: Spec, term: str, named: Mapping[str, list[str]]) -> list[Varying]:
-    """An effect is a general claim, so groups respond only where the question is about them."""
-    general = _general(spec)
-    particular = {other for name in named for other in (name, *named[name])} - general
-    return [
-        bar
-        for bar in bar_terms(spec)
-        if particular.isdisjoint(bar.grouping) and term not in bar.variables - general
-    ]
 
 
 def _check_count(averager: Averager, settings: int, parts: int) -> None:
@@ -236,7 +198,7 @@ def _check_count(averager: Averager, settings: int, parts: int) -> None:
 
 def _check_values(source: Predictive, frame: pd.DataFrame, given: dict[str, list]) -> None:
     """Read each column's values on one row, so that a fault is shown at its place in at=."""
-    particular = _groupings(bar_terms(source.spec)) - _general(source.spec)
+    particular = Roles(source.spec).particular
     for name, own in given.items():
         trial = frame.iloc[np.zeros(len(own), int)].set_axis([f"at[{k}]" for k in range(len(own))])
         trial[name] = own
@@ -262,7 +224,7 @@ def _predictors(source: Predictive) -> pd.DataFrame:
     unused: set[str] = set()
     if source.groups == "marginal":
         ungrouped = design.read(frame.iloc[:1], response=False, groups=False)[0]
-        unused = _groupings(bar_terms(source.spec)).difference(ungrouped)
+        unused = Roles(source.spec).groupings.difference(ungrouped)
     return frame[[k for k in source.read(frame.iloc[:1], response=False)[0] if k not in unused]]
 
 
