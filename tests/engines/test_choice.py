@@ -152,3 +152,13 @@ except KeyboardInterrupt:
         out, errors = process.communicate(timeout=120)
     assert out.decode().strip() == "stopped nuts"
     assert b"Traceback" not in errors
+
+
+@pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
+def test_nuts_runs_longer_when_it_stops_short_of_a_tail():
+    """By quadrature, 2.5% of the slope's mass lies below -106."""
+    data = {"k": [5, 0], "n": [1000, 1000], "x": [0, 1]}
+    priors = {"Intercept": "normal(0, 10)", "x": "cauchy(0, 2.5)"}
+    model = cr.Model("k | trials(n) ~ x", data, "binomial", priors, center=False)
+    below = [(model.fit("nuts", seed=seed).posterior["x"] < -106).mean() for seed in range(4)]
+    assert np.mean(below) == pytest.approx(0.025, abs=0.012)

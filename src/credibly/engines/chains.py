@@ -11,6 +11,7 @@ from credibly.engines.bridge import Evidence, bridge
 from credibly.engines.contract import CheckFailed, Draws, Request, Result
 from credibly.engines.diagnosis import Diagnosis, diagnose
 from credibly.engines.peaks import Peak
+from credibly.engines.tails import cut_short
 from credibly.errors import ModelError, check_count
 from credibly.spec import Variable
 from credibly.work import cores, progress
@@ -20,6 +21,8 @@ ATTEMPTS = 4
 MOST_STEPS = 1_000_000  # gradients in a mending attempt, after which no harder one is made
 WEIGHING = 8000  # draws from which a mass is estimated
 FEWEST = 50  # draws near a mode, to weigh it by
+MISSED = 0.004  # of the mass in a tail, which is more than chance leaves out of 1,000 draws
+MOST_COORDINATES = 200  # in which tails are followed
 # ArviZ's name for each statistic, and nutpie's.
 _STATS = {
     "lp": "logp",
@@ -46,9 +49,9 @@ class Settings(NamedTuple):
         return Settings(check_count("tune", request.options.get("tune", self.tune), 20), accept)
 
     def mended(self, diagnosis: Diagnosis) -> "Settings":
-        """Smaller steps for divergences; a longer run, thinned, for slow mixing."""
+        """Smaller steps for divergences; a longer run, thinned, for slow mixing or a cut tail."""
         accept = 1 - (1 - self.target_accept) / 5 if diagnosis.divergences else self.target_accept
-        thin = self.thin * (1 if diagnosis.mixed else 3)
+        thin = self.thin * (1 if diagnosis.mixed and not diagnosis.cut_tail else 3)
         return Settings(max(self.tune, 500), min(accept, max(0.998, self.target_accept)), thin)
 
 
@@ -102,12 +105,22 @@ def _mended_run(
     for attempt in range(1, ATTEMPTS + 1):
         chains = target.chains(request, settings)
         found = diagnose(variables, chains.values, chains.stats["diverging"], request.chains)
+        found = found._replace(cut_tail=_cuts_a_tail(target, chains))
         stuck = found.divergences > max(0.7 * before, 20) or (settings.thin > 3 and not found.mixed)
         costly = chains.stats["n_steps"].sum() * settings.thin > MOST_STEPS
         if found.complaint is None or attempt == ATTEMPTS or stuck or (costly and attempt > 1):
             break
         settings, before = settings.mended(found), found.divergences
     return _Run(chains, found.complaint, {**settings._asdict(), "attempts": attempt, **found.attrs})
+
+
+def _cuts_a_tail(target: Target, chains: Chains) -> bool:
+    """R-hat cannot see a tail that no chain enters, but the density can."""
+    w = chains.w
+    if len(w) < 1000 or w.shape[1] > MOST_COORDINATES:
+        return False
+    tails = cut_short(target.log_density, w, chains.stats["lp"], target.position(w))
+    return any(tail.missed > MISSED for tail in tails)
 
 
 def _weighed(targets: Sequence[Target], runs: list[_Run], request: Request) -> Result:

@@ -20,7 +20,7 @@ PER_UNIT, REACH = 64, 12
 KNOTS = np.linspace(-REACH, REACH, 2 * REACH * PER_UNIT + 1)  # asinh of the distance in sds
 KNOT_COUNT = len(KNOTS)
 
-# The columns of the parameters' tape: d value / d x, d log prior / d x, and a threshold's gap.
+# The columns of the parameters' tape: d value / d x, d log prior / d x, and a threshold's step.
 VALUE_SLOPE, PRIOR_SLOPE, GAP = range(3)
 # Of the effects' tape: the standardised effect, its score, and its conditional sd over its prior's.
 STANDARD, SCORE, SD_RATIO = range(3)
@@ -32,6 +32,7 @@ class Coordinates(NamedTuple):
     log_constant: Float
     population: Integer  # how many parameters are the population's
     first_ordered: Integer  # where its thresholds begin
+    anchor: Integer  # the threshold from which the others are measured, each from its neighbour
     population_root: Floats  # of its covariance, by rows
     # For each parameter:
     centres: Floats
@@ -90,22 +91,35 @@ def _bounded(x: float, lower: float, upper: float) -> tuple[float, float]:
 
 
 @jit
+def _in_turn(coords: Coordinates, turn: int) -> tuple[int, int]:
+    """The parameter to work out next, and for a threshold its side of the anchor: -1 or 1.
+
+    The anchor comes first, then the thresholds below it, and then those above.
+    """
+    if not coords.first_ordered <= turn < coords.population:
+        return turn, 0
+    index = coords.first_ordered + coords.anchor - turn if turn <= coords.anchor else turn
+    return index, np.sign(index - coords.anchor)
+
+
+@jit
 def forward_parameters(
     coords: Coordinates, w: np.ndarray, parameters: np.ndarray, tape: np.ndarray
 ) -> float:
     """Fill in `parameters`. Returns their log prior, with the Jacobian."""
     population, total = coords.population, coords.log_constant
-    for i in range(len(parameters)):
+    for turn in range(len(parameters)):
+        i, side = _in_turn(coords, turn)
         x = coords.centres[i]
         if i < population:
             for j in range(population):
                 x += coords.population_root[i * population + j] * w[j]
         else:
             x += coords.sds[i] * w[i]
-        if coords.first_ordered < i < population:
+        if side:
             total += x
-            tape[i, GAP] = np.exp(x)
-            x = parameters[i - 1] + tape[i, GAP]
+            tape[i, GAP] = side * np.exp(x)
+            x = parameters[i - side] + tape[i, GAP]
         log_prior, tape[i, PRIOR_SLOPE] = _log_prior(coords, i, x)
         total += log_prior
         parameters[i], tape[i, VALUE_SLOPE] = _bounded(x, coords.lower[i], coords.upper[i])
@@ -117,10 +131,11 @@ def backward_parameters(
     coords: Coordinates, tape: np.ndarray, d_parameters: np.ndarray, d_w: np.ndarray
 ) -> None:
     population = coords.population
-    for i in range(len(d_parameters) - 1, -1, -1):
+    for turn in range(len(d_parameters) - 1, -1, -1):
+        i, side = _in_turn(coords, turn)
         d_x = d_parameters[i] * tape[i, VALUE_SLOPE] + tape[i, PRIOR_SLOPE]
-        if coords.first_ordered < i < population:
-            d_parameters[i - 1] += d_x
+        if side:
+            d_parameters[i - side] += d_x
             d_x = d_x * tape[i, GAP] + 1
         if i < population:
             for j in range(population):

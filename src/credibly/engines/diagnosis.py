@@ -19,6 +19,7 @@ class Diagnosis(NamedTuple):
     r_hat: float  # the highest
     slowest: str
     mixed: bool
+    cut_tail: bool = False  # whether the draws stop short of a long tail
 
     @property
     def attrs(self) -> dict[str, float]:
@@ -41,6 +42,8 @@ class Diagnosis(NamedTuple):
                 f"its chains mix slowly for {self.slowest} ({self.ess:.0f} effective draws; "
                 f"R-hat up to {self.r_hat:.3f})"
             )
+        if self.cut_tail:
+            faults.append("its chains stop short of a long tail, so an interval may be too narrow")
         if not faults:
             return None
         return (

@@ -67,7 +67,6 @@ class Problem:
         """Thresholds hang from the one that best halves the outcomes, which the data pin down."""
         counts = self.category_counts
         anchor = np.abs(counts.cumsum()[:-1] - counts.sum() / 2).argmin() if len(counts) else 0
-        anchor = 0  # TODO
         return Space(priors, self.spec.parameters.ordered, int(anchor))
 
     @cached_property

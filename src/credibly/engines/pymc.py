@@ -21,7 +21,6 @@ from credibly.engines.findings import findings
 from credibly.engines.laplace import Mode
 from credibly.engines.peaks import Peak
 from credibly.engines.problem import Problem, defined
-from credibly.engines.space import Space
 from credibly.kernels import COMPILING, Tensor
 from credibly.spec import Point, Variable
 
@@ -54,7 +53,7 @@ def _around(problem: Problem, mode: Mode, rng: np.random.Generator) -> Draws:
     """Starting values about a mode. Some lie close to it, in case the rest are impossible."""
     parameters, peak = problem.spec.parameters, mode.top
     steps = rng.uniform(-1, 1, (STARTS, len(peak.centre))) * rng.choice([1, 1, 0.1], (STARTS, 1))
-    top = Space(parameters.top, parameters.ordered).constrain(peak.centre + steps @ peak.root.T)
+    top = problem.top_space.constrain(peak.centre + steps @ peak.root.T)
     shapes = [placed.block.shape for placed in parameters.blocks]
     ends = np.cumsum([np.prod(shapes[index]) for index in mode.order], dtype=int)
     flat = dict(zip(mode.order, np.split(mode.effects, ends), strict=False))

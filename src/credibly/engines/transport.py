@@ -13,14 +13,13 @@ from credibly.engines import compiled, gradient
 from credibly.engines.laplace import Mode
 from credibly.engines.machine_code import typed
 from credibly.engines.problem import Problem, defined
-from credibly.engines.space import Space
 from credibly.spec import Point, Shrinkage
 
 
 class Transport:
     def __init__(self, problem: Problem, mode: Mode) -> None:
         self.problem, self.mode, parameters = problem, mode, problem.spec.parameters
-        self.space = Space(parameters.top, parameters.ordered)
+        self.space = problem.top_space
         self.size = len(self.space) + problem.effects
         placed = [parameters.blocks[index] for index in mode.order]
         shapes = np.reshape([own.block.shape for own in placed], (-1, 2))
@@ -40,6 +39,7 @@ class Transport:
             log_constant=log_jacobian + normalising,
             population=len(mode.centre),
             first_ordered=parameters.ordered.start,
+            anchor=self.space.anchor,
             population_root=mode.root,
             centres=centres,
             sds=sds,
