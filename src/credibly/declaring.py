@@ -65,7 +65,8 @@ class Scope:
     ) -> Tensor:
         """Add `variable = location + scale * prior`. Both may depend on earlier variables."""
         name = _without_commas(variable.stored) if self.replaceable else variable.stored
-        dims, shape = tuple(map(_without_commas, variable.dims)), np.shape(variable.levels)
+        dims = tuple(map(_without_commas, variable.dims))
+        shape = (len(variable.labels),) * len(dims)
         if dims:
             pm.modelcontext(None).add_coord(dims[0], variable.levels)
         plain = location is None and scale is None and not self.replaceable

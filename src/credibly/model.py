@@ -126,7 +126,12 @@ class Model:
         return display.as_html(self.spec, self.rows)
 
     def to_pymc(self) -> pm.Model:
-        """The PyMC model. `pm.sample` on it gives the variables that `fit` gives."""
+        """The PyMC model. Its free variables are those of a fit, so PyMC's functions read one.
+
+        Examples
+        --------
+        >>> pm.sample_posterior_predictive(idata, model=model.to_pymc())
+        """
         return graph.build(self.spec, self.rows)
 
     def prior_predictive(self, draws: int = 500, seed: Seed = None) -> xr.DataTree:
@@ -161,14 +166,16 @@ class Model:
         ----------
         method
             `"auto"` takes the fastest engine that is exact for this model and passes its check:
-            `"collapsed"`, `"importance"` or `"nuts"`. `"quadratic"` and `"grid"` are
-            approximations for teaching. `attrs["method"]` and `attrs["reason"]` record the choice.
+            `"collapsed"`, `"importance"`, `"nuts"`, or last `"pymc"`, which samples `to_pymc()`.
+            `"quadratic"` and `"grid"` are approximations for teaching. `attrs["method"]` and
+            `attrs["reason"]` record the choice.
         draws, chains
             The posterior holds `draws` draws for each chain.
         seed
             Repeats a fit. Without one, the seed that was used is in `attrs["seed"]`.
         **options
-            `tune` and `target_accept` for NUTS; `grid={"Intercept": points}` for the grid.
+            `tune` and `target_accept` for NUTS and PyMC;
+            `grid={"Intercept": points}` for the grid.
         """
         seed, parameters = whole_seed(seed), self.spec.parameters
         result = engines.sample(self.spec, self.rows, method, draws, chains, seed, options)
