@@ -10,6 +10,7 @@ from scipy import special
 
 from credibly.averaging import layout
 from credibly.averaging.candidates import null_maximum
+from credibly.averaging.combining import combined
 from credibly.averaging.criteria import (
     CRITERIA,
     check_maximum,
@@ -19,7 +20,6 @@ from credibly.averaging.criteria import (
     penalty,
 )
 from credibly.averaging.members import Member, members_of
-from credibly.averaging.pooling import pooled
 from credibly.averaging.stacking import stacking_weights
 from credibly.averaging.weighing import check_priors, check_proper
 from credibly.design import MAIN
@@ -64,7 +64,7 @@ def average_fits(
     attrs["warnings"] = "\n".join(
         f"{name}: {line}" for name, text in noted for line in text.splitlines()
     )
-    return pooled(members, weights, _models(members, by_model), chains, size, rng, attrs)
+    return combined(members, weights, _models(members, by_model), chains, size, rng, attrs)
 
 
 def log_prior_of(given: object, names: list, evidence: str) -> np.ndarray:

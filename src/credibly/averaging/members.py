@@ -73,7 +73,8 @@ def _check_alike(first: Member, other: Member) -> None:
     if left.name != right.name or left.levels != right.levels:
         raise ModelError(
             f"The fits {pair} predict different outcomes, {left.name} and {right.name}, so their "
-            "predictions cannot be mixed. Give both one left side, or rank them with cr.compare."
+            "predictions cannot be mixed. Give both one left side. If these are transforms of one "
+            "column, cr.compare can rank them."
         )
     added = [
         np.all(a.rows.data.get(key, plain) == b.rows.data.get(key, plain))

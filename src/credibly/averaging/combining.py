@@ -24,7 +24,7 @@ from credibly.spec import Spec, Variable
 from credibly.spec.review import reviewed
 
 
-def pooled(
+def combined(
     members: list[Member],
     weights: np.ndarray,
     models: xr.Dataset,
