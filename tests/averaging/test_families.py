@@ -91,7 +91,7 @@ def test_each_subsets_bic(data, name):
     assert bic(model) == pytest.approx(expected["a", "b"], abs=1e-4)
     share = (idata["posterior"]["b"] != 0).mean()
     assert share == pytest.approx(cr.summary(idata).loc["b", "inclusion"], abs=4 * 0.5 / 63)
-    assert np.isfinite(cr.predict(idata, data.head(), seed=1)).all(axis=None)
+    assert np.isfinite(cr.predict(idata, data.head(), seed=1)[["lower", "upper"]]).all(axis=None)
 
 
 def test_a_formula_for_sigma_stays_in_every_model(data):
@@ -165,7 +165,10 @@ def test_separation_gives_finite_draws_and_a_warning(data):
     # The likelihood's supremum is one with or without b, so only b's penalty tells them apart.
     table = cr.summary(idata)
     assert table.loc["b", "inclusion"] == pytest.approx(1 / (1 + np.sqrt(N)), abs=1e-4)
-    assert 0 < table.loc["a", "lower"] < table.loc["a", "upper"] < 30
+    alone = cr.Model("y ~ a", model.data, family="bernoulli")
+    with pytest.warns(cr.ModelWarning, match="separation"):
+        slopes = alone.fit(seed=1)["posterior"]["a"]
+    assert (slopes < table.loc["a", "median"]).mean() == pytest.approx(0.5, abs=0.08)
     assert cr.best_model(idata, "predictive").formula == "y ~ a"
 
 

@@ -136,7 +136,7 @@ def test_more_predictors_than_rows():
         idata = cr.average(cr.Model("y ~ .", data), seed=1)
     assert idata.attrs["unidentified"] == 2**9 - len(expected) == 130
     assert idata["models"]["inclusion"].values == pytest.approx(inclusion(expected, columns))
-    assert np.isfinite(cr.summary(idata)[["mean", "sd"]]).all(axis=None)
+    assert np.isfinite(cr.summary(idata)[["lower", "upper"]]).all(axis=None)
 
 
 def test_a_probability_for_each_term():

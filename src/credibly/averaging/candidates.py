@@ -10,12 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from credibly.averaging.criteria import parameter_count
+from credibly.averaging.criteria import maximum_or_nan, parameter_count
 from credibly.averaging.submodels import submodel
 from credibly.design import MAIN, Term
 from credibly.design.limits import within
 from credibly.errors import check_count, meant, unknown
-from credibly.inference.maximum import maximum
 from credibly.model import Model
 from credibly.work import blocks
 
@@ -140,8 +139,7 @@ def constant_terms(model: Model) -> tuple[str, ...]:
 
 def null_maximum(model: Model) -> float:
     """The highest log likelihood with no population terms but the constant."""
-    null = submodel(model, constant_terms(model))
-    return maximum(null.spec, null.rows)
+    return maximum_or_nan(submodel(model, constant_terms(model)))
 
 
 def spread(by_term: np.ndarray, owners: np.ndarray, fill: float | bool = True) -> np.ndarray:

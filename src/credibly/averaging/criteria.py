@@ -28,8 +28,13 @@ def bic(model: Model) -> float:
             f"bic takes a Model, not a {type(model).__name__}. For a fit, pass "
             "cr.Model.from_fit(idata)."
         )
+    return -2 * log_evidence(model, "bic")
+
+
+def log_evidence(model: Model, criterion: str) -> float:
+    """Minus half of BIC or AIC."""
     check_maximum(model, highest := maximum(model.spec, model.rows))
-    return float(parameter_count(model) * np.log(observations(model.rows)) - 2 * highest)
+    return highest - penalty(criterion, observations(model.rows)) * parameter_count(model)
 
 
 def observations(rows: Rows) -> float:
@@ -45,6 +50,14 @@ def parameter_count(model: Model) -> int:
 def penalty(criterion: str, n: float) -> float:
     """What one parameter takes from the log evidence."""
     return float(np.log(n) / 2) if criterion == "bic" else 1.0
+
+
+def maximum_or_nan(model: Model) -> float:
+    """For a table of models that were weighed in another way, which need not have a maximum."""
+    try:
+        return maximum(model.spec, model.rows)
+    except ModelError:
+        return np.nan
 
 
 def check_maximum(model: Model, log_likelihood: float) -> None:

@@ -13,8 +13,9 @@ from credibly.averaging.candidates import null_maximum
 from credibly.averaging.combining import combined
 from credibly.averaging.criteria import (
     CRITERIA,
-    check_maximum,
     fit_statistics,
+    log_evidence,
+    maximum_or_nan,
     observations,
     parameter_count,
     penalty,
@@ -25,7 +26,6 @@ from credibly.averaging.weighing import check_priors, check_proper
 from credibly.design import MAIN
 from credibly.engines.evidence import evidence as marginal_likelihood
 from credibly.errors import ModelError, unknown
-from credibly.inference.maximum import maximum
 from credibly.model import Model
 
 EVIDENCES = (*CRITERIA, "marginal", "stacking")
@@ -49,11 +49,14 @@ def average_fits(
     if evidence in CRITERIA:
         for member in members:
             check_priors(member.model, evidence, f"The fit {member.name!r}")
-    maxima = np.array([maximum(model.spec, model.rows) for model in models])
     if evidence == "stacking":
         weights = stacking_weights(members, rng)
     else:
-        weights = special.softmax(log_evidences(models, maxima, evidence, rng) + log_prior)
+        weights = special.softmax((scores := log_evidences(models, evidence, rng)) + log_prior)
+    if evidence in CRITERIA:
+        maxima = scores + penalty(evidence, n) * counts
+    else:
+        maxima = np.array([maximum_or_nan(model) for model in models])
     nulls = np.array([null_maximum(model) for model in models])
     by_model = {"name": layout.texts([m.name for m in members]), "probability": weights}
     by_model |= fit_statistics(maxima, counts, nulls, n)
@@ -86,15 +89,9 @@ def log_prior_of(given: object, names: list, evidence: str) -> np.ndarray:
     return special.log_softmax(np.log([float(given[name]) for name in names]))
 
 
-def log_evidences(
-    models: list[Model], maxima: np.ndarray, evidence: str, rng: np.random.Generator
-) -> np.ndarray:
-    """`maxima` are the models' highest log likelihoods."""
+def log_evidences(models: list[Model], evidence: str, rng: np.random.Generator) -> np.ndarray:
     if evidence in CRITERIA:
-        for model, highest in zip(models, maxima, strict=True):
-            check_maximum(model, highest)
-        counts = np.array([*map(parameter_count, models)])
-        return maxima - penalty(evidence, observations(models[0].rows)) * counts
+        return np.array([log_evidence(model, evidence) for model in models])
     for model in models:
         unshared = [
             label

@@ -16,7 +16,7 @@ from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.weighing import weigh
 from credibly.errors import ModelError, warn
-from credibly.inference.maximum import is_linear, maximum
+from credibly.inference.maximum import is_linear
 from credibly.work import generator
 
 
@@ -60,13 +60,12 @@ def _of_fits(idata: xr.DataTree, own: tuple[str, str]) -> pd.DataFrame:
     stored = stored_models(idata)
     names, models = stored["name"].values.tolist(), list(stored_fits(idata))
     rows, rng = {own: stored["probability"].values}, generator(int(idata.attrs["seed"]))
-    maxima = np.array([maximum(model.spec, model.rows) for model in models])
     priors = {"uniform": np.zeros(len(names))}
     if own[1] != "uniform":
         priors[own[1]] = np.log([json.loads(own[1])[name] for name in names])
     for evidence in (*CRITERIA, "marginal"):
         with suppress(ModelError):  # these fits have no such evidence
-            scores = log_evidences(models, maxima, evidence, rng)
+            scores = log_evidences(models, evidence, rng)
             for text, prior in priors.items():
                 rows.setdefault((evidence, text), special.softmax(scores + prior))
     return _table(rows, names)

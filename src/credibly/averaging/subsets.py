@@ -6,7 +6,7 @@ import xarray as xr
 from credibly import inference_data
 from credibly.averaging import layout
 from credibly.averaging.candidates import Candidates, null_maximum, spread
-from credibly.averaging.criteria import CRITERIA, fit_statistics, observations
+from credibly.averaging.criteria import CRITERIA, fit_statistics, maximum_or_nan, observations
 from credibly.averaging.least_squares import LeastSquares
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.scoring import Scorer
@@ -14,7 +14,6 @@ from credibly.averaging.tally import Found
 from credibly.averaging.weighing import weigh
 from credibly.design import MAIN
 from credibly.errors import warn
-from credibly.inference.maximum import maximum
 from credibly.spec import Variable
 from credibly.work import one_blas_thread
 
@@ -66,8 +65,7 @@ def _models(scorer: Scorer, found: Found) -> xr.Dataset:
     candidates, model = scorer.candidates, scorer.candidates.model
     maxima = scorer.score(found.best).log_likelihood
     for index in np.flatnonzero(np.isnan(maxima[:_REFITTED])):
-        own = candidates.submodel(found.best[index])
-        maxima[index] = maximum(own.spec, own.rows)
+        maxima[index] = maximum_or_nan(candidates.submodel(found.best[index]))
     null = scorer.null if isinstance(scorer, LeastSquares) else null_maximum(model)
     by_model = fit_statistics(
         maxima, candidates.parameters(found.best), null, observations(model.rows)

@@ -39,7 +39,7 @@ class Estimates(NamedTuple):
     scores: np.ndarray  # the derivative along each direction
     step: np.ndarray  # the last one, along each direction
 
-    def take(self, which: np.ndarray) -> "Estimates":
+    def take(self, which: np.ndarray | np.integer) -> "Estimates":
         return Estimates(*(part[which] for part in self))
 
     def keep_higher(self, which: np.ndarray, other: "Estimates") -> None:
