@@ -89,6 +89,8 @@ def test_each_subsets_bic(data, name):
     assert dict(zip(top["terms"], top["bic"], strict=True)) == pytest.approx(expected, abs=1e-4)
     assert top["probability"].to_numpy() == pytest.approx(special.softmax(-top["bic"] / 2))
     assert bic(model) == pytest.approx(expected["a", "b"], abs=1e-4)
+    deviances = [expected[terms] - len(terms) * np.log(n) - expected[()] for terms in top["terms"]]
+    assert top["r2"].to_numpy() == pytest.approx(-np.expm1(np.divide(deviances, n)), abs=1e-5)
     share = (idata["posterior"]["b"] != 0).mean()
     assert share == pytest.approx(cr.summary(idata).loc["b", "inclusion"], abs=4 * 0.5 / 63)
     assert np.isfinite(cr.predict(idata, data.head(), seed=1)[["lower", "upper"]]).all(axis=None)

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from credibly.averaging.criteria import maximum_or_nan, parameter_count
+from credibly.averaging.criteria import parameter_count
 from credibly.averaging.submodels import submodel
 from credibly.design import MAIN, Term
 from credibly.design.limits import within
@@ -137,9 +137,8 @@ def constant_terms(model: Model) -> tuple[str, ...]:
     return tuple(k for k, own in model.spec.design.predictors[MAIN].columns.items() if own == span)
 
 
-def null_maximum(model: Model) -> float:
-    """The highest log likelihood with no population terms but the constant."""
-    return maximum_or_nan(submodel(model, constant_terms(model)))
+def null_model(model: Model) -> Model:
+    return submodel(model, constant_terms(model))
 
 
 def spread(by_term: np.ndarray, owners: np.ndarray, fill: float | bool = True) -> np.ndarray:

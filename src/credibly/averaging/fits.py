@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import special
 
 from credibly.averaging import layout
-from credibly.averaging.candidates import null_maximum
+from credibly.averaging.candidates import null_model
 from credibly.averaging.combining import combined
 from credibly.averaging.criteria import (
     CRITERIA,
@@ -57,7 +57,7 @@ def average_fits(
         maxima = scores + penalty(evidence, n) * counts
     else:
         maxima = np.array([maximum_or_nan(model) for model in models])
-    nulls = np.array([null_maximum(model) for model in models])
+    nulls = np.array([maximum_or_nan(null_model(model)) for model in models])
     by_model = {"name": layout.texts([m.name for m in members]), "probability": weights}
     by_model |= fit_statistics(maxima, counts, nulls, n)
     shares = dict(zip(by_model["name"], np.exp(log_prior).tolist(), strict=True))

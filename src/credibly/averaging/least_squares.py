@@ -50,6 +50,9 @@ class LeastSquares(Scorer):
         self.loadings *= self.unit / lengths[:-1]
         self.null = fit.rows.constant - n / 2 * (1 + np.log(self.unit**2 / n))
 
+    def null_maximum(self) -> float:
+        return self.null
+
     def _solved(self, masks: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
         """For identified models: rows, columns, slopes, the root of their covariance, and rss."""
         included = spread(masks, np.append(self.owners, -1))

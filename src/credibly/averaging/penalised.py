@@ -67,6 +67,10 @@ class Penalised(Refitted):
                 maxima[row] = self._known.setdefault(key, maxima[row])
         return maxima
 
+    def null_maximum(self) -> float:
+        included = self.maximiser.without_slopes(np.ones(len(self.owners))) > 0
+        return float(self.maximiser.maximise(included[None]).log_likelihood[0])
+
     @cached_property
     def _without(self) -> np.ndarray:
         """The maximum likelihood with all but each term, and those that need it."""

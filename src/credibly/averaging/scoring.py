@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credibly.averaging.candidates import Candidates
+from credibly.averaging.candidates import Candidates, null_model
+from credibly.averaging.criteria import maximum_or_nan
 from credibly.averaging.submodels import Draws
 from credibly.inference.ascent import Par
 
@@ -41,6 +42,10 @@ class Scorer:
     def draw(self, masks: np.ndarray) -> Draws:
         """One draw from the posterior of each model."""
         raise NotImplementedError
+
+    def null_maximum(self) -> float:
+        """The highest log likelihood with no population terms but the constant."""
+        return maximum_or_nan(null_model(self.candidates.model))
 
     def ceiling(self, masks: np.ndarray) -> np.ndarray:
         """A quick upper bound on the log evidence."""

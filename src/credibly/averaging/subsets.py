@@ -5,9 +5,8 @@ import xarray as xr
 
 from credibly import inference_data
 from credibly.averaging import layout
-from credibly.averaging.candidates import Candidates, null_maximum, spread
+from credibly.averaging.candidates import Candidates, spread
 from credibly.averaging.criteria import CRITERIA, fit_statistics, maximum_or_nan, observations
-from credibly.averaging.least_squares import LeastSquares
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.scoring import Scorer
 from credibly.averaging.tally import Found
@@ -66,7 +65,7 @@ def _models(scorer: Scorer, found: Found) -> xr.Dataset:
     maxima = scorer.score(found.best).log_likelihood
     for index in np.flatnonzero(np.isnan(maxima[:_REFITTED])):
         maxima[index] = maximum_or_nan(candidates.submodel(found.best[index]))
-    null = scorer.null if isinstance(scorer, LeastSquares) else null_maximum(model)
+    null = scorer.null_maximum()
     by_model = fit_statistics(
         maxima, candidates.parameters(found.best), null, observations(model.rows)
     )

@@ -9,7 +9,6 @@ the sds, from full pooling to none, and an ascent starts from every peak of that
 """
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +21,7 @@ from credibly.engines.problem import Problem, defined
 from credibly.errors import ModelError
 from credibly.inference.ascent import Estimates, Maximiser, Par, Quadratic, at_rest, directions_for
 from credibly.inference.effect_modes import EffectModes
+from credibly.priors import univariate
 from credibly.spec import Block
 
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
@@ -174,9 +174,9 @@ def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
     first, second = np.transpose(block.pairs)
     root[:, range(width), range(width)], root[:, second, first] = x[:, :width], x[:, width:]
     root = stacked.cholesky(root @ root.mT + _FLOOR * np.eye(width))
-    left = np.sqrt(np.square(root[..., ::-1]).cumsum(axis=2))[..., ::-1]
-    partial = (root / np.where(left > 0, left, 1))[:, second, first]
-    return np.hstack([units[:width] * np.sinh(left[..., 0]), (1 + partial) / 2])
+    hyper = block.hyperparameters(root)
+    hyper[:, :width] = units[:width] * np.sinh(hyper[:, :width])
+    return hyper
 
 
 class Collapsed(Integrated):
@@ -187,10 +187,10 @@ class Collapsed(Integrated):
 
     def __init__(self, problem: Problem) -> None:
         # That engine would integrate out a coefficient whose prior is flat or normal.
-        spec = replace(problem.spec, given=dict.fromkeys(problem.spec.given, "cauchy(0, 1)"))
-        kept = replace(problem, spec=spec)
-        self.pooled = starts.least_squares(kept)
-        self.marginal = Marginal(kept, self.pooled)
+        count, top = problem.spec.parameters.spans[0].stop, problem.spec.parameters.top
+        kept = [*[univariate("cauchy(0, 1)")] * count, *top[count:]]
+        self.pooled = starts.least_squares(problem)
+        self.marginal = Marginal(problem, self.pooled, kept)
         super().__init__(problem)
 
     def _noises(self) -> list[float]:
