@@ -115,3 +115,10 @@ def test_every_function_that_the_manual_names_exists():
         for name in path.split("."):
             assert name in dir(found)
             found = getattr(found, name)
+
+
+@pytest.mark.parametrize("typed", ["C(f):`a b`", "`a b` : C( f )", "f:a b", "a b:f"])
+def test_a_forced_term_is_found_however_it_is_spelt(typed):
+    data = pd.DataFrame(np.random.default_rng(1).normal(size=(30, 3)), columns=["y", "a b", "z"])
+    model = cr.Model("y ~ C(f) * `a b` + z", data.assign(f=[1, 2, 3] * 10))
+    assert Candidates.of(model, typed, None).terms == ("z",)

@@ -148,12 +148,12 @@ def spread(by_term: np.ndarray, owners: np.ndarray, fill: float | bool = True) -
 
 
 def find_term(typed: object, terms: Sequence[Term]) -> str:
-    """The name of the term that the user meant, with its factors in any order."""
-    names, factors = [term.name for term in terms], str(typed).split(":")
-    for order in islice(permutations(factors), _MOST_ORDERS):
-        if name := meant(":".join(order), names):
-            return name
-    raise unknown("term", typed, names)
+    """The name of the term that the user meant, as named or as written, in any order."""
+    names = {term.source: term.name for term in terms} | {term.name: term.name for term in terms}
+    for order in islice(permutations(str(typed).split(":")), _MOST_ORDERS):
+        if spelling := meant(":".join(order), names):
+            return names[spelling]
+    raise unknown("term", typed, names.values())
 
 
 def _needs(model: Model, terms: Sequence[Term]) -> np.ndarray:

@@ -55,9 +55,10 @@ class Maximiser:
     batch = 2**9  # models that are worth taking together
     tolerance = 1e-6  # twice the rise that a last step may promise; that rise is then added
     roughest = 0.02  # the tolerance for a model of next to no weight
+    one_peak = False
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.guess = problem, _posterior_mode(problem)
+        self.problem, self.guess = problem, _posterior_mode(problem, self.one_peak)
 
     def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
         """The maximum for each row of `included`, which says what population parameters it has.
@@ -144,13 +145,13 @@ def at_rest(
     return Estimates(free, x, log_likelihood, directions, *np.zeros((2, *directions.shape[:2])))
 
 
-def _posterior_mode(flat: Problem) -> Quadratic:
+def _posterior_mode(flat: Problem, one_peak: bool) -> Quadratic:
     """Without groups, and under the default priors, which keep it finite whatever the rows."""
     problem, parameters = replace(flat, spec=replace(flat.spec, given={})), flat.spec.parameters
     if not len(problem.space):
         return Quadratic(np.zeros(0), np.zeros((0, 0)))
     space, pooled = problem.space, starts.pool(problem)
-    if parameters.blocks:
+    if one_peak or parameters.blocks:
         mode = laplace.climb(problem, space, space.unconstrain(pooled.values, pooled.errors), 1)
     else:
         mode = starts.modes(problem, pooled)[0]

@@ -16,8 +16,6 @@ RUNAWAY = 0.05  # a last step that moves a row this many typical changes is on i
 
 
 class Ungrouped(Maximiser):
-    concave = False
-
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         # Among many rows a fit costs more than its turn, and small batches let more be skipped.
@@ -44,7 +42,7 @@ class Ungrouped(Maximiser):
         # A long ascent, or one that stalled, may have ended on a lower peak or on a plateau.
         doubtful = self._stalled(every) | (every.log_likelihood > first + 2)
         again = np.flatnonzero(doubtful & (every.log_likelihood > par - 50))
-        if len(again) and not self.concave:
+        if len(again) and not self.one_peak:
             other = self.start(included[again], self.guess)
             other.x[:] = self.without_slopes(self.guess.x)
             other.log_likelihood[:] = self.log_likelihood(other.x[:1])
@@ -103,7 +101,7 @@ class Glm(Ungrouped):
     It has one peak, and X'WX gives Newton's steps.
     """
 
-    concave = True
+    one_peak = True
     roughest = 1.0  # Newton's last step leaves an error near its promise to the power 1.5
 
     def _by_row(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
