@@ -115,6 +115,7 @@ def test_pymc_refits_other_rows_and_priors_without_compiling(monkeypatch):
     monkeypatch.setattr(nutpie, "compile_pymc_model", lambda *_, **__: pytest.fail("it compiled"))
     model, grid, log_masses = line(LINE[3:].assign(y=LINE["y"][::-1].values[3:]), slope=(-1, 0.5))
     assert_follows(model.fit("pymc", seed=1)["posterior"]["x"], grid, log_masses)
+    cr.calibrate(line()[0], 3, method="pymc", draws=100, seed=1)
 
 
 def test_pymc_shares_no_program_between_models_that_differ():

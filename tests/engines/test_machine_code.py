@@ -45,3 +45,14 @@ def test_code_is_compiled_where_no_cache_can_be_written(package):
     blocked = package / "__pycache__"
     blocked.touch()  # a file, in which nobody can make a folder
     assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["1", "0"]
+
+
+def test_pytensor_compiles_where_its_folder_cannot_be_written(tmp_path):
+    (blocked := tmp_path / "file").touch()
+    script = (
+        "import pytensor, pytensor.tensor as pt, credibly.engines;"
+        "x = pt.dscalar(); print(pytensor.function([x], 2 * x, mode='NUMBA')(3))"
+    )
+    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={blocked}"}
+    command = [sys.executable, "-c", script]
+    assert subprocess.check_output(command, env=environment, text=True).split() == ["6.0"]

@@ -155,7 +155,13 @@ class _Target:
             numbers = {shared.name: shared.get_value(borrow=True) for shared in program.held}
             model = program.compiled.with_data(**numbers)
             trace = chains.run_nutpie(
-                model, request, settings, store_unconstrained=True, save_warmup=False
+                model,
+                request,
+                settings,
+                # Slow mixing mostly comes from ridges, which a diagonal mass matrix cannot follow.
+                adaptation="low_rank" if settings.thin > 1 else "diag",
+                store_unconstrained=True,
+                save_warmup=False,
             )
         groups = [group for group in ("posterior", "unconstrained_posterior") if group in trace]
         drawn = {name: v.values for group in groups for name, v in trace[group].data_vars.items()}
