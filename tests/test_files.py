@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, strategies as st
 from pandas.testing import assert_frame_equal
 
+from credibly.data.files import read_table
 from credibly.errors import ModelError
-from credibly.files import read_table
 
 CLEAN = pd.DataFrame({"g": ["José", "#2", "yes"], "x": [1.5, np.nan, -0.25], "n": [3, 40, 5]})
 TEXT = "g,x,n\nJosé,1.5,3\n#2,,40\nyes,-0.25,5\n"

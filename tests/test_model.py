@@ -13,7 +13,7 @@ import xarray as xr
 from hypothesis import given, strategies as st
 
 import credibly as cr
-from credibly.spec import escape
+from credibly.model import escape
 
 SLEEP = cr.datasets.load("sleepstudy")
 

@@ -10,11 +10,10 @@ from .checks.r2 import r2 as r2
 from .checks.sensitivity import sensitivity as sensitivity, vary_priors as vary_priors
 from .checks.sweep import sweep_prior as sweep_prior
 from .checks.updating import updating as updating
+from .data.files import read_table as read_table
 from .errors import ModelError as ModelError, ModelWarning as ModelWarning
 from .families import Family as Family
 from .families.check import check_family as check_family
-from .files import read_table as read_table
-from .model import Model as Model
 from .plots.averaging import plot_inclusion as plot_inclusion, plot_models as plot_models
 from .plots.calibration import plot_calibration as plot_calibration
 from .plots.comparison import plot_bayes_factor as plot_bayes_factor, plot_compare as plot_compare
@@ -38,6 +37,7 @@ from .posterior.prediction import (
 from .posterior.storage import load as load, save as save
 from .posterior.summary import summary as summary
 from .posterior.updating import update as update
+from .regression import Model as Model
 from .reporting import report as report
 
 __version__: str

@@ -89,7 +89,7 @@ def _recipes_parser() -> argparse.ArgumentParser:
 
 
 def _analyse(options: argparse.Namespace) -> None:
-    from credibly import files
+    from credibly.data import files
     from credibly.draws import tables
     from credibly.families import registry
 

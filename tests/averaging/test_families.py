@@ -184,7 +184,7 @@ def logistic():
 
 def test_models_passed_over_are_negligible(logistic, monkeypatch):
     quick = cr.average(logistic, draws=5)
-    monkeypatch.setattr("credibly.inference.ascent.Maximiser.batch", 4)
+    monkeypatch.setattr("credibly.inference.likelihood.ascent.Maximiser.batch", 4)
     quicker = cr.average(logistic, draws=5)
     assert quicker["models"].sizes["model"] < quick["models"].sizes["model"]
     assert quicker.attrs["models"] == quick.attrs["models"] == 160

@@ -12,8 +12,9 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special, stats
 
 import credibly as cr
-from credibly.engines import ENGINES, choice, contract, gradient
+from credibly.engines import ENGINES, choice, contract
 from credibly.engines.contract import Request
+from credibly.engines.nuts import gradient
 from credibly.engines.pymc import _program
 
 RNG = np.random.default_rng(5)

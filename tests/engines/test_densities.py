@@ -7,13 +7,16 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special, stats
 
 import credibly as cr
-from credibly.engines import gradient, quadratic, reduction, starts
-from credibly.engines.marginal import Marginal
-from credibly.engines.normal_rows import condensed
-from credibly.engines.problem import Problem
-from credibly.engines.transport import Transport
-from credibly.engines.triangles import triangle
-from credibly.spec import Point
+from credibly.engines import quadratic
+from credibly.engines.nuts import gradient
+from credibly.engines.nuts.transport import Transport
+from credibly.inference.algebra.qr import triangle
+from credibly.inference.latent import reduction
+from credibly.inference.latent.marginal import Marginal
+from credibly.inference.latent.normal_rows import condensed
+from credibly.inference.modes import starts
+from credibly.inference.problem import Problem
+from credibly.model import Point
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning", "ignore::RuntimeWarning")
 

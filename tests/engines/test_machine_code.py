@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from credibly.engines import machine_code
+from credibly.engines.nuts import machine_code
 
 INNER = "from machine_code import jit\n@jit\ndef inner():\n    return {}\n"
 OUTER = """

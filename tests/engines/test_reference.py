@@ -10,7 +10,7 @@ from scipy import stats
 
 import credibly as cr
 from credibly.engines import ENGINES
-from credibly.engines.problem import Problem
+from credibly.inference.problem import Problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
 

@@ -5,10 +5,10 @@ import pytest
 from scipy import special, stats
 
 import credibly as cr
-from credibly.engines.problem import Problem
-from credibly.inference import glm_draws
-from credibly.inference.maximum import flattened, maximiser_of
-from credibly.inference.ungrouped import is_glm
+from credibly.inference.importance import glm_draws
+from credibly.inference.likelihood.maximum import flattened, maximiser_of
+from credibly.inference.likelihood.ungrouped import is_glm
+from credibly.inference.problem import Problem
 
 ROWS = 200  # in each cell
 

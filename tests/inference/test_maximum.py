@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies as st
 from scipy import optimize
 
 import credibly as cr
-from credibly.inference.maximum import maximum
+from credibly.inference.likelihood.maximum import maximum
 
 
 def highest(formula, data, family="normal"):

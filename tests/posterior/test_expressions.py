@@ -4,8 +4,8 @@ from hypothesis import given, settings, strategies as st
 from scipy import stats
 
 import credibly as cr
+from credibly.model import Variable
 from credibly.posterior.expressions import Reader
-from credibly.spec import Variable
 
 NAMES = ["x", "z", "x:z", "log(x)", "sd(1|g)", "cor(1,x|g)", "mom iq", "blood-sugar", "exp", "%fat"]
 LEVELS = ("a - b", "[0, 5]", "308", "it's")

@@ -8,8 +8,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import credibly as cr
-from credibly import work
-from credibly.inference_data import stored_draws
+from credibly import resources
+from credibly.model.inference_data import stored_draws
 from credibly.posterior.predictive import Predictive
 
 KIDS, SLEEP = cr.datasets.load("kidiq"), cr.datasets.load("sleepstudy")
@@ -135,7 +135,7 @@ def test_categories_get_probabilities():
 def test_results_do_not_depend_on_the_cores(sleep, monkeypatch):
     found = []
     for cores in (1, 3):
-        monkeypatch.setattr(work, "cores", lambda cores=cores: cores)
+        monkeypatch.setattr(resources, "cores", lambda cores=cores: cores)
         found.append(cr.posterior_predictive(sleep, SLEEP.assign(Subject=1), seed=5)["predictions"])
     assert found[0].equals(found[1])
 
@@ -172,7 +172,7 @@ def test_draws_by_rows_are_refused_at_once_and_tables_stay_small(kids):
         function(kids, data=many[:10_000])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 10e6 * (1 + work.cores())  # draws × rows would be 320 MB
+    assert peak < 10e6 * (1 + resources.cores())  # draws × rows would be 320 MB
 
 
 def test_an_average_over_families_mixes_its_members_draws():

@@ -16,8 +16,8 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 import credibly as cr
-from credibly.spec.names import dimension_of, escape
-from credibly.spec.spec import FORMAT
+from credibly.model.spec import FORMAT
+from credibly.terms.names import dimension_of, escape
 
 FILES = Path(__file__).parent / "files"
 KIDS, VETERAN = cr.datasets.load("kidiq"), cr.datasets.load("veteran")

@@ -11,9 +11,9 @@ from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.subsets import average_subsets
 from credibly.averaging.weighing import check_priors, scorer_of
 from credibly.errors import ModelError, check_count
-from credibly.inference_data import AVERAGE
-from credibly.model import Model
-from credibly.work import Seed, check_memory, generator, whole_seed
+from credibly.model.inference_data import AVERAGE
+from credibly.regression import Model
+from credibly.resources import Seed, check_memory, generator, whole_seed
 
 
 def average(

@@ -13,10 +13,10 @@ import numpy as np
 from credibly.averaging.criteria import parameter_count
 from credibly.averaging.submodels import submodel
 from credibly.design import MAIN, Term
-from credibly.design.limits import within
 from credibly.errors import check_count, meant, unknown
-from credibly.model import Model
-from credibly.work import blocks
+from credibly.formula.limits import within
+from credibly.regression import Model
+from credibly.resources import blocks
 
 MOST_TERMS = 1000
 _MOST_COUNTED = 2**17  # sets of main effects, when interactions make the count a sum over them

@@ -7,19 +7,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly import inference_data
 from credibly.averaging.candidates import Candidates
 from credibly.averaging.layout import stored_models
 from credibly.averaging.scoring import Scorer, distinct
 from credibly.averaging.weighing import scorer_of
 from credibly.design import MAIN
-from credibly.engines.triangles import triangle
 from credibly.errors import ModelError, check_count, unknown
-from credibly.inference.maximum import is_linear
-from credibly.inference_data import is_mixed
-from credibly.model import Model
-from credibly.spec import Spec
-from credibly.work import generator
+from credibly.inference.algebra.qr import triangle
+from credibly.inference.likelihood.maximum import is_linear
+from credibly.model import Spec, inference_data
+from credibly.model.inference_data import is_mixed
+from credibly.regression import Model
+from credibly.resources import generator
 
 WHICH = ("highest", "median", "predictive")
 _ALL_TRIED = 2**16  # linear models, when looking for the best predictive one

@@ -12,16 +12,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly import inference_data
 from credibly.averaging import layout
 from credibly.averaging.members import Member
 from credibly.averaging.scoring import Moments
 from credibly.averaging.submodels import merged, thinned, with_given
 from credibly.design import MAIN
 from credibly.errors import ModelError, ModelWarning
-from credibly.model import Model
-from credibly.spec import Spec, Variable
-from credibly.spec.review import reviewed
+from credibly.model import Spec, Variable, inference_data
+from credibly.model.review import reviewed
+from credibly.regression import Model
 
 
 def combined(

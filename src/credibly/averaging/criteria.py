@@ -6,8 +6,8 @@ import numpy as np
 
 from credibly.design import Rows
 from credibly.errors import ModelError
-from credibly.inference.maximum import maximum
-from credibly.model import Model
+from credibly.inference.likelihood.maximum import maximum
+from credibly.regression import Model
 
 CRITERIA = ("bic", "aic")
 

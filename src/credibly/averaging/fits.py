@@ -26,7 +26,7 @@ from credibly.averaging.weighing import check_priors, check_proper
 from credibly.design import MAIN
 from credibly.engines.evidence import evidence as marginal_likelihood
 from credibly.errors import ModelError, unknown
-from credibly.model import Model
+from credibly.regression import Model
 
 EVIDENCES = (*CRITERIA, "marginal", "stacking")
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from credibly.averaging.scoring import Moments
 from credibly.errors import ModelError
-from credibly.inference_data import is_average, specification
+from credibly.model.inference_data import is_average, specification
 
 
 def inclusion_group(

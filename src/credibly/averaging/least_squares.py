@@ -9,14 +9,14 @@ from credibly.averaging.criteria import observations
 from credibly.averaging.measures import LEAST_RSS, Posterior, measure_of
 from credibly.averaging.scoring import Moments, Scorer, Scores, distinct
 from credibly.averaging.submodels import Draws, by_name
-from credibly.engines import starts
-from credibly.engines.problem import Problem
-from credibly.engines.triangles import invert_triangle, triangle
 from credibly.errors import ModelError
-from credibly.inference.ascent import Par
-from credibly.inference.identification import factored, independent, unit_columns
-from credibly.inference.maximum import flattened
-from credibly.work import blocks
+from credibly.inference.algebra.qr import invert_triangle, triangle
+from credibly.inference.likelihood.ascent import Par
+from credibly.inference.likelihood.identification import factored, independent, unit_columns
+from credibly.inference.likelihood.maximum import flattened
+from credibly.inference.modes import starts
+from credibly.inference.problem import Problem
+from credibly.resources import blocks
 
 
 class LeastSquares(Scorer):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from credibly.averaging.criteria import CRITERIA, penalty
-from credibly.work import blocks
+from credibly.resources import blocks
 
 G_PRIORS = ("g", "hyper_g", "zellner_siow", "eb_local")
 LEAST_RSS = 1e-28

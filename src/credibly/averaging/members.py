@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly import inference_data
 from credibly.averaging.submodels import Draws
 from credibly.errors import ModelError
 from credibly.families import lognormal, normal
-from credibly.inference_data import is_average
-from credibly.model import Model
+from credibly.model import inference_data
+from credibly.model.inference_data import is_average
 from credibly.posterior.masses import check_same_masses, mass_rows
 from credibly.posterior.predictive import Predictive
+from credibly.regression import Model
 
 
 class Member(NamedTuple):

@@ -10,10 +10,11 @@ import numpy as np
 from scipy import special
 
 from credibly.averaging.candidates import Candidates, find_term
-from credibly.design import MAIN, expressions
-from credibly.design.functions import arguments
-from credibly.design.tokens import tokenise
+from credibly.design import MAIN
 from credibly.errors import ModelError, unknown
+from credibly.formula import expressions
+from credibly.formula.functions import arguments
+from credibly.formula.tokens import tokenise
 
 _ARGUMENTS = {"uniform": (), "bernoulli": ("p",), "beta_binomial": ("a", "b")}
 

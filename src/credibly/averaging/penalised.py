@@ -10,15 +10,15 @@ from credibly.averaging.criteria import check_maximum, observations, penalty
 from credibly.averaging.refitting import Refitted
 from credibly.averaging.scoring import Scores, distinct
 from credibly.averaging.submodels import Draws, by_name, merged
-from credibly.engines.problem import Problem
 from credibly.errors import ModelError
-from credibly.inference import glm_draws
-from credibly.inference.ascent import Par
-from credibly.inference.identification import Identification
-from credibly.inference.maximum import flattened, maximiser_of
-from credibly.inference.ungrouped import Glm, Ungrouped
-from credibly.model import Model
-from credibly.work import blocks, in_threads, progress
+from credibly.inference.importance import glm_draws
+from credibly.inference.likelihood.ascent import Par
+from credibly.inference.likelihood.identification import Identification
+from credibly.inference.likelihood.maximum import flattened, maximiser_of
+from credibly.inference.likelihood.ungrouped import Glm, Ungrouped
+from credibly.inference.problem import Problem
+from credibly.regression import Model
+from credibly.resources import blocks, in_threads, progress
 
 
 class Penalised(Refitted):

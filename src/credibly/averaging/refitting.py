@@ -9,10 +9,10 @@ from credibly.averaging.candidates import Candidates
 from credibly.averaging.scoring import Scorer, Scores, distinct
 from credibly.averaging.submodels import Draws, merged, thinned
 from credibly.engines.evidence import Evidence, evidence
-from credibly.inference.ascent import Par
-from credibly.inference.maximum import maximum
-from credibly.model import Model
-from credibly.work import progress
+from credibly.inference.likelihood.ascent import Par
+from credibly.inference.likelihood.maximum import maximum
+from credibly.regression import Model
+from credibly.resources import progress
 
 _FEWEST = 150  # draws in a chain, however few a model is owed, so that its fit can be checked
 

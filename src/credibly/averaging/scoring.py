@@ -7,7 +7,7 @@ import numpy as np
 from credibly.averaging.candidates import Candidates, null_model
 from credibly.averaging.criteria import maximum_or_nan
 from credibly.averaging.submodels import Draws
-from credibly.inference.ascent import Par
+from credibly.inference.likelihood.ascent import Par
 
 
 class Moments(NamedTuple):

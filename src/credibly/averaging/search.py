@@ -7,7 +7,7 @@ import numpy as np
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.scoring import Scorer, distinct
 from credibly.averaging.tally import KEPT, Found, none_identified
-from credibly.work import progress
+from credibly.resources import progress
 
 RECORDED = 256  # states from each chain in each round
 WORST_R_HAT = 1.05

@@ -16,8 +16,8 @@ from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.weighing import weigh
 from credibly.errors import ModelError, warn
-from credibly.inference.maximum import is_linear
-from credibly.work import generator
+from credibly.inference.likelihood.maximum import is_linear
+from credibly.resources import generator
 
 
 def evidence_sensitivity(idata: xr.DataTree) -> pd.DataFrame:

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from credibly.errors import ModelError, ModelWarning
-from credibly.model import Model
-from credibly.spec import Spec, Variable
-from credibly.spec.defaults import Defaults
+from credibly.model import Spec, Variable
+from credibly.model.defaults import Defaults
+from credibly.regression import Model
 
 type Draws = dict[str, np.ndarray]
 

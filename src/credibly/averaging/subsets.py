@@ -3,7 +3,6 @@
 import numpy as np
 import xarray as xr
 
-from credibly import inference_data
 from credibly.averaging import layout
 from credibly.averaging.candidates import Candidates, spread
 from credibly.averaging.criteria import CRITERIA, fit_statistics, maximum_or_nan, observations
@@ -13,8 +12,8 @@ from credibly.averaging.tally import Found
 from credibly.averaging.weighing import weigh
 from credibly.design import MAIN
 from credibly.errors import warn
-from credibly.spec import Variable
-from credibly.work import one_blas_thread
+from credibly.model import Variable, inference_data
+from credibly.resources import one_blas_thread
 
 _REFITTED = 20  # the best models that get a BIC, when their evidence did not need one
 

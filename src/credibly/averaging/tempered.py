@@ -19,7 +19,7 @@ import numpy as np
 from credibly.averaging.least_squares import LeastSquares
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.search import RECORDED, Round, identified_starts
-from credibly.work import cores
+from credibly.resources import cores
 
 _LEAST = 1e-11  # a pivot or residual below this is the rounding error of cross-products
 _REFRESH = 500  # the fewest steps between fresh sweeps, which clear that error

@@ -17,8 +17,8 @@ from credibly.averaging.measures import LEAST_RSS, Posterior
 from credibly.averaging.model_priors import ModelPrior
 from credibly.averaging.scoring import Moments
 from credibly.averaging.tally import NEGLIGIBLE, Tally
-from credibly.inference.identification import LEAST_PIVOT
-from credibly.work import progress
+from credibly.inference.likelihood.identification import LEAST_PIVOT
+from credibly.resources import progress
 
 _NUMBERS = 2**16  # in the triangles that are worked on together
 

@@ -16,9 +16,9 @@ from credibly.averaging.search import Metropolis, search
 from credibly.averaging.tally import NEGLIGIBLE, Found, Tally
 from credibly.averaging.tree import Tree
 from credibly.errors import ModelError, listing, unknown
-from credibly.inference.maximum import is_linear
-from credibly.model import Model
-from credibly.work import blocks, one_blas_thread, progress
+from credibly.inference.likelihood.maximum import is_linear
+from credibly.regression import Model
+from credibly.resources import blocks, one_blas_thread, progress
 
 EVIDENCES = (*CRITERIA, *G_PRIORS, "marginal")
 SEARCHES = ("auto", "enumerate", "mcmc")

@@ -14,11 +14,11 @@ from credibly.design import Rows, Term
 from credibly.draws.tables import labelled_texts
 from credibly.engines.evidence import Evidence, evidence
 from credibly.errors import ModelError, listing, meant, unknown, warn
-from credibly.model import Model
+from credibly.model import Linear, Spec
+from credibly.model.blocks import sd_names
 from credibly.priors import Prior
-from credibly.spec import Linear, Spec
-from credibly.spec.blocks import sd_names
-from credibly.work import Seed
+from credibly.regression import Model
+from credibly.resources import Seed
 
 PRECISION = 0.02  # the Monte Carlo sd of a log marginal likelihood that is good enough
 SIZES = (4000, 16_000)  # draws for a first try, and for a second if that falls short

@@ -16,10 +16,10 @@ from credibly.checks.scores import log_likelihood
 from credibly.checks.simulation import Simulator, ranges
 from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count, unknown, warn
-from credibly.model import Model
+from credibly.model import Spec
 from credibly.posterior.predictive import Predictive
-from credibly.spec import Spec
-from credibly.work import Seed, generator
+from credibly.regression import Model
+from credibly.resources import Seed, generator
 
 ALARM = 0.01  # the chance that a right engine fails a test anywhere in the table
 DEGREES = 4  # of the polynomials that the rank test looks along

@@ -12,11 +12,11 @@ from scipy import fft, special
 from credibly.checks.intervals import Intervals, intervals
 from credibly.draws import tables
 from credibly.errors import ModelError
-from credibly.inference_data import draws_group
+from credibly.model.inference_data import draws_group
 from credibly.posterior.grouping import Grouping, grouping
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, row_weights
-from credibly.work import Seed
+from credibly.resources import Seed
 
 BAND = (0.025, 0.975)
 EXACT_BAND = 2**16  # the most uncertain observations whose distribution is worked out in full

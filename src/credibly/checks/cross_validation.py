@@ -15,15 +15,15 @@ from credibly.checks.scores import by_row, log_jacobian, total_and_error, with_o
 from credibly.design import Rows
 from credibly.draws import psis
 from credibly.errors import ModelError, check_count, listing, warn
-from credibly.inference_data import draws_group, is_average
-from credibly.model import Model
+from credibly.model import Spec
+from credibly.model.inference_data import draws_group, is_average
 from credibly.posterior.grouping import grouping
 from credibly.posterior.leaving_out import log_densities, log_mean, logp_of_one, loo_scores
 from credibly.posterior.own_effects import as_new_groups, in_new_group
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, observations, written_out
-from credibly.spec import Spec
-from credibly.work import Seed, generator
+from credibly.regression import Model
+from credibly.resources import Seed, generator
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold

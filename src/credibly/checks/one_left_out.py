@@ -13,10 +13,10 @@ import numpy as np
 from credibly import engines
 from credibly.checks.refits import WithWarnings, reweighted
 from credibly.design import Rows
-from credibly.engines.bridge import Evidence, ratio
+from credibly.inference.importance.bridge import Evidence, ratio
+from credibly.model import Spec
 from credibly.posterior.weights import observations
-from credibly.spec import Spec
-from credibly.work import generator
+from credibly.resources import generator
 
 PRECISION = 0.15  # the Monte Carlo error that is aimed for, in the log density
 MOST_FITS = 12

@@ -11,10 +11,10 @@ from credibly.checks.refits import refitted_draws, reweighted
 from credibly.checks.scores import log_likelihood
 from credibly.draws.psis import WORST_K, check_draws, pareto_k
 from credibly.errors import ModelError, warn
-from credibly.model import Model
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.quantities import Of, quantities
-from credibly.work import Seed, generator
+from credibly.regression import Model
+from credibly.resources import Seed, generator
 
 NOTABLE = 0.05  # the paper's threshold, and ArviZ's
 STEP = 0.01  # from a power of one, when reweighting

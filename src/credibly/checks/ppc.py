@@ -12,9 +12,9 @@ import xarray as xr
 from credibly.checks.replicates import Replicates
 from credibly.draws import tables
 from credibly.errors import ModelError, unknown
+from credibly.model import Spec
 from credibly.posterior.predictive import Predictive
-from credibly.spec import Spec
-from credibly.work import Seed, blocks
+from credibly.resources import Seed, blocks
 
 type Named = str | Callable[..., float]
 type Stats = Named | Iterable[Named] | Mapping[str, Named] | None

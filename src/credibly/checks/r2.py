@@ -15,7 +15,7 @@ from credibly.posterior.chunks import Chunk
 from credibly.posterior.grouping import distinct
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import trial_weights
-from credibly.work import Seed, blocks
+from credibly.resources import Seed, blocks
 
 
 def r2(

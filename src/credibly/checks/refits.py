@@ -18,10 +18,10 @@ import xarray as xr
 
 from credibly.design import Rows
 from credibly.errors import ModelError, ModelWarning, warn
-from credibly.inference_data import is_average
-from credibly.model import Model
+from credibly.model.inference_data import is_average
 from credibly.posterior.quantities import Of, quantities
-from credibly.work import Seed, blocks, cores, generator, one_blas_thread, progress
+from credibly.regression import Model
+from credibly.resources import Seed, blocks, cores, generator, one_blas_thread, progress
 
 START = 2.5  # seconds before a new worker process is of use
 IDLE = 60  # seconds that a worker process waits for more work

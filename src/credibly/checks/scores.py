@@ -8,11 +8,11 @@ import xarray as xr
 
 from credibly.design import Rows
 from credibly.errors import ModelError
-from credibly.model import Model
+from credibly.model import ROW
 from credibly.posterior import prediction
 from credibly.posterior.masses import check_same_masses, mass_rows
 from credibly.posterior.predictive import Predictive
-from credibly.spec import ROW
+from credibly.regression import Model
 
 
 def log_likelihood(source: Predictive) -> np.ndarray:

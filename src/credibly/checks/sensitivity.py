@@ -14,10 +14,10 @@ from credibly.checks.power_scaling import power_scaling
 from credibly.checks.refits import Draws, WithWarnings, map_refits, model_to_refit, successes
 from credibly.draws.tables import PROB, describe, median_last, spread
 from credibly.errors import ModelError
-from credibly.inference_data import draws_group, is_average
-from credibly.model import Model
+from credibly.model.inference_data import draws_group, is_average
 from credibly.posterior.quantities import Of, quantities
-from credibly.work import Seed
+from credibly.regression import Model
+from credibly.resources import Seed
 
 
 def vary_priors(

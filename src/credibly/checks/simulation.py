@@ -10,10 +10,10 @@ from credibly.checks.censoring import censored_like
 from credibly.design import Rows
 from credibly.errors import ModelError, meant, unknown
 from credibly.families.supports import SUPPORTS
+from credibly.model import Block, Linear, Spec
 from credibly.posterior.weights import are_counts
 from credibly.priors import POSITIVE, REAL, Bounds
-from credibly.spec import Block, Linear, Spec
-from credibly.work import check_memory
+from credibly.resources import check_memory
 
 TRIES = 200  # for a data set that the model could have given
 

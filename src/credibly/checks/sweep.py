@@ -20,10 +20,10 @@ from credibly.checks.refits import (
 from credibly.checks.sensitivity import tabulate, with_only
 from credibly.draws.tables import PROB, median_last, spread, tails
 from credibly.errors import ModelError, ModelWarning, listing
-from credibly.model import Model
 from credibly.posterior.quantities import Of
 from credibly.priors import Horseshoe, Prior, Written
-from credibly.work import Seed, generator
+from credibly.regression import Model
+from credibly.resources import Seed, generator
 
 STEPS = 11  # scales, unless the user gives them
 CLOSER = 3  # further scales between two whose conclusions differ

@@ -20,11 +20,11 @@ from credibly.checks.refits import (
 from credibly.checks.sensitivity import tabulate
 from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count
-from credibly.model import Model
 from credibly.posterior.quantities import Of
 from credibly.posterior.updating import fitting_of, on_rows
 from credibly.priors import Prior
-from credibly.work import Seed
+from credibly.regression import Model
+from credibly.resources import Seed
 
 STEPS = 12  # unless the user says which
 

@@ -1,8 +1,7 @@
 """From formulas and a table to matrices and integer group codes."""
 
+from credibly.data.frames import as_frame
 from credibly.design.design import Design
-from credibly.design.formulas import Formulas
-from credibly.design.frames import as_frame
 from credibly.design.records import (
     MAIN,
     Groups,
@@ -14,6 +13,7 @@ from credibly.design.records import (
     Term,
     Varying,
 )
+from credibly.formula.formulas import Formulas
 
 __all__ = [
     "MAIN",

@@ -4,12 +4,12 @@ from math import remainder
 
 import numpy as np
 
-from credibly.design.expressions import Expression
-from credibly.design.factors import Factor
-from credibly.design.left_side import Left
-from credibly.design.scope import Scope
-from credibly.design.text import fold
+from credibly.data.factors import Factor
+from credibly.data.text import fold
 from credibly.errors import ModelError
+from credibly.formula.expressions import Expression
+from credibly.formula.left_side import Left
+from credibly.terms.scope import Scope
 
 _CENSORING = {
     **{"left": -1, "none": 0, "right": 1, "interval": 2},

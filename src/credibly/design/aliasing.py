@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from credibly.design.codings import Coding
-from credibly.design.expressions import Expression
-from credibly.design.scope import Scope
-from credibly.design.terms import Interaction, Smooth
+from credibly.formula.expressions import Expression
+from credibly.terms.codings import Coding
+from credibly.terms.fixed import Interaction, Smooth
+from credibly.terms.scope import Scope
 
 type Built = Interaction | Smooth
 

@@ -8,20 +8,20 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from credibly.data.columns import Labels
+from credibly.data.frames import as_frame
+from credibly.data.intake import Column, learn_columns, read_columns, warn_of_gaps
+from credibly.data.times import Times
 from credibly.design import responses, stored
 from credibly.design.additions import addition_values
-from credibly.design.codings import bare
-from credibly.design.columns import Labels
-from credibly.design.expressions import column as read_column
-from credibly.design.formulas import Formulas, parse
-from credibly.design.frames import as_frame
-from credibly.design.intake import Column, learn_columns, read_columns, warn_of_gaps
 from credibly.design.predictors import Plan
 from credibly.design.records import MAIN, Outcome, Predictor, Response, Rows
-from credibly.design.scope import Memory, Scope
-from credibly.design.terms import make_namer
-from credibly.design.times import Times
 from credibly.errors import ModelError, Unidentified, listing
+from credibly.formula.expressions import column as read_column
+from credibly.formula.formulas import Formulas, parse
+from credibly.terms.codings import bare
+from credibly.terms.fixed import make_namer
+from credibly.terms.scope import Memory, Scope
 
 _RESERVED = frozenset({"Intercept", "1", "slopes", "sd", "cor"})
 

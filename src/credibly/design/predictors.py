@@ -7,16 +7,16 @@ from typing import Self
 
 import numpy as np
 
-from credibly.design import limits
-from credibly.design.algebra import Bar, Product, Side
+from credibly.data.factors import Factor, cross
 from credibly.design.aliasing import Alias, find_aliases
-from credibly.design.codings import Coding, bare
-from credibly.design.expressions import Expression, variables
-from credibly.design.factors import Factor, cross
 from credibly.design.records import Groups, Matrices, Predictor, Term, Varying
-from credibly.design.scope import Scope
-from credibly.design.terms import Interaction, Namer, Part, Smooth, check_size, learn_terms
 from credibly.errors import ModelError, warn
+from credibly.formula import limits
+from credibly.formula.algebra import Bar, Product, Side
+from credibly.formula.expressions import Expression, variables
+from credibly.terms.codings import Coding, bare
+from credibly.terms.fixed import Interaction, Namer, Part, Smooth, check_size, learn_terms
+from credibly.terms.scope import Scope
 
 
 @dataclass(frozen=True)

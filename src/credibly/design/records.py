@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from credibly.design.expressions import Expression
+from credibly.formula.expressions import Expression
 
 type Outcome = Literal["number", "binary", "ordered", "categorical"]
 

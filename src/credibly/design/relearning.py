@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from credibly.design.columns import Labels, factorise
+from credibly.data.columns import Labels, factorise
+from credibly.data.factors import labels_of
+from credibly.data.frames import as_frame
+from credibly.data.intake import read_columns
 from credibly.design.design import Design
-from credibly.design.expressions import Expression, variables
-from credibly.design.factors import labels_of
-from credibly.design.frames import as_frame
-from credibly.design.intake import read_columns
 from credibly.design.records import Rows
-from credibly.design.scope import Memory
 from credibly.errors import ModelError, listing
+from credibly.formula.expressions import Expression, variables
+from credibly.terms.scope import Memory
 
 
 def joined(design: Design, frame: pd.DataFrame, data: Any) -> pd.DataFrame:

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from credibly.design import limits
+from credibly.data.factors import Factor
+from credibly.data.text import as_number, fold
 from credibly.design.additions import whole_if_nearly
-from credibly.design.codings import Coding, bare, known_codes
-from credibly.design.expressions import Expression
-from credibly.design.factors import Factor
-from credibly.design.functions import SUMMARIES
-from credibly.design.left_side import Left
 from credibly.design.records import Outcome, Response
-from credibly.design.scope import Scope
-from credibly.design.text import as_number, fold
 from credibly.errors import ModelError, listing
+from credibly.formula import limits
+from credibly.formula.expressions import Expression
+from credibly.formula.functions import SUMMARIES
+from credibly.formula.left_side import Left
+from credibly.terms.codings import Coding, bare, known_codes
+from credibly.terms.scope import Scope
 
 _KEY = "outcome levels"
 _PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))

@@ -8,13 +8,13 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
+from credibly.data.columns import Labels, Numbers
+from credibly.data.intake import Column
+from credibly.data.times import UNITS, Times
 from credibly.design.aliasing import Alias
-from credibly.design.columns import Labels, Numbers
-from credibly.design.formulas import Formulas, parse
-from credibly.design.intake import Column
 from credibly.design.records import Outcome
-from credibly.design.scope import Memory, Scope
-from credibly.design.times import UNITS, Times
+from credibly.formula.formulas import Formulas, parse
+from credibly.terms.scope import Memory, Scope
 
 _LISTS = ("formulas", "parameters", "columns", "names")
 _LEVELS = ("levels ", "groups ", "compared ", "outcome levels")  # keys of lists of labels

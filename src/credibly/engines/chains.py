@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
-from credibly.engines.bridge import Evidence, bridge
 from credibly.engines.contract import CheckFailed, Draws, Request, Result
 from credibly.engines.diagnosis import Diagnosis, diagnose
-from credibly.engines.peaks import Peak
-from credibly.engines.tails import cut_short
 from credibly.errors import ModelError, check_count
-from credibly.spec import Variable
-from credibly.work import cores, progress
+from credibly.inference.importance.bridge import Evidence, bridge
+from credibly.inference.importance.tails import cut_short
+from credibly.inference.newton import Peak
+from credibly.model import Variable
+from credibly.resources import cores, progress
 
 OPTIONS = ("tune", "target_accept")
 ATTEMPTS = 4

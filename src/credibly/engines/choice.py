@@ -9,11 +9,11 @@ import numpy as np
 from credibly.design import Rows
 from credibly.engines import collapsed, compile_folder, grid, importance, nuts, pymc, quadratic
 from credibly.engines.contract import CheckFailed, Engine, Request, Result, unknown_term
-from credibly.engines.normal_rows import condensed
-from credibly.engines.problem import Problem
 from credibly.errors import ModelError, check_count, listing, unknown
-from credibly.spec import Spec
-from credibly.work import Seed, check_memory, generator, one_blas_thread
+from credibly.inference.latent.normal_rows import condensed
+from credibly.inference.problem import Problem
+from credibly.model import Spec
+from credibly.resources import Seed, check_memory, generator, one_blas_thread
 
 compile_folder.ensure_writable()
 

@@ -3,16 +3,16 @@
 import numpy as np
 from scipy import special
 
-from credibly.engines import marginal_modes, starts
 from credibly.engines.contract import CheckFailed, Request, Result
-from credibly.engines.findings import findings
-from credibly.engines.marginal import ROUNDING, Marginal
-from credibly.engines.peaks import Peak
-from credibly.engines.problem import Problem
-from credibly.engines.reduction import Order
-from credibly.engines.resampling import Resampled, resample
-from credibly.engines.stand_ins import StandIns, corrected, has_stand_in
 from credibly.errors import ModelError
+from credibly.inference.importance.resampling import Resampled, resample
+from credibly.inference.latent.marginal import ROUNDING, Marginal
+from credibly.inference.latent.reduction import Order
+from credibly.inference.latent.stand_ins import StandIns, corrected, has_stand_in
+from credibly.inference.modes import marginal_modes, starts
+from credibly.inference.modes.cautions import findings
+from credibly.inference.newton import Peak
+from credibly.inference.problem import Problem
 
 OPTIONS = ()
 MOST_KEPT = 60  # parameters that cannot be integrated out

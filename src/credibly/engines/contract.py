@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import xarray as xr
 
-from credibly.engines.problem import Problem
-from credibly.spec import Parameters, Point, Spec
+from credibly.inference.problem import Problem
+from credibly.model import Parameters, Point, Spec
 
 type Draws = dict[str, np.ndarray]  # by variable name, each (draws,) or (draws, levels)
 

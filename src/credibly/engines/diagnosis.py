@@ -7,7 +7,7 @@ import numpy as np
 
 from credibly.draws.mixing import mixing
 from credibly.engines.contract import Draws
-from credibly.spec import Variable
+from credibly.model import Variable
 
 EFFECTS = 4  # of each varying variable that are checked
 WORST_R_HAT = 1.01

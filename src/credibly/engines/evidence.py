@@ -4,12 +4,12 @@ import numpy as np
 
 from credibly.design import Rows
 from credibly.engines import choice
-from credibly.engines.bridge import Evidence
 from credibly.engines.contract import Request
-from credibly.engines.normal_rows import condensed
-from credibly.engines.problem import Problem
-from credibly.spec import Spec
-from credibly.work import Seed, generator, one_blas_thread
+from credibly.inference.importance.bridge import Evidence
+from credibly.inference.latent.normal_rows import condensed
+from credibly.inference.problem import Problem
+from credibly.model import Spec
+from credibly.resources import Seed, generator, one_blas_thread
 
 
 def evidence(spec: Spec, rows: Rows, seed: Seed = None, size: int = 4000) -> Evidence:

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from credibly.engines import starts
 from credibly.engines.contract import CheckFailed, Request, Result
-from credibly.engines.findings import findings
-from credibly.engines.laplace import Mode
-from credibly.engines.problem import Problem
 from credibly.engines.quadratic import log_density
 from credibly.errors import ModelError, unknown
-from credibly.spec import Point, escape
-from credibly.spec.review import warn_of_link_scale
+from credibly.inference.latent.laplace import Mode
+from credibly.inference.modes import starts
+from credibly.inference.modes.cautions import findings
+from credibly.inference.problem import Problem
+from credibly.model import Point, escape
+from credibly.model.review import warn_of_link_scale
 
 OPTIONS = ("grid",)
 POINTS = {1: 501, 2: 151, 3: 51, 4: 25}  # along each automatic axis, by the number of parameters

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from credibly.engines import starts
 from credibly.engines.contract import CheckFailed, Request, Result
-from credibly.engines.findings import findings
-from credibly.engines.laplace import Mode
-from credibly.engines.peaks import Peak
-from credibly.engines.problem import Problem
-from credibly.engines.resampling import Resampled, resample
-from credibly.engines.space import Space
+from credibly.inference.importance.resampling import Resampled, resample
+from credibly.inference.latent.laplace import Mode
+from credibly.inference.modes import starts
+from credibly.inference.modes.cautions import findings
+from credibly.inference.newton import Peak
+from credibly.inference.problem import Problem
+from credibly.inference.transforms import Space
+from credibly.model import Point
 from credibly.priors import univariate
-from credibly.spec import Point
 
 OPTIONS = ()
 MOST = 1000  # parameters
@@ -48,7 +48,7 @@ def sample(problem: Problem, request: Request) -> Result:
 
 def _with_groups(problem: Problem, mode: Mode, request: Request) -> tuple[Resampled, Point]:
     """Propose in NUTS's coordinates, but with the hyperparameters' bounds in plain view."""
-    from credibly.engines.transport import Transport  # Numba is slow to import
+    from credibly.engines.nuts.transport import Transport  # Numba is slow to import
 
     transport, first = Transport(problem, mode), len(problem.space)
     centre, widths = np.zeros(transport.size), np.ones(transport.size)

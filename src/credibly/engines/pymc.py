@@ -12,17 +12,17 @@ import pytensor
 from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors
 
-from credibly import graph
-from credibly.declaring import Scope
-from credibly.engines import chains, starts
+from credibly.engines import chains
 from credibly.engines.chains import Chains, Settings
 from credibly.engines.contract import Draws, Request, Result, unknown_term
-from credibly.engines.findings import findings
-from credibly.engines.laplace import Mode
-from credibly.engines.peaks import Peak
-from credibly.engines.problem import Problem, defined
+from credibly.inference.latent.laplace import Mode
+from credibly.inference.modes import starts
+from credibly.inference.modes.cautions import findings
+from credibly.inference.newton import Peak
+from credibly.inference.problem import Problem, defined
 from credibly.kernels import COMPILING, Tensor
-from credibly.spec import Point, Variable
+from credibly.model import Point, Variable, graph
+from credibly.terms.declaring import Scope
 
 OPTIONS = chains.OPTIONS
 TUNE = 500

@@ -3,11 +3,12 @@
 import numpy as np
 
 from credibly.draws.psis import WORST_K, pareto_k
-from credibly.engines import peaks, starts
 from credibly.engines.contract import CheckFailed, Request, Result
-from credibly.engines.findings import findings
-from credibly.engines.problem import Problem
-from credibly.spec import Point
+from credibly.inference import newton
+from credibly.inference.modes import starts
+from credibly.inference.modes.cautions import findings
+from credibly.inference.problem import Problem
+from credibly.model import Point
 
 OPTIONS = ()
 MOST = 60  # parameters
@@ -30,7 +31,7 @@ def sample(problem: Problem, request: Request) -> Result:
     space, pooled = problem.space, starts.pool(problem)
     modes = starts.modes(problem, pooled)
     start, root = space.constrain(modes[0].centre), space.jacobian(modes[0].centre) @ modes[0].root
-    mode, root, _ = peaks.ascend(lambda v: log_density(problem, v), start, root, 1e-3, 1e-10)
+    mode, root, _ = newton.ascend(lambda v: log_density(problem, v), start, root, 1e-3, 1e-10)
     near = mode + 0.01 * np.vstack([np.zeros(len(mode)), root.T, -root.T])
     heights = log_density(problem, near)
     if not np.allclose(heights[0] - heights[1:], 0.01**2 / 2, rtol=0.2, atol=0):

@@ -13,7 +13,7 @@ from credibly.families.likelihood import Likelihood, likelihood_of
 from credibly.families.registry import find
 from credibly.kernels import Values
 from credibly.priors import UNIT
-from credibly.work import Seed, generator
+from credibly.resources import Seed, generator
 
 DRAWS = 100_000
 TOLERANCE = 1e-3

@@ -19,7 +19,7 @@ from credibly.kernels import COMPILING, Kernel, Tensor, Values
 from credibly.kernels.rewrites import stabilised
 from credibly.kernels.slopes import slopes
 from credibly.priors import POSITIVE, REAL, UNIT
-from credibly.work import blocks
+from credibly.resources import blocks
 
 _CENSORING = ("cens", "cens_upper")
 _SUMMED = 2**20  # probabilities that are added up together

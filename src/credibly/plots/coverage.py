@@ -13,7 +13,7 @@ from credibly.draws import tables
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, setting
 from credibly.posterior.weights import row_weights
-from credibly.work import Seed
+from credibly.resources import Seed
 
 MOST_POINTS = 5000
 REACH = 4  # half-widths from an interval's middle, beyond which a miss is drawn at the edge

@@ -7,7 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from credibly.draws import tables
-from credibly.inference_data import specification
+from credibly.model.inference_data import specification
+from credibly.model.spec import Spec
 from credibly.plots import style
 from credibly.plots.labels import (
     LINE,
@@ -22,7 +23,6 @@ from credibly.plots.labels import (
 from credibly.posterior import ratings
 from credibly.posterior.effects import effects
 from credibly.posterior.grouping import Names
-from credibly.spec.spec import Spec
 
 MOST_LINES = 6  # in one panel
 _HELD = "groups held at their fitted effects"

@@ -10,13 +10,13 @@ import xarray as xr
 from credibly.checks import curves
 from credibly.draws import tables
 from credibly.errors import ModelError, listing
-from credibly.inference_data import specification
+from credibly.model.inference_data import specification
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, legend, name_ticks, number
 from credibly.posterior import ratings
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.summary import inclusion, labelled_draws
-from credibly.work import Seed, blocks
+from credibly.resources import Seed, blocks
 
 MOST_NAMED = 100  # intervals in one panel that each get their name
 

@@ -12,12 +12,12 @@ from credibly.checks.replicates import Replicates
 from credibly.draws import tables
 from credibly.draws.psis import LEAST_DRAWS
 from credibly.errors import ModelError, check_count, unknown
-from credibly.inference_data import draws_group, specification
+from credibly.model import ROW
+from credibly.model.inference_data import draws_group, specification
 from credibly.plots import ppc_panels, style
 from credibly.plots.labels import label, label_figure, legend, setting
 from credibly.posterior.predictive import Predictive
-from credibly.spec import ROW
-from credibly.work import Seed, whole_seed
+from credibly.resources import Seed, whole_seed
 
 # Each kind's panel, and how many data sets it simulates.
 KINDS = {

@@ -11,13 +11,13 @@ from credibly.checks.power_scaling import NOTABLE
 from credibly.checks.sensitivity import draws_by_fit, sensitivity
 from credibly.draws.tables import centre
 from credibly.errors import ModelError
-from credibly.inference_data import is_average
+from credibly.model.inference_data import is_average
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, legend
 from credibly.plots.shapes import draw_shape, names_in
 from credibly.plots.style import BLUE, GREY, ORANGE, PALE, RED
 from credibly.posterior.quantities import Of
-from credibly.work import Seed
+from credibly.resources import Seed
 
 
 def plot_sensitivity(

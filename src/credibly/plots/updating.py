@@ -9,12 +9,12 @@ import xarray as xr
 from credibly.checks.sensitivity import tabulate
 from credibly.checks.updating import draws_by_step
 from credibly.draws.tables import PROB, centre, tails
-from credibly.model import Model
 from credibly.plots.labels import label, label_figure
 from credibly.plots.shapes import draw_shape, names_in
 from credibly.plots.style import BLUE, GREY, INK, panels
 from credibly.posterior.quantities import Of
-from credibly.work import Seed
+from credibly.regression import Model
+from credibly.resources import Seed
 
 MOST_LABELS = 25
 

@@ -10,10 +10,10 @@ from scipy.special import ndtri
 from credibly.design import Rows
 from credibly.errors import ModelError, unknown
 from credibly.families.links import Link
+from credibly.model import Spec
+from credibly.model.linear import Linear
 from credibly.posterior import centres, linear_predictor, populations, ratings
 from credibly.posterior.linear_predictor import Arrays, Product, bars
-from credibly.spec import Spec
-from credibly.spec.linear import Linear
 
 KINDS = ("response", "mean", "median", "linear")
 OUTCOMES, NEW_GROUPS, SCORES, MEMBERS = range(4)  # streams of random numbers

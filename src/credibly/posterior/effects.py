@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.data.columns import Numbers
+from credibly.data.frames import plain
+from credibly.data.intake import empty_rows
 from credibly.design import Rows, as_frame
-from credibly.design.columns import Numbers
-from credibly.design.frames import plain
-from credibly.design.intake import empty_rows
 from credibly.draws import tables
 from credibly.errors import ModelError, check_count, listing, rows_at_fault, unknown, warn
 from credibly.families.family import TRIALS
@@ -20,7 +20,7 @@ from credibly.posterior.linear_predictor import bar_terms, bars
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.scenarios import HELD, QUARTILES, Scenarios, scenarios
-from credibly.work import Seed
+from credibly.resources import Seed
 
 _PAIRS: dict[str, Any] = {
     "first": lambda places: ((places[0], place) for place in places[1:]),

@@ -10,11 +10,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from credibly.design.expressions import COMPARISONS, Expression, parse
-from credibly.design.functions import ELEMENTWISE, LOGIC, evaluate, function_name, resolve
-from credibly.design.tokens import Token, read_token, tokenise
 from credibly.errors import ModelError, listing, unknown
-from credibly.spec import Variable
+from credibly.formula.expressions import COMPARISONS, Expression, parse
+from credibly.formula.functions import ELEMENTWISE, LOGIC, evaluate, function_name, resolve
+from credibly.formula.tokens import Token, read_token, tokenise
+from credibly.model import Variable
 
 _WORDS = {
     Token("name", "and"): Token("&", "&"),

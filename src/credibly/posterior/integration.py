@@ -13,7 +13,7 @@ from credibly.errors import ModelError
 from credibly.families.likelihood import Likelihood
 from credibly.posterior.linear_predictor import Arrays
 from credibly.posterior.populations import nodes, scattered
-from credibly.work import blocks
+from credibly.resources import blocks
 
 PILOT = 16  # simulated outcomes, which show where a distribution lies
 STEPS = (1 / 8, 1 / 256)  # of the trapezoid rule: the second is for kinks and jumps

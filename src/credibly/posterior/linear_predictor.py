@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from credibly.design import Groups, Matrices, Rows, Varying
-from credibly.spec import Block, Spec
-from credibly.spec.linear import Linear
+from credibly.model import Block, Spec
+from credibly.model.linear import Linear
 
 type Arrays = Mapping[str, np.ndarray]
 

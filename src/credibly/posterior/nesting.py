@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from credibly.design.factors import label
+from credibly.data.factors import label
 
 type Setting = Mapping[str, Any]  # the value that each of some columns takes in every row
 type Shared = list[tuple[float, Setting]]  # settings, each with a weight

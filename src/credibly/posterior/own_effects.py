@@ -17,9 +17,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from credibly.design import Rows
+from credibly.model import Spec
 from credibly.posterior import populations
 from credibly.posterior.weights import observations
-from credibly.spec import Spec
 
 type Arrays = Mapping[str, np.ndarray]
 

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import ndtri
 
 from credibly.design import Rows, as_frame
-from credibly.model import Model
+from credibly.model import Block, Spec
 from credibly.posterior.linear_predictor import Arrays, bar_terms, bars
-from credibly.spec import Block, Spec
+from credibly.regression import Model
 
 type Streams = np.random.Generator | Callable[[int], np.random.Generator]
 

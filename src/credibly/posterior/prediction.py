@@ -11,7 +11,8 @@ from credibly.design import Rows
 from credibly.draws import tables
 from credibly.draws.moments import mean_and_sd
 from credibly.errors import ModelError
-from credibly.inference_data import (
+from credibly.model import ROW, Spec
+from credibly.model.inference_data import (
     draws_dataset,
     draws_group,
     is_average,
@@ -22,8 +23,7 @@ from credibly.posterior import ratings
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.masses import mass_rows
 from credibly.posterior.predictive import Chunk, Predictive, with_stand_ins
-from credibly.spec import ROW, Spec
-from credibly.work import Seed, check_memory
+from credibly.resources import Seed, check_memory
 
 CATEGORY = "category"
 

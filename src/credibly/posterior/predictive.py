@@ -12,13 +12,13 @@ import xarray as xr
 from credibly.design import Rows, as_frame
 from credibly.errors import ModelError, check_count, unknown
 from credibly.families.family import TRIALS
-from credibly.inference_data import is_mixed, specification, stored_draws
-from credibly.model import Model
+from credibly.model import Spec
+from credibly.model.inference_data import is_mixed, specification, stored_draws
 from credibly.posterior import populations
 from credibly.posterior.chunks import MEMBERS, Chunk, MixedChunk, Source
 from credibly.posterior.linear_predictor import Product
-from credibly.spec import Spec
-from credibly.work import Seed, blocks, in_threads, whole_seed
+from credibly.regression import Model
+from credibly.resources import Seed, blocks, in_threads, whole_seed
 
 GROUPS = ("fitted", "zero", "marginal")
 CHUNK = 2**17  # numbers in a chunk: small enough for the cache, large beside Python's overhead

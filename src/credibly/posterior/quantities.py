@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from credibly.errors import ModelError
-from credibly.inference_data import draws_group
+from credibly.model.inference_data import draws_group
 from credibly.posterior.expressions import Reader
 from credibly.posterior.summary import held_draws, labelled_draws
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from credibly.design.text import as_number
-from credibly.spec import Spec
+from credibly.data.text import as_number
+from credibly.model import Spec
 
 
 def is_rating(spec: Spec, kind: str) -> bool:

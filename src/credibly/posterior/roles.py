@@ -6,9 +6,9 @@ from functools import cached_property
 import pandas as pd
 
 from credibly.design import Term, Varying
+from credibly.model import Spec
 from credibly.posterior import nesting
 from credibly.posterior.linear_predictor import bar_terms
-from credibly.spec import Spec
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from credibly.posterior.chunks import Chunk
 from credibly.posterior.linear_predictor import bars
 from credibly.posterior.nesting import Setting
 from credibly.posterior.predictive import Predictive
-from credibly.work import blocks, check_memory, progress
+from credibly.resources import blocks, check_memory, progress
 
 KINDS = ("mean", "median", "linear")
 BATCH = 2**25  # draws × rows whose partial sums are held at once

@@ -21,7 +21,7 @@ from credibly.posterior.predictive import GROUPS, Predictive
 from credibly.posterior.roles import Roles
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.weights import quantiles, trial_weights
-from credibly.work import Seed
+from credibly.resources import Seed
 
 HELD = "held"  # the groups keep their fitted effects, and only the population's terms respond
 QUARTILES = (0.25, 0.75)

@@ -14,8 +14,8 @@ import xarray as xr
 from credibly.design import Design
 from credibly.errors import ModelError
 from credibly.families import registry
-from credibly.inference_data import SPECIFICATION, specification, stored_frame, upgraded
-from credibly.spec.spec import FORMAT, read_json
+from credibly.model.inference_data import SPECIFICATION, specification, stored_frame, upgraded
+from credibly.model.spec import FORMAT, read_json
 
 type Location = str | os.PathLike[str]
 

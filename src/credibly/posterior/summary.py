@@ -8,10 +8,10 @@ import xarray as xr
 
 from credibly.draws import mixing, tables
 from credibly.errors import unknown
-from credibly.inference_data import is_mixed, specification, stored_draws
+from credibly.model import Variable
+from credibly.model.inference_data import is_mixed, specification, stored_draws
 from credibly.posterior.predictive import check_any_draws
-from credibly.spec import Variable
-from credibly.work import blocks, in_threads
+from credibly.resources import blocks, in_threads
 
 
 def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False) -> pd.DataFrame:

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.design.expressions import Expression
 from credibly.design.relearning import joined, relearnt
 from credibly.errors import ModelError
-from credibly.inference_data import draws_group, is_average
-from credibly.model import Model
+from credibly.formula.expressions import Expression
+from credibly.model import Linear, Spec
+from credibly.model.defaults import Defaults
+from credibly.model.inference_data import draws_group, is_average
+from credibly.model.review import reviewed
 from credibly.priors import Horseshoe, Written
-from credibly.spec import Linear, Spec
-from credibly.spec.defaults import Defaults
-from credibly.spec.review import reviewed
-from credibly.work import Seed
+from credibly.regression import Model
+from credibly.resources import Seed
 
 
 def update(idata: xr.DataTree, rows: object, *, seed: Seed = None, **fitting: Any) -> xr.DataTree:

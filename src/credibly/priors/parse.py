@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from pymc.distributions import continuous
 
-from credibly.design import expressions
-from credibly.design.expressions import Expression
-from credibly.design.functions import arguments, evaluate, resolve
-from credibly.design.tokens import tokenise
 from credibly.errors import ModelError, listing, unknown
+from credibly.formula import expressions
+from credibly.formula.expressions import Expression
+from credibly.formula.functions import arguments, evaluate, resolve
+from credibly.formula.tokens import tokenise
 from credibly.priors.prior import Horseshoe, Lkj, Prior, Written
 
 LONGEST = 300  # characters

@@ -3,12 +3,11 @@
 import platform
 from importlib.metadata import version
 
-from credibly import display
 from credibly.averaging.layout import stored_models
 from credibly.design import Rows
+from credibly.model import Spec, display
 from credibly.reporting.parts import MOST_ROWS, Section, Table
 from credibly.reporting.subject import Subject
-from credibly.spec import Spec
 
 LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas")
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from credibly.draws import tables
 from credibly.errors import ModelError, ModelWarning
-from credibly.inference_data import draws_group
+from credibly.model.inference_data import draws_group
 from credibly.plots.style import unshown
 from credibly.posterior.storage import Location, destination, replacing
 from credibly.reporting import description, estimates, predictions
@@ -17,7 +17,7 @@ from credibly.reporting.computation import computation
 from credibly.reporting.parts import Finding, Section
 from credibly.reporting.sensitivity import sensitivity
 from credibly.reporting.subject import Subject
-from credibly.work import Seed, whole_seed
+from credibly.resources import Seed, whole_seed
 
 type Writer = Callable[[Section, Subject], None]
 

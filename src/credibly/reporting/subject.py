@@ -6,9 +6,9 @@ from functools import cached_property
 import pandas as pd
 import xarray as xr
 
-from credibly.inference_data import is_average
-from credibly.model import Model
+from credibly.model.inference_data import is_average
 from credibly.posterior.summary import summary
+from credibly.regression import Model
 
 BUDGET = 10**8  # draws × rows, beyond which the checks use fewer draws
 FEWEST_DRAWS = 1000

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import credibly as cr
-from credibly.spec.spec import FORMAT
+from credibly.model.spec import FORMAT
 
 rng, n = np.random.default_rng(1), 60
 frame = pd.DataFrame(

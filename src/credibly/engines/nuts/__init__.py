@@ -1,0 +1,130 @@
+"""The NUTS engine: nutpie, in coordinates where the posterior is near standard normal.
+
+It hands nutpie our own C functions, through interfaces that nutpie and PyTensor keep private. If
+one of those has moved, this engine declines.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credibly.engines import chains
+from credibly.engines.chains import Chains, Settings
+from credibly.engines.contract import CheckFailed, Request, Result
+from credibly.errors import ModelError
+from credibly.inference.latent.laplace import Mode
+from credibly.inference.modes import starts
+from credibly.inference.modes.cautions import findings
+from credibly.inference.newton import Peak
+from credibly.inference.problem import Problem
+
+OPTIONS = chains.OPTIONS
+TUNE = 200  # enough, since the coordinates are already whitened
+FEW, MANY = 40, 1000  # group effects. A few leave their sds with long tails
+
+
+def objection(problem: Problem, automatic: bool = False) -> str | None:
+    return None
+
+
+def sample(problem: Problem, request: Request) -> Result:
+    settings = Settings(TUNE, _usual_acceptance(problem)).as_requested(request)
+    pooled = starts.pool(problem)
+    modes = starts.modes(problem, pooled)
+    warnings = findings(problem, pooled, modes)
+    targets = [_Transported(problem, mode) for mode in modes]
+    result = chains.sample(targets, problem.spec.parameters.variables, request, settings)
+    return replace(result, warnings=(*warnings, *result.warnings))
+
+
+def _usual_acceptance(problem: Problem) -> float:
+    if any(linear.shrinkage for linear in problem.spec.parameters.linears):
+        return 0.97
+    # In very many dimensions the best rate falls towards 0.65 (Beskos and others 2013).
+    return 0.7 if problem.effects > MANY else 0.95 if 0 < problem.effects <= FEW else 0.8
+
+
+@contextmanager
+def _private_interfaces() -> Iterator[None]:
+    try:
+        yield
+    except (CheckFailed, ModelError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition('\n')[0]}"
+        raise CheckFailed(
+            f"its compiled code does not work with the installed libraries ({cause})"
+        ) from error
+
+
+class _Transported:
+    """A `chains.Target` in the coordinates of one mode's `Transport`."""
+
+    @_private_interfaces()
+    def __init__(self, problem: Problem, mode: Mode) -> None:
+        from credibly.engines.nuts.transport import Transport  # Numba is slow to import
+
+        self.parameters, self.mode = problem.spec.parameters, mode
+        self.transport = Transport(problem, mode)
+        self.model = self._nutpie_model()
+
+    def _nutpie_model(self) -> Any:
+        """The record that `nutpie.compile_pymc_model` would return, around our own C functions."""
+        from nutpie.compile_pymc import CompiledPyMCModel
+
+        from credibly.engines.nuts import gradient
+
+        transport, size = self.transport, self.transport.size
+        addresses, arrays = gradient.model_addresses(transport.coordinates, transport.table())
+        return CompiledPyMCModel(
+            dims={},
+            compiled_logp_func=gradient.log_posterior,
+            compiled_expand_func=gradient.keep,
+            initial_point_func=lambda seed: _start(size, np.random.default_rng(seed)),
+            shared_data={str(k): array for k, array in enumerate(arrays)},  # to keep them alive
+            shared_var_keys={},
+            user_data=addresses,
+            n_expanded=size,
+            shape_info=(["w"], [slice(0, size)], [(size,)]),
+            logp_func=None,
+            expand_func=None,
+            _n_dim=size,
+            _shapes={"w": (size,)},
+            _coords={},
+        )
+
+    @_private_interfaces()
+    def chains(self, request: Request, settings: Settings) -> Chains:
+        import pyarrow as pa
+
+        trace = chains.run_nutpie(self.model, request, settings, return_raw_trace=True)
+        length = request.draws * settings.thin
+        draws, stats = (
+            [pa.record_batch(chain)[-length:] for chain in part] for part in trace.get_arrow_trace()
+        )
+
+        def read(name: str) -> np.ndarray:
+            return np.concatenate([chain[name].to_numpy(zero_copy_only=False) for chain in stats])
+
+        each = (chain["w"].flatten().to_numpy().reshape(length, -1) for chain in draws)
+        w = np.concatenate([chain[:: settings.thin] for chain in each])
+        values = self.parameters.report(self.transport.forward(w)[0])
+        return Chains(w, values, chains.thinned_stats(read, settings.thin))
+
+    def log_density(self, w: np.ndarray) -> np.ndarray:
+        return self.transport.log_density(w)
+
+    def position(self, w: np.ndarray) -> np.ndarray:
+        centre, root, _ = self.mode.top
+        return centre + w[:, : len(centre)] @ root.T
+
+    def peak(self, w: np.ndarray) -> Peak:
+        return self.mode.top
+
+
+def _start(size: int, rng: np.random.Generator) -> np.ndarray:
+    """As spread out as the posterior. nutpie asks again if the density is zero there."""
+    return rng.uniform(-1.7, 1.7, size) * rng.choice([1, 1, 1, 0.1])

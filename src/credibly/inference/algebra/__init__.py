@@ -1,0 +1,1 @@
+"""Linear algebra that NumPy and SciPy do not offer in the form that is needed."""

@@ -1,0 +1,1 @@
+"""Models with normal effects: their modes, and their likelihood with the effects integrated out."""

@@ -1,0 +1,146 @@
+"""The log likelihood's gradient and curvature in the population parameters and group effects."""
+
+from itertools import product
+
+import numpy as np
+from scipy import linalg, sparse
+
+from credibly.inference.algebra.block_cholesky import DENSE, block_diagonal
+from credibly.inference.algebra.qr import invert_triangle, triangle
+from credibly.inference.problem import Problem, indicator
+
+STEP = 0.02  # of finite differences, in units of one row's own uncertainty
+
+
+class Curvature:
+    """Derivatives in z, where the population parameters are `basis @ z`, and in the effects.
+
+    The basis makes the columns orthonormal, so a predictor near 1e9 costs no precision. Effects
+    are flat, with the smallest block first. `blur` averages each row over its linear predictor
+    plus and minus its uncertainty; without that, sigma's mode runs to zero when groups are small
+    or columns are many.
+    """
+
+    def __init__(self, problem: Problem, with_blocks: bool) -> None:
+        self.problem, likelihood, parameters = (
+            problem,
+            problem.spec.likelihood,
+            problem.spec.parameters,
+        )
+        self.names, rows = (*likelihood.slots, *likelihood.scalars), len(problem.rows)
+        scale = np.sqrt(problem.weights)[:, None]
+        bases = [
+            invert_triangle(triangle(own.X * scale, own.ridge * linear.spread))
+            for own, linear in zip(problem.columns, parameters.linears, strict=True)
+        ]
+        scalars = range(len(problem.space))[parameters.scalar_span]
+        self.basis = linalg.block_diag(*bases, np.eye(len(scalars)))
+        self.designs = [own.X @ basis for own, basis in zip(problem.columns, bases, strict=True)]
+        self.designs += [np.ones((rows, 1))] * len(scalars)
+        self.spans = [*parameters.spans, *(slice(index, index + 1) for index in scalars)]
+        placed = parameters.blocks if with_blocks else ()
+        self.order = sorted(
+            range(len(placed)), key=lambda index: np.prod(placed[index].block.shape)
+        )
+        self.shapes = [placed[index].block.shape for index in self.order]
+        self.size = sum(levels * width for levels, width in self.shapes)
+        self.indicators = {
+            slot: self._indicators(linear.slot)
+            for slot, linear in enumerate(parameters.linears)
+            if any(own.linear is linear for own in placed)
+        }
+        self.blur: dict[int, np.ndarray] = {}
+
+    def _indicators(self, slot: str) -> sparse.csr_array | np.ndarray:
+        problem = self.problem
+        parts = [
+            indicator(problem.groups[index], levels)
+            if problem.spec.parameters.blocks[index].linear.slot == slot
+            else sparse.csr_array((len(problem.rows), levels * width))
+            for index, (levels, width) in zip(self.order, self.shapes, strict=True)
+        ]
+        whole = sparse.hstack(parts, "csr")
+        small = self.size * len(problem.rows) < 2**15 or whole.nnz > np.prod(whole.shape) / 8
+        return whole.toarray() if small else whole
+
+    def set_blur(self, moves: np.ndarray) -> None:
+        """From draws of z and the effects about their mode: (coordinates, draws)."""
+        rows, effects = np.arange(len(self.problem.rows)), moves[len(self.basis) :]
+        for slot in range(len(self.problem.columns)):
+            shifts = self.designs[slot] @ moves[self.spans[slot]]
+            if slot in self.indicators:
+                shifts += self.indicators[slot] @ effects
+            total = np.square(shifts).mean(axis=1)
+            if np.any(total):
+                # Signs alternate at a different pace in each slot, so that no two correlate.
+                signs = 1 - 2 * (rows // slot % 2 if slot else 0)
+                self.blur[slot] = np.outer([1, -1], signs * np.sqrt(total))
+
+    def _inputs(self, values: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
+        found = []
+        for slot, (own, span) in enumerate(zip(self.problem.columns, self.spans, strict=False)):
+            eta = own.X @ values[span] + own.offset
+            if slot in self.indicators:
+                eta += self.indicators[slot] @ effects
+            found.append(eta[None] + self.blur.get(slot, 0))
+        return found + [values[None, span] for span in self.spans[len(found) :]]
+
+    def _named(self, inputs: list[np.ndarray]) -> dict[str, np.ndarray]:
+        return dict(zip(self.names, inputs, strict=True)) | self.problem.row_values
+
+    def log_likelihood(self, values: np.ndarray, effects: np.ndarray) -> float:
+        density = self.problem.spec.likelihood.logp(self._named(self._inputs(values, effects)))
+        return float(density.mean(axis=0) @ self.problem.weights)
+
+    def by_row(
+        self, values: np.ndarray, effects: np.ndarray, units: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's gradient (inputs, rows) and negative Hessian (inputs, inputs, rows)."""
+        inputs, weights = self._inputs(values, effects), self.problem.weights
+
+        def gradient(index: int = 0, shift: float = 0.0) -> np.ndarray:
+            moved = [*inputs[:index], inputs[index] + shift, *inputs[index + 1 :]]
+            return np.array(self.problem.spec.likelihood.gradient(self._named(moved))[1:]).mean(
+                axis=1
+            )
+
+        scores = np.nan_to_num(gradient(), nan=0, posinf=0, neginf=0)
+        information = np.square(scores) @ weights / max(weights.sum(), 1e-300)
+        steps = STEP * np.clip(information**-0.5, 1e-7 * units, units)
+        bends = np.array(
+            [(gradient(k, -h) - gradient(k, h)) / (2 * h) for k, h in enumerate(steps)]
+        )
+        bends = (bends + bends.swapaxes(0, 1)) / 2
+        broken = ~np.isfinite(bends).all(axis=(0, 1))  # at the edge of a parameter's range
+        bends[..., broken] = scores[:, None, broken] * scores[:, broken]
+        return scores, bends
+
+    def gradient(self, scores: np.ndarray) -> np.ndarray:
+        scores = scores * self.problem.weights
+        effects = sum((Z.T @ scores[k] for k, Z in self.indicators.items()), np.zeros(self.size))
+        return np.concatenate(
+            [*(s @ X for s, X in zip(scores, self.designs, strict=True)), effects]
+        )
+
+    def precision(
+        self, bends: np.ndarray, population: np.ndarray, levels: list[np.ndarray]
+    ) -> np.ndarray | sparse.csr_array:
+        """The rows' curvature, plus a matrix for the population and one for each level."""
+        bends, head = bends * self.problem.weights, population.copy()
+        side, corner = np.zeros((self.size, len(head))), []
+        for k, (X, span) in enumerate(zip(self.designs, self.spans, strict=True)):
+            for other, design in enumerate(self.designs):
+                weighted = bends[k, other, :, None] * X
+                head[self.spans[other], span] += design.T @ weighted
+                if other in self.indicators:
+                    side[:, span] += self.indicators[other].T @ weighted
+        for (k, left), (other, right) in product(self.indicators.items(), repeat=2):
+            corner.append(left.T @ (right * bends[k, other, :, None]))
+        if not corner:
+            return head
+        prior = block_diagonal(*levels)
+        if self.size + len(head) <= DENSE / 2:
+            whole = sum(part if isinstance(part, np.ndarray) else part.toarray() for part in corner)
+            return np.block([[head, side.T], [side, whole + prior.toarray()]])
+        whole = sum(map(sparse.csr_array, corner), prior)
+        return sparse.block_array([[head, side.T], [side, whole]], format="csr")

@@ -1,0 +1,113 @@
+"""The group effects' mode given their covariance, and Laplace's integral over them.
+
+The effects are standard normal, and each block's covariance root L is moved into its columns.
+"""
+
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+
+from credibly.design import MAIN
+from credibly.inference.algebra.block_cholesky import Factor, block_diagonal
+from credibly.inference.latent.curvature import Curvature
+from credibly.inference.problem import Problem
+
+_DENSE = 200  # effects, up to which a dense matrix is quicker
+_HELD = 1e30  # the precision of a parameter that is to stay where it is
+
+
+class EffectModes:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, parameters = problem, problem.spec.parameters
+        self.curvature = Curvature(problem, with_blocks=True)
+        self.columns = dict(self.curvature.indicators)
+        size = self.curvature.size
+        small = size <= _DENSE or not all(map(sparse.issparse, self.columns.values()))
+        self.identity = np.eye(size) if small else sparse.eye_array(size, format="csr")
+        self.main = np.zeros(len(problem.space), bool)  # the first formula's coefficients
+        for linear, span in zip(parameters.linears, parameters.spans, strict=True):
+            self.main[span] = linear.key == MAIN
+        self._effects, self._reached = np.zeros(size), np.inf  # the last mode, and its density
+
+    def log_marginal(self, values: np.ndarray, roots: list[np.ndarray]) -> float:
+        """The log likelihood at the population's values and the blocks' L."""
+        self._place(roots)
+        effects = self._effects
+        joint = self._joint(values, effects)
+        far = not joint > self._reached - 10  # from the last point's mode
+        if far and not joint > (at_zero := self._joint(values, 0 * effects)):
+            joint, effects = at_zero, 0 * effects
+        if not np.isfinite(joint):
+            return -np.inf
+        _, self._effects, self._reached, factor = self._newton(values, effects, joint, False, 1e-13)
+        return self._reached - np.log(factor.pivots).sum()
+
+    def coefficients(
+        self, values: np.ndarray, roots: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `main` coefficients at their joint mode with the effects, and their information."""
+        self._place(roots)
+        effects = np.zeros(self.curvature.size)
+        values, _, _, factor = self._newton(
+            values, effects, self._joint(values, effects), True, 0.1
+        )
+        root = factor.head[: len(values), : len(values)] @ np.linalg.inv(self.curvature.basis)
+        return values[self.main], root[:, self.main].T @ root[:, self.main]
+
+    def _place(self, roots: list[np.ndarray]) -> None:
+        own = zip(self.curvature.order, self.curvature.shapes, strict=True)
+        each_level = block_diagonal(*(np.tile(roots[k], (n, 1, 1)) for k, (n, _) in own))
+        self.curvature.indicators = {slot: Z @ each_level for slot, Z in self.columns.items()}
+
+    def _joint(self, values: np.ndarray, effects: np.ndarray) -> float:
+        return self.curvature.log_likelihood(values, effects) - effects @ effects / 2
+
+    def _newton(
+        self, values: np.ndarray, effects: np.ndarray, joint: float, main: bool, tolerance: float
+    ) -> tuple[np.ndarray, np.ndarray, float, Factor]:
+        """Newton's method on the effects and, if `main`, on those coefficients too."""
+        moved = len(values) * main
+        for _ in range(50):
+            gradient, factor = self._derivatives(values, effects, main)
+            step = factor.solve(gradient)
+            promise = step @ gradient
+            while promise > tolerance:
+                tried = (
+                    values + self.curvature.basis[:, :moved] @ step[:moved],
+                    effects + step[moved:],
+                )
+                if (reached := self._joint(*tried)) > joint - 1e-8:
+                    break
+                step, promise = step / 2, promise / 2
+            if not promise > tolerance:
+                break
+            (values, effects), joint = tried, reached
+        return values, effects, joint, factor
+
+    def _derivatives(
+        self, values: np.ndarray, effects: np.ndarray, main: bool
+    ) -> tuple[np.ndarray, Factor]:
+        space, parameters = self.problem.space, self.problem.spec.parameters
+        room = np.min([np.abs(values) + 1, values - space.lower, space.upper - values], axis=0)
+        spreads = [linear.spread for linear in parameters.linears]
+        units = np.append(spreads, room[parameters.scalar_span]) / 20
+        scores, hessians = self.curvature.by_row(values, effects, units)
+        gradient = self.curvature.gradient(scores)
+        gradient[len(values) :] -= effects
+        try:
+            factor = self._factor(hessians, main)
+        except np.linalg.LinAlgError:  # not concave here
+            factor = self._factor(np.abs(hessians) * np.eye(len(hessians))[..., None], main)
+        return gradient[0 if main else len(values) :], factor
+
+    def _factor(self, hessians: np.ndarray, main: bool) -> Factor:
+        """Of the effects' precision I + Z'WZ, which follows the population's if `main`."""
+        own = self.curvature
+        if main:
+            held = np.diag(_HELD * ~self.main)
+            standard = [np.ones((own.size, 1, 1))]
+            return Factor.of(own.precision(hessians, held, standard), own.shapes)
+        weighted, pairs = hessians * self.problem.weights, product(own.indicators.items(), repeat=2)
+        parts = (left.T @ (right * weighted[a, b, :, None]) for (a, left), (b, right) in pairs)
+        return Factor.of(sum(parts, self.identity), own.shapes, np.inf)

@@ -1,0 +1,366 @@
+"""The Laplace approximation: a mode of the population parameters and effects, and its curvature.
+
+It only guides proposals and NUTS's coordinates, so it has to be near the mark, and not exact.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from credibly.errors import ModelError
+from credibly.inference.algebra.block_cholesky import Factor
+from credibly.inference.algebra.qr import invert_triangle
+from credibly.inference.latent import pooling
+from credibly.inference.latent.covariances import Scales
+from credibly.inference.latent.curvature import Curvature
+from credibly.inference.newton import NEGLIGIBLE, Peak
+from credibly.inference.problem import Problem, defined
+from credibly.inference.transforms import Space
+from credibly.model import Point
+
+MANY = 15  # coefficients
+PROBES = 8  # draws that measure how uncertain each row is (Hutchinson 1989)
+VALLEY = 1.0  # in the log density, less than which does not part two modes
+WEAK_TIE = 0.003  # a partial correlation between effects that is not worth its arithmetic
+
+
+class Infeasible(ModelError):
+    """The posterior is zero at the starting point."""
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The population's coordinates are near `centre + root @ standard normal`."""
+
+    centre: np.ndarray
+    root: np.ndarray
+    log_density: float  # of the hyperparameters, with all else integrated out
+    hyper: np.ndarray  # their coordinates
+    hyper_sds: np.ndarray
+    order: list[int]  # of the blocks in `effects` and `factor`
+    effects: np.ndarray
+    whitening: sparse.csr_array  # of the effects under their prior, at `hyper`
+    factor: Factor
+
+    @property
+    def log_mass(self) -> float:
+        return self.log_density + np.log(self.hyper_sds).sum()
+
+    @property
+    def peak(self) -> Peak:
+        """Of the population's coordinates."""
+        return Peak(self.centre, self.root, self.log_mass)
+
+    @property
+    def top(self) -> Peak:
+        """Of the population's coordinates, then the hyperparameters'."""
+        root = linalg.block_diag(self.root, np.diag(self.hyper_sds))
+        return Peak(np.append(self.centre, self.hyper), root, self.log_mass)
+
+    def conditionals(self) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+        """The data's precision for each effect, and their score: `scores - couplings @ before`.
+
+        `before` is the whitened population parameters, then the earlier effects. The data's part
+        of each is the posterior's less the prior's.
+        """
+        first, pivots = len(self.centre), self.factor.pivots[len(self.centre) :]
+        if not len(pivots):
+            return pivots, pivots, sparse.csr_array((0, first))
+        rows, prior = self.factor.matrix()[first:], self.whitening.diagonal()
+        head = invert_triangle(self.factor.head[:first, :first], lower=True)
+        population = sparse.csr_array(pivots[:, None] * (rows[:, :first] @ head))
+        earlier = sparse.diags_array(pivots) @ sparse.tril(rows[:, first:], -1, "csr")
+        earlier = earlier.tocoo()
+        earlier.data[
+            np.abs(earlier.data) < WEAK_TIE * pivots[earlier.row] * pivots[earlier.col]
+        ] = 0
+        scores = pivots**2 * self.effects + earlier @ self.effects
+        earlier = earlier.tocsr() - sparse.diags_array(prior) @ sparse.tril(self.whitening, -1)
+        earlier.eliminate_zeros()
+        couplings = sparse.hstack([population, earlier], "csr")
+        return np.maximum(pivots**2 - prior**2, 0), scores, couplings
+
+
+def explore(
+    found: list[Mode],
+    problem: Problem,
+    start: np.ndarray,
+    pooled: float = 0,
+    held: np.ndarray | None = None,
+) -> None:
+    """Climb from a start, if it is feasible, and add its mode unless that is already found."""
+    with suppress(Infeasible):
+        mode = climb(problem, problem.space, start, pooled, held)
+        if not any(known.peak.holds(mode.centre) for known in found):
+            found.append(mode)
+
+
+def explore_unpooled(found: list[Mode], problem: Problem, start: np.ndarray) -> None:
+    """Add the modes that are reached from scales so large that the groups are not pooled."""
+    for values in pooling.unpooled_scales(problem, _noises(problem), found):
+        with suppress(Infeasible):
+            climber = _Climber(problem, problem.space, start, 0, _is_crowded(problem, 0), values)
+            climber.settle()
+            mode = climber.climbed(None)
+            same = next((k for k, own in enumerate(found) if _joined(problem, own, mode)), None)
+            if same is None:
+                found.append(mode)
+            elif mode.log_density > found[same].log_density + VALLEY:
+                found[same] = mode
+
+
+def _joined(problem: Problem, one: Mode, other: Mode) -> bool:
+    """Whether two climbs ended on one hill. Along a ridge they can stop far apart."""
+    if one.top.holds(other.top.centre, 3):
+        return True
+    if abs(one.log_density - other.log_density) > NEGLIGIBLE:  # the lower goes either way
+        return False
+    values = problem.top_space.constrain((one.top.centre + other.top.centre) / 2)[len(one.centre) :]
+    start, effects = (one.centre + other.centre) / 2, (one.effects + other.effects) / 2
+    try:
+        midway = _Climber(
+            problem, problem.space, start, 0, _is_crowded(problem, 0), values, effects
+        )
+        for _ in range(2):
+            midway.settle()
+            midway.blur()
+        midway.settle()
+    except Infeasible:
+        return False
+    return midway.log_density() > min(one.log_density, other.log_density) - VALLEY
+
+
+def _noises(problem: Problem) -> list[float]:
+    return [placed.linear.spread for placed in problem.spec.parameters.blocks]
+
+
+def _is_crowded(problem: Problem, pooled: float) -> bool:
+    """With many coefficients, the mode lies several sds from where the mass is."""
+    scalars = problem.spec.parameters.scalar_span
+    few_rows = scalars.stop > scalars.start and 4 * scalars.start > problem.weights.sum() > 0
+    return few_rows or (scalars.start > MANY and not pooled)
+
+
+def climb(
+    problem: Problem,
+    space: Space,
+    start: np.ndarray,
+    pooled: float = 0,
+    held: np.ndarray | None = None,
+) -> Mode:
+    """Newton's method from `start`, with the blocks' scales re-estimated between its steps.
+
+    If `pooled`, the blocks are left out, and that many times a weak ridge holds it to the start.
+    `held` coordinates stay put until the others have adjusted to them.
+    """
+    scales = space.one[space.one >= problem.spec.parameters.scalar_span.start]
+    hyper = np.zeros(0) if pooled else pooling.pooled_scales(problem, _noises(problem))
+    if not _is_crowded(problem, pooled):
+        with suppress(Infeasible):
+            mode = _Climber(problem, space, start, pooled, False, hyper).climbed(held)
+            # A scale that collapses shows that the few rows which bear on it were fitted exactly.
+            if not np.any((start - mode.centre)[scales] > 10):
+                return mode
+    return _Climber(problem, space, start, pooled, True, hyper).climbed(held)
+
+
+class _Climber:
+    """If `crowded`, rows are blurred by the coefficients' uncertainty as well as the effects'."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        space: Space,
+        start: np.ndarray,
+        pooled: float,
+        crowded: bool,
+        hyper: np.ndarray,
+        effects: np.ndarray | None = None,
+    ) -> None:
+        self.problem, self.space, self.x, self.crowded = problem, space, start, crowded
+        self.curvature = Curvature(problem, with_blocks=not pooled)
+        self.effects = np.zeros(self.curvature.size) if effects is None else effects
+        self.scales = Scales(problem, self.curvature.order, hyper)
+        self.scalars = problem.spec.parameters.scalar_span
+        no_ridge = np.zeros((0, len(start[self.scalars])))
+        self.ridge = pooled * linalg.block_diag(*(own.ridge for own in problem.columns), no_ridge)
+        self.anchor = start
+        self.spreads = [linear.spread for linear in problem.spec.parameters.linears]
+        self.tolerance = 1e-5 if pooled else 0.3 if len(self.effects) else 1e-3
+        self.root = self._directions() * min(self.spreads)
+        if np.isinf(self._height(self.x, self.effects)):
+            self.x = self.anchor = self._feasible()
+
+    def _feasible(self) -> np.ndarray:
+        """The best of many points around a start that has no density, as when a shift passes y."""
+        space, rng = self.space, np.random.default_rng(0)
+        widths = np.linalg.norm(self.root, axis=1) * np.sqrt(self.problem.weights.sum() + 1)
+        widths[space.bounded] = 3
+        moves = rng.standard_t(3, (1000, len(space))) * widths
+        moves *= rng.random(moves.shape) < max(2 / len(space), 0.3)
+        moves[:300, np.setdiff1d(range(len(space)), space.bounded)] = 0
+        tries = self.x + moves
+        likelihood = self.problem.log_likelihood(Point(space.constrain(tries), ()))
+        heights = defined(likelihood + space.log_prior(tries))
+        if np.isinf(heights.max()):
+            raise Infeasible(
+                f"The {self.problem.spec.family.name} family gives these rows no probability at "
+                "any value tried. Check that it can give every outcome, and that the priors "
+                "allow values under which it can."
+            )
+        return tries[heights.argmax()]
+
+    def _directions(self) -> np.ndarray:
+        """d x / d z."""
+        return self.space.displacements(self.x, self.curvature.basis)
+
+    def _height(self, x: np.ndarray, effects: np.ndarray) -> float:
+        penalties = np.append(self.scales.whitened(effects), self.ridge @ (x - self.anchor))
+        likelihood = self.curvature.log_likelihood(self.space.constrain(x), effects)
+        height = likelihood + self.space.log_prior(x[None])[0] - penalties @ penalties / 2
+        return height if np.isfinite(height) else -np.inf
+
+    def _prior_derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """Differences over a part of the posterior's own width, which smooths a kink away."""
+        steps = 0.2 * np.linalg.norm(self.root, axis=1)
+        steps[self.space.bounded] = np.minimum(steps[self.space.bounded], 0.02)
+        stencil = np.vstack([0 * steps, np.diag(steps), -np.diag(steps)])
+        heights = self.space.log_prior(self.x + stencil)
+        rises = (heights[1:] - heights[0]).reshape(2, -1)
+        forward, backward = np.where(np.isfinite(rises).all(axis=0), rises, 0)
+        return (forward - backward) / (2 * steps), -(forward + backward) / steps**2
+
+    def _units(self, values: np.ndarray) -> np.ndarray:
+        """A large change in each of the likelihood's inputs."""
+        slopes = np.abs(np.diag(self.space.jacobian(self.x)))
+        return np.append(
+            self.spreads, np.where(slopes == 1, np.abs(values) + 1, slopes)[self.scalars]
+        )
+
+    def _newton(self, held: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """The step in x and in the effects, and twice the rise that it promises."""
+        size, values, directions = len(self.x), self.space.constrain(self.x), self._directions()
+        units = self._units(values)
+        scores, bends = self.curvature.by_row(values, self.effects, units)
+        gradient, (slope, bend) = self.curvature.gradient(scores), self._prior_derivatives()
+        bend -= np.linalg.solve(directions.T, gradient[:size]) * self.space.bend(self.x)
+        bend += held * 1e6 / np.square(self.root).sum(axis=1)
+        gradient[:size] += (
+            slope - self.ridge.T @ (self.ridge @ (self.x - self.anchor))
+        ) @ directions
+        gradient[size:] += self.scales.score(self.effects)
+        floor = units[:, None] ** -2.0
+        floor = floor + np.minimum(scores**2, 1e4 * floor)
+        self.factor = self._factored(directions, bends, bend, floor)
+        if not held.any():
+            self.root = directions @ self._population_root()
+        step = self.factor.solve(gradient)
+        return directions @ step[:size], step[size:], float(step @ gradient)
+
+    def _factored(
+        self, directions: np.ndarray, bends: np.ndarray, bend: np.ndarray, floor: np.ndarray
+    ) -> Factor:
+        """The rows' and priors' curvature. Where that is not concave, a concave stand-in."""
+        ridge = self.ridge @ directions
+        for caution in (1e-6, 1e-2, 1, 0):
+            population = directions.T * bend @ directions + ridge.T @ ridge
+            precision = self.curvature.precision(bends, population, self.scales.precisions)
+            with suppress(np.linalg.LinAlgError):
+                return Factor.of(precision, self.curvature.shapes)
+            diagonal = np.abs(np.diagonal(bends).T) + caution * floor
+            bends, bend = np.eye(len(diagonal))[..., None] * diagonal, np.abs(bend)
+        raise Infeasible("The data and priors leave some parameter free. Give it a proper prior.")
+
+    def _population_root(self) -> np.ndarray:
+        """A root of z's covariance, with the effects integrated out."""
+        return invert_triangle(self.factor.head[: len(self.x), : len(self.x)], lower=True)
+
+    def climbed(self, held: np.ndarray | None) -> Mode:
+        if held is not None and held.any() and not held.all():
+            self._run(held)
+        self._run(np.zeros(len(self.x), bool))
+        return self._mode()
+
+    def settle(self) -> None:
+        """Climb with the scales as they are."""
+        height = self._height(self.x, self.effects)
+        for _ in range(8):
+            step, effect_step, promise = self._newton(np.zeros(len(self.x), bool))
+            height = self._advance(step, effect_step, promise, height)
+            if promise < 1 + len(self.effects) / 100:
+                break
+
+    def _run(self, held: np.ndarray) -> None:
+        height, rounds = self._height(self.x, self.effects), 0
+        for _ in range(100):
+            step, effect_step, promise = self._newton(held)
+            rise = self._advance(step, effect_step, promise, height) - height
+            height += rise
+            done = min(promise, 20 * rise) < self.tolerance
+            near = done or promise < 2 + len(self.effects) / 4
+            if ((near and len(self.effects)) or self.crowded) and rounds < 12 + 20 * self.crowded:
+                levels = self.factor.levels(self.curvature.shapes)
+                hyper, moved = self.scales.update(self.effects, levels)
+                if moved > 0.5 or not rounds or (self.crowded and promise > 0.1):
+                    shrunk = np.any(hyper < self.scales.x - 2)
+                    self.scales.move(hyper)
+                    if shrunk:  # the factor would blur the rows far too much
+                        self._newton(held)
+                    rounds, done, height = rounds + 1, False, self.blur()
+            if done:
+                break
+
+    def _advance(
+        self, step: np.ndarray, effect_step: np.ndarray, promise: float, height: float
+    ) -> float:
+        """Move along the step, if that gains height, and return the height reached."""
+        x, effects = self.x, self.effects
+        # A long stride on a log scale can land on a plateau, with no slope to lead back.
+        longest = 2 / (np.abs(step[self.space.bounded]).max(initial=0) + 1e-300)
+        length, factor = min(1, longest), 0.0
+        while length <= longest and promise * length > 1e-7 and length > 1e-9:
+            tried = x + length * step, effects + length * effect_step
+            reached = self._height(*tried)
+            # Far up an exponential wall, Newton's steps are too short, and gain more than promised.
+            factor = factor or (0.5 if reached <= height else 2)
+            gained = reached > height
+            if gained:
+                short = length > 1 or reached - height > 0.6 * promise > 10
+                (self.x, self.effects), height = tried, reached
+            if gained if factor < 1 else not (gained and short):
+                break
+            length *= factor
+        return height
+
+    def blur(self) -> float:
+        """Blur the rows by the uncertainty of their linear predictors, and give the height."""
+        signs = np.random.default_rng(0).choice(
+            [-1.0, 1.0], (len(self.x) + len(self.effects), PROBES)
+        )
+        signs[: len(self.x)] *= self.crowded
+        self.curvature.set_blur(self.factor.colour(signs))
+        if np.isinf(self._height(self.x, self.effects)):
+            self.curvature.blur.clear()
+        return self._height(self.x, self.effects)
+
+    def log_density(self) -> float:
+        """Laplace's integral over all but the hyperparameters. Its volume replaces the blur."""
+        self.curvature.blur.clear()
+        volume = np.linalg.slogdet(self.root)[1] - np.log(self.factor.pivots[len(self.x) :]).sum()
+        return self._height(self.x, self.effects) + volume + self.scales.log_prior
+
+    def _mode(self) -> Mode:
+        scales = self.scales
+        return Mode(
+            self.x,
+            self.root,
+            self.log_density(),
+            scales.x,
+            scales.widths,
+            self.curvature.order,
+            self.effects,
+            scales.whitening,
+            self.factor,
+        )

@@ -1,0 +1,244 @@
+"""A normal model with its normal coefficients and group effects integrated out.
+
+Given the scales, they are jointly normal with precision C'C / sigma² + P, where C holds every
+column and P is the prior precision. The largest grouping factor's part of that matrix is block
+diagonal and the coefficients' part is diagonal. Eliminating either leaves a small dense Schur
+complement. See Bates and others (2015), section 3, and Lai, Domke and Sheldon (2024).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from credibly.inference.algebra import batched
+from credibly.inference.latent.reduction import Frame, Largest, Order, reduce
+from credibly.inference.modes.starts import LeastSquares
+from credibly.inference.problem import Problem, defined
+from credibly.inference.transforms import Space
+from credibly.model import Block, Point
+from credibly.priors import Prior
+from credibly.resources import blocks, in_threads
+
+BATCH = 2**18  # numbers in the algebra of the points that are solved together
+ROUNDING = 4e-15  # of a sum of squares, in what is left of it after elimination
+
+
+class _Remainder(NamedTuple):
+    """What the first elimination leaves."""
+
+    bordered: np.ndarray  # [[precision, pull], [pull', squared residual]]
+    log_normaliser: np.ndarray
+    first: np.ndarray  # what drawing the eliminated part needs
+
+
+class _Solved(NamedTuple):
+    log_density: np.ndarray
+    top: np.ndarray
+    sigma: np.ndarray
+    tail: np.ndarray  # multiplies the last columns of C, to give the residual
+    root: np.ndarray  # of the dense precision
+    half: np.ndarray  # root^-1 @ (precision @ mean)
+    first: np.ndarray
+
+
+class Marginal:
+    """The posterior of what is `kept`: scales, correlations and odd coefficients."""
+
+    def __init__(self, problem: Problem, fit: LeastSquares, priors: Sequence[Prior] = ()) -> None:
+        """`priors` take the place of the model's top-level ones."""
+        self.problem, self.parameters = problem, problem.spec.parameters
+        top = priors or self.parameters.top
+        self.frame = frame = Frame.of(problem, fit, top[: len(fit.coefficients)])
+        self.normal, self.odd = frame.normal, frame.odd
+        self.kept = [*self.odd, *range(len(frame.origin), len(top))]
+        self.space = Space([top[index] for index in self.kept])
+        self.order = Order.of(problem)
+        self.gram, self.factor = reduce(problem, fit, frame, self.order)
+        self.constant, self.count = fit.rows.constant + frame.constant, problem.weights.sum()
+        self.odd_root = frame.basis[self.odd, len(self.normal) :]
+        self._to_tail = -np.linalg.inv(self.odd_root).T
+        self._packed = self.gram[np.tril_indices(len(self.gram))]
+        end = len(self.gram) - len(self.odd) - 1
+        self._normal, self._tail = slice(end - len(self.normal), end), slice(end, None)
+        self._prior = np.pad(frame.prior.T @ frame.prior, (self._normal.start, 0))
+        if self.factor:
+            self._numbers = self.gram.size // 2 + 3 * self.factor.patterns.size
+            # Each batch reads the whole table once.
+            self._batch = int(np.clip(self.factor.table.size, BATCH, 16 * BATCH))
+        else:
+            self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
+
+    def _precision(self, index: int, top: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One level's prior precision in a block, and the log normaliser of all its levels."""
+        block, _, span = self.parameters.blocks[index]
+        assert isinstance(block, Block)
+        scales = block.scales(top[:, span])
+        if not block.lkj:
+            normaliser = -block.shape[0] * np.log(scales).sum(axis=1)
+            return np.eye(block.shape[1]) / scales[..., None] ** 2, normaliser
+        inverse = batched.inverse(block.root(top[:, span]))
+        return inverse.mT @ inverse, block.shape[0] * batched.log_determinant(inverse)
+
+    def _level_roots(
+        self, factor: Largest, top: np.ndarray, sigma: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse root of sigma² times each pattern's precision, and their log normaliser."""
+        (levels, width, _), start = factor.cross.shape, 0
+        log_normaliser = levels * width * np.log(sigma)
+        # The matrix axes vary slowest in memory, so each step of the small algebra is contiguous.
+        joint = np.empty((width, width, len(top), len(factor.counts))).transpose(2, 3, 0, 1)
+        joint[:] = factor.patterns
+        for index in self.order.largest:
+            precision, normaliser = self._precision(index, top)
+            own = slice(start, start := start + precision.shape[1])
+            joint[..., own, own] += (precision * sigma[:, None, None] ** 2)[:, None]
+            log_normaliser += normaliser
+        roots = batched.inverse(batched.cholesky(joint))
+        return roots, log_normaliser + batched.log_determinant(roots) @ factor.counts
+
+    def _without_levels(
+        self, factor: Largest, top: np.ndarray, sigma: np.ndarray, tail: np.ndarray
+    ) -> _Remainder:
+        (roots, log_normaliser), m = self._level_roots(factor, top, sigma), self._tail.start
+        inverses = [
+            sum(roots[..., k, a] * roots[..., k, b] for k in range(b, roots.shape[-1]))
+            for a, b in factor.pairs
+        ]
+        packed = self._packed - np.hstack(inverses) @ factor.table
+        packed /= sigma[:, None] ** 2
+        whole = packed.take(factor.unpack, axis=1)
+        whole += self._prior
+        pull = np.einsum("nij,nj->ni", whole[..., m:], tail)
+        whole[:, m, :m], whole[:, m, m] = pull[:, :m], np.vecdot(pull[:, m:], tail)
+        return _Remainder(whole[:, : m + 1, : m + 1], log_normaliser, roots)
+
+    def _without_coefficients(self, sigma: np.ndarray, tail: np.ndarray) -> _Remainder:
+        own, m, variance = self._normal, self._normal.start, sigma[:, None] ** 2
+        pull = tail @ self.gram[self._tail] / variance + tail @ self._prior[self._tail]
+        root = np.sqrt(np.diag(self.gram)[own] / variance + np.diag(self._prior)[own])
+        ties = np.empty((len(sigma), m + 1, len(self.normal)))
+        np.multiply(self.gram[:m, own], 1 / (root * variance)[:, None], out=ties[:, :m])
+        ties[:, m] = pull[:, own] / root
+        bordered = -(ties @ ties.mT)
+        bordered[:, :m, :m] += self.gram[:m, :m] / variance[..., None]
+        bordered[:, m, :m] += pull[:, :m]
+        bordered[:, m, m] += np.vecdot(pull[:, self._tail], tail)
+        return _Remainder(bordered, -np.log(root).sum(axis=1), np.stack([root, ties[:, m]], 1))
+
+    def _solve(self, x: np.ndarray) -> _Solved:
+        top = np.zeros((len(x), len(self.parameters.top)))
+        top[:, self.kept] = self.space.constrain(x)
+        scalars = top[:, self.parameters.scalar_span]
+        sigma = scalars[:, 0] if scalars.size else np.ones(len(x))
+        tail = np.ones((len(x), len(self.odd) + 1))
+        tail[:, :-1] = (top[:, self.odd] - self.frame.origin[self.odd]) @ self._to_tail
+        bordered, log_density, first = (
+            self._without_levels(self.factor, top, sigma, tail)
+            if self.factor
+            else self._without_coefficients(sigma, tail)
+        )
+        log_density += self._add_priors(bordered, top) + self.constant - self.count * np.log(sigma)
+        # The factor's last row is the forward solve. A huge corner keeps rounding from failing it.
+        squares, bordered[:, -1, -1] = bordered[:, -1, -1].copy(), 1e300
+        lower = batched.cholesky(bordered)
+        root, half = lower[:, :-1, :-1], lower[:, -1, :-1]
+        # The residual is noise where sigma is absurdly small. Its bound keeps such points low.
+        rounding = ROUNDING * np.square(tail) @ np.diag(self.gram)[self._tail] / sigma**2
+        residual = np.maximum(squares - np.vecdot(half, half), 0) + rounding
+        log_density -= batched.log_determinant(root) + residual / 2
+        return _Solved(log_density, top, sigma, tail, root, half, first)
+
+    def _add_priors(self, precision: np.ndarray, top: np.ndarray) -> np.ndarray:
+        """Add the smaller blocks' prior precision, and return their log normaliser."""
+        log_density, start = np.zeros(len(top)), 0
+        for index in self.order.smaller:
+            own, normaliser = self._precision(index, top)
+            levels, width = self.parameters.blocks[index].block.shape
+            places = np.arange(start, start := start + levels * width).reshape(levels, width)
+            precision[:, places[:, :, None], places[:, None]] += own[:, None]
+            log_density += normaliser
+        return log_density
+
+    def log_likelihood(self, x: np.ndarray) -> np.ndarray:
+        """At coordinates of `space`."""
+
+        def some(part: slice) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return self._solve(x[part]).log_density
+
+        parts = in_threads(some, blocks(len(x), self._numbers, self._batch), "Weighing draws")
+        return defined(np.concatenate(parts))
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """The log of prior times likelihood."""
+        return defined(self.log_likelihood(x) + (self.space.log_prior(x) if len(self.space) else 0))
+
+    def rounding(self, x: np.ndarray) -> float:
+        """A bound on the log density's error at a point. It grows with (group sd / sigma)²."""
+        return float(ROUNDING * self.gram[-1, -1] / self._solve(x[None]).sigma[0] ** 2)
+
+    def complete(
+        self, x: np.ndarray, index: np.ndarray, rng: np.random.Generator, largest: bool = True
+    ) -> Point:
+        """For each of `x[index]`, the integrated parameters from their conditional normal.
+
+        Without `largest`, that factor's effects have no levels.
+        """
+        shapes = [block.shape for block, _, _ in self.parameters.blocks]
+        for skipped in () if largest else self.order.largest:
+            shapes[skipped] = (0, shapes[skipped][1])
+        # Each effect's draws are contiguous, so the posterior can hold them without a copy.
+        effects = [np.empty((w, len(index), n)).transpose(1, 2, 0) for n, w in shapes]
+        top = np.empty((len(index), len(self.parameters.top)))
+        parts = blocks(len(index), self._numbers + sum(n * w for n, w in shapes), self._batch)
+
+        def some(job: tuple[slice, np.random.Generator]) -> None:
+            part, own = job
+            distinct, copies = np.unique(index[part], return_inverse=True)
+            solved = _Solved(*(v[copies] for v in self._solve(x[distinct])))
+            self._fill(solved, top[part], [e[part] for e in effects], own)
+
+        in_threads(some, list(zip(parts, rng.spawn(len(parts)), strict=True)), "Drawing effects")
+        return Point(top, tuple(effects))
+
+    def _fill(
+        self, solved: _Solved, top: np.ndarray, effects: list[np.ndarray], rng: np.random.Generator
+    ) -> None:
+        noisy, start = solved.half + rng.standard_normal(solved.half.shape), 0
+        dense = batched.solve_transposed(solved.root, noisy)
+        for own in (effects[index] for index in self.order.smaller):
+            own[:] = dense[:, start : (start := start + own[0].size)].reshape(own.shape)
+        if self.factor:
+            coefficients = dense[:, self._normal]
+            if effects[self.order.largest[0]].size:
+                self._fill_levels(self.factor, solved, dense, effects, rng)
+        else:
+            root, half = solved.first.swapaxes(0, 1)
+            taken = dense @ self.gram[:start, self._normal] / solved.sigma[:, None] ** 2
+            coefficients = (half - taken / root + rng.standard_normal(root.shape)) / root
+        moved = np.hstack([coefficients, -solved.tail[:, :-1]]) @ self.frame.basis[self.normal].T
+        top[:] = solved.top
+        top[:, self.normal] = self.frame.origin[self.normal] + moved
+
+    def _fill_levels(
+        self,
+        factor: Largest,
+        solved: _Solved,
+        dense: np.ndarray,
+        effects: list[np.ndarray],
+        rng: np.random.Generator,
+    ) -> None:
+        """With R the inverse root, a level's effects are R'(R @ Z'residual + sigma * noise)."""
+        columns = [column for k in self.order.largest for column in np.moveaxis(effects[k], 2, 0)]
+        roots = {(b, a): solved.first[..., b, a].take(factor.pattern, 1) for a, b in factor.pairs}
+        pulls = np.hstack([-dense, solved.tail]) @ factor.cross.transpose(1, 2, 0)
+        for column in columns:
+            rng.standard_normal(out=column)
+            column *= solved.sigma[:, None]
+        for (b, a), root in roots.items():
+            columns[b] += root * pulls[a]
+        for a, column in enumerate(columns):
+            column *= roots[a, a]
+            for b in range(a + 1, len(columns)):
+                column += roots[b, a] * columns[b]

@@ -1,0 +1,1 @@
+"""The maximum of the likelihood, for information criteria."""

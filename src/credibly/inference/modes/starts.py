@@ -1,0 +1,196 @@
+"""What the data alone say, and where to start looking for the posterior's modes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from credibly.errors import ModelError
+from credibly.inference.algebra.qr import invert_triangle, triangle
+from credibly.inference.latent import laplace
+from credibly.inference.latent.normal_rows import NormalRows
+from credibly.inference.modes import likelihood_modes
+from credibly.inference.newton import weighty
+from credibly.inference.problem import WEAK, Problem
+from credibly.model import Point
+from credibly.priors import REAL, Prior, univariate
+
+SUSPECT = 0.02  # a prior that gives the estimate less than this tail probability may hide a mode
+
+
+class LeastSquares(NamedTuple):
+    """A normal model's rows without its groups."""
+
+    rows: NormalRows
+    root: np.ndarray  # R of the QR decomposition of the scaled [X, y]
+    coefficients: np.ndarray
+    sigma: float
+    noise: float  # a typical row's residual sd
+
+
+class Pooled(NamedTuple):
+    """The population parameters, estimated without groups and with next to no prior."""
+
+    values: np.ndarray
+    errors: np.ndarray
+    priors: Sequence[Prior]
+    unbounded: np.ndarray  # the coefficients along which the likelihood rises for ever
+
+    def tails(self, inflation: float = 1.0) -> np.ndarray:
+        """How probable each prior makes an estimate as far out as this (Box 1980)."""
+        found = np.ones(len(self.values))
+        for index, prior in enumerate(self.priors):
+            if (
+                prior.proper
+                and not self.unbounded[index]
+                and not _near_default(prior, self.values[index])
+            ):
+                found[index] = _tail(prior, self.values[index], inflation * self.errors[index])
+        return found
+
+    def sides(self, free: Sequence[int]) -> Iterator[np.ndarray]:
+        """The data's side; then each suspect parameter, and all of them, on the prior's side."""
+        yield self.values
+        tails = self.tails()
+        suspects = [j for j in np.argsort(tails) if tails[j] < SUSPECT and j in free]
+        for moved in [*([j] for j in suspects[:4]), *([suspects] if len(suspects) > 1 else [])]:
+            values = self.values.copy()
+            values[moved] = [self.priors[j].median for j in moved]
+            yield values
+
+
+def _near_default(prior: Prior, value: float) -> bool:
+    """A default can make a mode of its own only for a coefficient that lies in its tail."""
+    centre, scale = prior.arguments.get("mu", 0), prior.arguments.get("sigma", np.inf)
+    return prior.default and (prior.support != REAL or abs(value - centre) < 3 * scale)
+
+
+def _tail(prior: Prior, value: float, error: float) -> float:
+    if prior.normal:
+        mean, tightness = prior.normal
+        return special.ndtr(-abs(value - mean) / np.hypot(error, 1 / tightness))
+    there, middle = prior.logp(np.array([value, prior.median]))
+    if there > middle - 3:  # a wide prior on a scale has little mass near zero, but no pull from it
+        return 1.0
+    below = special.ndtr((value - prior.sample) / error).mean()
+    return min(below, 1 - below)
+
+
+def least_squares(problem: Problem) -> LeastSquares:
+    own, normal = problem.columns[0], NormalRows.of(problem)
+    root, width = normal.triangle(own.raw, own.turn), own.turn.shape[1]
+    spread, known = problem.spec.parameters.linears[0].spread, "se" in problem.rows.data
+    penalty = np.column_stack([own.ridge, own.ridge @ _first_guess(problem)[:width]])
+    solved = triangle(root, 1e-4 * (1.0 if known else spread) * penalty)
+    coefficients = linalg.solve_triangular(solved[:-1, :-1], solved[:-1, -1], check_finite=False)
+    left = problem.weights.sum() - width
+    if known:
+        return LeastSquares(normal, root, coefficients, 1.0, spread)
+    exact = abs(root[-1, -1]) <= 1e-14 * np.linalg.norm(root[:, -1])
+    if exact and left > 1 and problem.space.lower[-1] == 0:
+        raise ModelError(
+            f"The formula fits {problem.spec.design.response.name} exactly, so sigma has no "
+            "posterior above zero. Remove any predictor that was computed from the outcome."
+        )
+    sigma = max(abs(root[-1, -1]) / np.sqrt(left), 1e-14 * spread) if left > 1 else spread
+    return LeastSquares(normal, root, coefficients, sigma, sigma)
+
+
+def _first_guess(problem: Problem) -> np.ndarray:
+    """The population parameters at the centres of their default priors."""
+    spec, guess = problem.spec, []
+    for linear in spec.parameters.linears:
+        defaults = spec.defaults.predictors[linear.key]
+        beta, constant = np.zeros(len(linear.priors)), defaults.centring.constant
+        beta[constant] = [
+            univariate(text).arguments["mu"] for text in defaults.coefficients[constant]
+        ]
+        guess += list((linear.centring @ beta)[linear.free])
+    guess += [prior.median for prior in _scalar_defaults(problem)]
+    counts = problem.category_counts + 0.5
+    return np.append(guess, special.logit(counts.cumsum()[:-1] / counts.sum()))
+
+
+def _scalar_defaults(problem: Problem) -> list[Prior]:
+    spec, found = problem.spec, []
+    for name, given in spec.parameters.scalars.items():
+        default = univariate(spec.defaults.parameters[name])
+        proper = next(p for p in (default, given, univariate("normal(0, 10)")) if p.proper)
+        found.append(proper.within(spec.defaults.ranges[name], name))
+    return found
+
+
+def pool(problem: Problem, fit: LeastSquares | None = None, priors: bool = False) -> Pooled:
+    """The estimate without groups. With `priors`, the coefficients' own priors count."""
+    if not problem.spec.likelihood.normal_scale:
+        return _climbed(problem, priors)
+    own, fit = problem.space.priors, fit or least_squares(problem)
+    root = invert_triangle(triangle(fit.root[:, :-1] / fit.sigma, problem.columns[0].ridge))
+    spare = max(problem.weights.sum() - len(root), 0.01)
+    errors = np.append(np.linalg.norm(root, axis=1), fit.sigma / np.sqrt(2 * spare))
+    values = np.append(fit.coefficients, fit.sigma)
+    return Pooled(values[: len(own)], errors[: len(own)], own, np.zeros(len(own), bool))
+
+
+def _climbed(problem: Problem, priors: bool) -> Pooled:
+    """A weak ridge keeps the estimate finite. One that gives way with the ridge is unbounded."""
+    parameters, own = problem.spec.parameters, problem.space.priors
+    count, unbounded = parameters.spans[-1].stop, np.zeros(len(own), bool)
+    coefficients = own[:count] if priors else [univariate("flat")] * count
+
+    def held(start: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
+        """The estimate under a ridge, and a root of its covariance."""
+        cut = univariate(f"normal(0, {1 / (WEAK * strength)})")
+        cuts = [cut] * len(problem.spec.likelihood.thresholds)
+        space = problem.space_of([*coefficients, *_scalar_defaults(problem), *cuts])
+        mode = laplace.climb(problem, space, space.unconstrain(start, 0.1), pooled=strength)
+        return space.constrain(mode.centre), space.jacobian(mode.centre) @ mode.root
+
+    values, root = held(guess := _first_guess(problem), 1)
+    errors = np.linalg.norm(root, axis=1)
+    ridge = linalg.block_diag(*(columns.ridge for columns in problem.columns))
+    # The ridge may be what stopped a coefficient that went far, or that owes it any curvature.
+    suspect = np.square(ridge @ root[:count]).sum(axis=1) > 0.01
+    suspect |= np.abs(ridge @ (values - guess)[:count]) > 20 * WEAK
+    last = values, errors
+    for strength in (3e-2, 1e-3, 3e-5) if suspect.any() else ():
+        further, root = held(last[0], strength)
+        looser = np.linalg.norm(root, axis=1)
+        gives = (looser > 2 * last[1]) | (np.abs(further - last[0]) > 2 * last[1])
+        gives = suspect & (gives[:count] | _rises_beyond(problem, guess, further))
+        last = further, looser
+        # Far out, a climb also stops for want of slope, but then its errors are vast.
+        clear = (np.abs(further - guess) > 2 * looser)[:count][suspect].any()
+        if not gives.any() and (clear or not unbounded.any()):
+            return Pooled(further, looser, own, np.zeros(len(own), bool))
+        unbounded[:count] |= gives
+    return Pooled(values, errors, own, unbounded)
+
+
+def _rises_beyond(problem: Problem, start: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the likelihood is higher still with coefficients and thresholds twice as far out."""
+    parameters, twice = problem.spec.parameters, 2 * values - start
+    scalars = slice(parameters.scalar_span.start, parameters.ordered.start)
+    twice[scalars] = values[scalars]
+    here, there = problem.log_likelihood(Point(np.array([values, twice]), ()))
+    return bool(there > here)
+
+
+def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
+    """The joint modes reached from the data's side, the priors' and afar, heaviest first."""
+    space, found = problem.space, list[laplace.Mode]()
+    # The data set no limit on a threshold beside an unused category, either.
+    loose = pooled.unbounded.any() or not problem.category_counts.all()
+    guess = _first_guess(problem) if loose else pooled.values
+    errors = np.where(pooled.unbounded, pooled.errors / 100, pooled.errors)
+    for values in pooled._replace(values=guess).sides(range(len(space))):
+        start, held = space.unconstrain(values, errors), values != guess
+        laplace.explore(found, problem, start, held=held)
+    if not found:  # the user's priors rule out the data's own estimate
+        medians = [p.median if p.proper else v for p, v in zip(space.priors, guess, strict=True)]
+        found.append(laplace.climb(problem, space, space.unconstrain(np.array(medians), errors)))
+    for start in likelihood_modes.other_starts(problem, found[0]):
+        laplace.explore(found, problem, start)
+    laplace.explore_unpooled(found, problem, found[0].centre)
+    return weighty(found)

@@ -1,0 +1,141 @@
+"""A model in words and equations, as text and for a notebook."""
+
+from collections.abc import Iterator
+from html import escape
+
+import numpy as np
+
+from credibly.design import Rows
+from credibly.model import Block, Linear, Spec
+from credibly.priors import REAL, Prior, Written
+
+type Section = list[tuple[str, ...]]
+
+_CENSORING = {1: "right-censored", -1: "left-censored", 2: "interval-censored"}
+
+
+def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
+    """The description, as tables of text under their headings."""
+    design = spec.design
+    dropped = f", after dropping {design.dropped:,} with missing values" if design.dropped else ""
+    groups = {
+        block.varying.group: block.shape[0]
+        for linear in spec.parameters.linears
+        for block in linear.blocks
+        if block.kind != "smooth"
+    }
+    found: dict[str, Section] = {
+        "Formula": [(formula,) for formula in design.formulas],
+        "Equations": list(_equations(spec)),
+        "Priors": list(_priors(spec)),
+        "Codings": [(name, "", coding) for name, coding in design.codings.items()],
+        "Left out, for empty cells or nesting": [(label,) for label in design.left_out],
+        "Data": [
+            (f"{len(rows):,} rows{dropped}",),
+            *((line,) for line in _counts(spec, rows)),
+            *((f"{count:,} levels of {group}",) for group, count in groups.items()),
+        ],
+    }
+    return {heading: lines for heading, lines in found.items() if lines}
+
+
+def _counts(spec: Spec, rows: Rows) -> Iterator[str]:
+    """What the rows stand for. Events and censored times are counted with their weights."""
+    weights, data = rows.weights, rows.data
+    if "weights" in data:
+        yield f"{_count(weights, 'observation')}, by their weights"
+    if "cens" in data:
+        kinds = {word: weights[data["cens"] == code] for code, word in _CENSORING.items()}
+        censored = [f"{_count(own)} {word}" for word, own in kinds.items() if len(own)]
+        yield ", ".join([_count(weights[data["cens"] == 0], "event"), *censored])
+    elif "trials" in data:
+        yield f"{_count(weights * rows.y, 'event')} in {_count(weights * data['trials'], 'trial')}"
+    elif spec.design.outcome == "binary":
+        yield _count(weights * rows.y, "event")
+
+
+def _count(amounts: np.ndarray, noun: str = "") -> str:
+    total = amounts.sum()
+    number = f"{total:,.0f}" if total >= 100 else f"{total:.3g}"
+    return f"{number} {noun}{'s' * (number != '1')}" if noun else number
+
+
+def _equations(spec: Spec) -> Iterator[tuple[str, ...]]:
+    likelihood, response = spec.likelihood, spec.design.response
+    added = "".join(f", {key} = {text}" for key, text in response.additions.items())
+    added += f", {spec.family.link} link" if likelihood.thresholds else ""
+    yield response.name, "~", f"{spec.family.name}({', '.join(spec.family.arguments)}){added}"
+    for linear in spec.parameters.linears:
+        link = likelihood.links[linear.slot].name
+        name = (
+            linear.slot
+            if linear.slot in spec.family.arguments
+            else f"{spec.family.main}[{linear.prefix[:-1]}]"
+        )
+        yield (
+            name if link == "identity" else f"{link}({name})",
+            "=",
+            " + ".join(_addends(linear)) or "0",
+        )
+        yield from (_population(block) for block in linear.blocks)
+
+
+def _addends(linear: Linear) -> Iterator[str]:
+    for variable in linear.terms:
+        term = variable.name.removeprefix(linear.prefix)
+        if linear.has_intercept and term == linear.predictor.terms[0].name:
+            yield variable.name
+        else:
+            yield f"β[{variable.name}]·{term}"
+    for block in linear.blocks:
+        effects = ["basis"] if block.kind == "smooth" else block.varying.effects
+        for variable, effect in zip(block.effects, effects, strict=True):
+            yield variable.name + ("" if effect == "1" else f"·{effect}")
+    yield from linear.predictor.offsets
+
+
+def _population(block: Block) -> tuple[str, ...]:
+    names = ", ".join(variable.name for variable in block.effects)
+    parameters = ", ".join([*block.sd_names, *block.cor_names])
+    return names, "~", f"{'multi_normal' if block.lkj else 'normal'}(0, {parameters})"
+
+
+def _priors(spec: Spec) -> Iterator[tuple[str, ...]]:
+    parameters, where = spec.parameters, {}
+    for linear in parameters.linears:
+        for column, label in enumerate(linear.labels):
+            if linear.centred[column]:
+                intercept = linear.has_intercept and column == 0
+                where[label] = "at the predictors' means" if intercept else "on centred columns"
+    for name, prior in parameters.priors.items():
+        notes = ["default" * prior.default, where.get(name, ""), _truncation(prior)]
+        yield name, "~", str(prior), "; ".join(filter(None, notes))
+
+
+def _truncation(prior: Written) -> str:
+    if not isinstance(prior, Prior) or not prior.truncated:
+        return ""
+    lower, upper = prior.support
+    return f"above {lower:g}" if upper == REAL[1] else f"between {lower:g} and {upper:g}"
+
+
+def as_text(spec: Spec, rows: Rows) -> str:
+    lines = []
+    for heading, section in sections(spec, rows).items():
+        widths = [max(map(len, column)) for column in zip(*section, strict=True)]
+        lines.append(heading)
+        for cells in section:
+            padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=True) if width)
+            lines.append(f"  {'  '.join(padded)}".rstrip())
+    return "\n".join(lines)
+
+
+def as_html(spec: Spec, rows: Rows) -> str:
+    cell = '<td style="text-align: left; padding: 0.1em 0.5em"><code>{}</code></td>'
+    parts = []
+    for heading, section in sections(spec, rows).items():
+        lines = ("".join(cell.format(escape(text)) for text in cells) for cells in section)
+        table = "".join(f"<tr>{line}</tr>" for line in lines)
+        parts.append(f'<b>{heading}</b><table style="margin: 0.2em 0 0.6em 1em">{table}</table>')
+    # These classes stop a notebook from reading "$5 to $10" as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
