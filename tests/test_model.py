@@ -125,14 +125,17 @@ def test_awkward_column_names_fit_and_save_under_distinct_names(tmp_path):
 
 
 LAYERS = [
-    ["__version__", "errors", "work", "kernels"],
-    ["design", "datasets", "draws"],
-    ["priors", "cells", "numerals", "workbooks", "files"],
+    ["__version__", "errors"],
+    ["resources", "kernels", "datasets"],
+    ["formula", "draws"],
+    ["data", "priors"],
+    ["terms"],
+    ["design"],
     ["families"],
-    ["spec"],
-    ["declaring", "graph", "display", "inference_data"],
-    ["engines", "inference"],
     ["model"],
+    ["inference"],
+    ["engines"],
+    ["regression"],
     ["posterior"],
     ["averaging"],
     ["checks"],

@@ -64,7 +64,7 @@ def compare(case, maximum):
             "priors": (widened(model), {"seed": 4}),
         }
         own, gaps, notes = quantiles(model, first), {}, {}
-        for name, (other, options) in others.items():
+        for name, (other, options) in () if unsound(first.attrs["warnings"]) else others.items():
             try:
                 fit = other.fit(**options)
             except cr.ModelError:  # an engine may decline

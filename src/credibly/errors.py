@@ -22,6 +22,10 @@ class Unidentified(ModelError):
         self.rows = rows
 
 
+class CheckFailed(Exception):
+    """An engine's own check says that its draws would not be the posterior's."""
+
+
 class ModelWarning(UserWarning):
     """Something about the data, the priors or the fit that the user should know."""
 

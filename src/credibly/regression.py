@@ -18,7 +18,7 @@ from credibly.families import Family, registry
 from credibly.model import Spec, Variable, display, graph, inference_data
 from credibly.model.review import review, reviewed
 from credibly.priors.prior import Written
-from credibly.resources import Seed, blocks, check_memory, generator, whole_seed
+from credibly.resources import Seed, check_memory, generator, slices, whole_seed
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -104,13 +104,13 @@ class Model:
     @property
     def predictors(self) -> tuple[str, ...]:
         """The columns behind the formulas' population terms."""
-        terms = (term for own in self.spec.design.predictors.values() for term in own.terms)
+        terms = (term for own in self.spec.design.predictors.values() for term in own.fixed)
         return tuple(dict.fromkeys(name for term in terms for name in sorted(term.variables)))
 
     @property
     def groups(self) -> tuple[str, ...]:
         """The columns that group the rows in the first formula's varying terms."""
-        varying = self.spec.design.predictors[MAIN].varying
+        varying = self.spec.design.predictors[MAIN].groups
         return tuple(dict.fromkeys(name for term in varying for name in term.grouping))
 
     @property
@@ -142,11 +142,11 @@ class Model:
         """
         spec, rng, draws = self.spec, generator(seed), check_count("draws", draws)
         check_memory(draws * len(self.rows), "The prior predictive draws", "Ask for fewer draws.")
-        values = spec.parameters.report(spec.parameters.draw(draws, rng))
+        values = spec.parameters.draw(draws, rng)
         prior = inference_data.draws_dataset(spec.parameters.variables, values, chains=1)
         predictive = inference_data.rows_dataset(spec, (1, draws), len(self.rows), outcomes=True)
         simulated = predictive[inference_data.observed_name(spec)].values[0]
-        for part in blocks(len(self.rows), draws):
+        for part in slices(len(self.rows), draws):
             inputs = spec.row_inputs(values, replace(self.rows.take(part), y=None))
             simulated[:, part] = spec.likelihood.simulate(inputs, rng)
         groups = {"prior": prior, "prior_predictive": predictive}

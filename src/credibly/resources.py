@@ -47,7 +47,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def blocks(length: int, width: int, numbers: int = CACHE_SIZED) -> list[slice]:
+def slices(length: int, width: int, numbers: int = CACHE_SIZED) -> list[slice]:
     """Cut `length` items of `width` numbers each into slices of about `numbers` numbers."""
     step = max(1, numbers // max(width, 1))
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
@@ -90,7 +90,7 @@ def in_threads[T, R](function: Callable[[T], R], items: Sequence[T], label: str)
     if len(items) < 4:
         return [function(item) for item in items]
     # A task of several items keeps the cost of waking a thread small beside its work.
-    tasks = [items[part] for part in blocks(len(items), 1, min(16, len(items) // 4))]
+    tasks = [items[part] for part in slices(len(items), 1, min(16, len(items) // 4))]
     pool = ThreadPoolExecutor(cores())
     try:
         with one_blas_thread():

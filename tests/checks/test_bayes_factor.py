@@ -103,11 +103,11 @@ def test_a_smooth_is_tested_whole():
     data = {"y": (X - 3) ** 2 + NOISE, "x": X}
     model = cr.Model("y ~ s(x, k=5)", data, priors=PRIORS | {"sd": "exponential(1)"})
     own = model.rows.matrices[""]
-    line, bends = spread(own.X[:, 1]), own.groups[0].Z @ own.groups[0].Z.T
+    line, bends = spread(own.X[:, 1]), own.arrays[0].Z @ own.arrays[0].Z.T
     scales = np.arange(0.025, 15, 0.05)
     logs = [normal_evidence(data["y"], 25 + line + s**2 * bends) - s for s in scales]
     exact = logsumexp(logs, b=0.05) - normal_evidence(data["y"], np.full((60, 60), 25.0))
     check(
-        cr.bayes_factor(model, model.spec.design.predictors[""].terms[1].name, seed=1).iloc[0],
+        cr.bayes_factor(model, model.spec.design.predictors[""].fixed[1].name, seed=1).iloc[0],
         exact,
     )

@@ -183,7 +183,7 @@ def test_a_new_spelling_of_a_fitted_label_is_mended_as_advised(right, dtype):
 
     def codes(f):
         rows = design.read(data.assign(f=f), response=False)[2]
-        return rows.matrices[""].groups[0].codes.tolist()
+        return rows.matrices[""].arrays[0].codes.tolist()
 
     message = refusal(codes, data.f)
     assert codes(follow(r"alike, as (.*?) does", message, data)) == [0, 1]

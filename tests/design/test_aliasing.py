@@ -149,7 +149,7 @@ def test_more_factors_than_rows_all_stay():
 
 def test_a_design_with_fewer_terms_has_the_columns_of_the_typed_one():
     whole = cr.Model("y ~ x + f + school", NESTED).spec.design
-    assert whole.predictors[""].terms[-1].leans_on == {"f"}
+    assert whole.predictors[""].fixed[-1].leans_on == {"f"}
     for names in (["f", "school"], ["x", "school"], ["f"]):
         derived = whole.with_terms(["Intercept", *names])
         typed = cr.Model(f"y ~ {' + '.join(names)}", NESTED).spec.design

@@ -41,10 +41,10 @@ def test_ridge_on_a_smooth_is_the_smoothing_spline():
     y = np.sin(2 * x) + rng.normal(0, 0.2, 15)
     design, _, rows = Design.learn("y ~ s(x, k=15)", {"x": x, "y": y})
     grid = np.linspace(x[0], x[-1], 20001)
-    fine = design.read({"x": grid}, response=False)[2].matrices[MAIN].groups[0].Z[:, 0]
+    fine = design.read({"x": grid}, response=False)[2].matrices[MAIN].arrays[0].Z[:, 0]
     step = grid[1] - grid[0]
     roughness = ((np.diff(fine, 2) / step**2) ** 2).sum() * step
-    B = np.c_[rows.matrices[MAIN].X, rows.matrices[MAIN].groups[0].Z]
+    B = np.c_[rows.matrices[MAIN].X, rows.matrices[MAIN].arrays[0].Z]
     penalty = 0.05 * roughness * np.diag([0, 0] + [1] * 13)
     fitted = B @ np.linalg.solve(B.T @ B + penalty, B.T @ y)
     assert_allclose(fitted, make_smoothing_spline(x, y, lam=0.05)(x), atol=1e-5)
@@ -54,8 +54,8 @@ def test_smooth_is_scaled_and_orthogonal_within_each_level(data):
     design, _, rows = Design.learn("y ~ h + s(x, k=6, by=h)", data)
     predictor, found = design.predictors[MAIN], rows.matrices[MAIN]
     assert predictor.labels == ("Intercept", "h[v]", "s(x)[u]", "s(x)[v]")
-    assert [v.group for v in predictor.varying] == ["s(x):h[u]", "s(x):h[v]"]
-    for level, group in zip("uv", found.groups, strict=True):
+    assert [v.name for v in predictor.terms] == ["s(x):h[u]", "s(x):h[v]"]
+    for level, group in zip("uv", found.arrays, strict=True):
         own = (data.h == level).to_numpy()
         assert group.Z.shape == (60, 4)
         assert not group.Z[~own].any()
@@ -69,28 +69,28 @@ def test_smooth_ignores_units_and_origin(data):
         matrices("y ~ s(x)", data.assign(x=1e4 * data.x + 1e6)),
     )
     assert_allclose(moved.X, ours.X, atol=1e-9)
-    assert_allclose(moved.groups[0].Z, ours.groups[0].Z, atol=1e-9)
+    assert_allclose(moved.arrays[0].Z, ours.arrays[0].Z, atol=1e-9)
 
 
 def test_smooth_goes_on_straight(data):
     design, _, _ = Design.learn("y ~ s(x)", data)
     x = data.x.max() + np.array([-1e-6, 0, 5, 10])
-    Z = design.read({"x": x}, response=False, groups=False)[2].matrices[MAIN].groups[0].Z
+    Z = design.read({"x": x}, response=False, groups=False)[2].matrices[MAIN].arrays[0].Z
     slopes = np.diff(Z, axis=0) / np.diff(x)[:, None]
     assert np.abs(slopes).max() > 0.1
     assert_allclose(slopes[1:], slopes[[0, 0]], atol=1e-6)
 
 
 def test_default_k_shrinks_to_the_distinct_values(data):
-    assert matrices("y ~ s(k)", data).groups[0].Z.shape == (60, 2)
+    assert matrices("y ~ s(k)", data).arrays[0].Z.shape == (60, 2)
 
 
 def test_a_smooths_sd_is_the_size_of_the_priors_curves_and_follows_roughness(data):
     design, _, rows = Design.learn("y ~ s(x)", data)
-    Z = rows.matrices[MAIN].groups[0].Z
+    Z = rows.matrices[MAIN].arrays[0].Z
     curves = Z @ np.random.default_rng(1).normal(0, 3, (8, 20_000))
     assert_allclose(np.sqrt((curves**2).mean()), 3, rtol=0.02)
     grid = np.linspace(data.x.min(), data.x.max(), 5001)
-    fine = design.read({"x": grid}, response=False)[2].matrices[MAIN].groups[0].Z
+    fine = design.read({"x": grid}, response=False)[2].matrices[MAIN].arrays[0].Z
     roughness = np.diff(fine, 2, axis=0).T @ np.diff(fine, 2, axis=0)
     assert_allclose(roughness / roughness[0, 0], np.eye(8), atol=1e-3)

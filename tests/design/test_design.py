@@ -30,7 +30,7 @@ def numbers(rows):
         parts += [
             matrices.X,
             matrices.offset,
-            *(a for g in matrices.groups for a in (g.Z, g.codes)),
+            *(a for g in matrices.arrays for a in (g.Z, g.codes)),
         ]
     return np.column_stack(parts)
 
@@ -86,7 +86,7 @@ def test_a_transform_is_not_refitted_beside_a_similar_name(data):
 
 def test_without_groups_bar_terms_are_zero(data):
     design, _, _ = Design.learn("y ~ x + (z|g)", data)
-    (group,) = design.read({"x": [1, 2]}, response=False, groups=False)[2].matrices[MAIN].groups
+    (group,) = design.read({"x": [1, 2]}, response=False, groups=False)[2].matrices[MAIN].arrays
     assert_array_equal(np.c_[group.Z, group.codes], np.zeros((2, 3)))
 
 
@@ -94,12 +94,12 @@ def test_grown_appends_groups_and_keeps_transforms(table, learnt):
     design, frame, rows = learnt
     more = table.head(4).assign(g=["new", 5, 308, 6], y=[1, 1, 1, np.nan])
     grown = Design.from_dict(design.grown(more).to_dict())
-    known = design.predictors[MAIN].varying[0].levels
+    known = design.predictors[MAIN].terms[0].levels
     assert len(known) == 5
     for predictor in grown.predictors.values():
-        assert predictor.varying[0].levels == (*known, "5", "new")
+        assert predictor.terms[0].levels == (*known, "5", "new")
     new, complete, found = grown.read(more, response=True)
-    assert_array_equal(found.matrices[MAIN].groups[0].codes, [6, 5, 1])
+    assert_array_equal(found.matrices[MAIN].arrays[0].codes, [6, 5, 1])
     both = grown.unpack(grown.pack(pd.concat([frame, new[complete]])))
     assert_array_equal(numbers(grown.rows(both)), np.r_[numbers(rows), numbers(found)])
     with pytest.raises(ModelError, match="new levels"):

@@ -49,7 +49,7 @@ def test_storage_changes_nothing(data, storage, gap):
     for found in (other_rows, design.read(stored, response=True)[2]):
         assert_array_equal(X_of(found), X_of(rows))
         assert_array_equal(
-            found.matrices[MAIN].groups[0].codes, rows.matrices[MAIN].groups[0].codes
+            found.matrices[MAIN].arrays[0].codes, rows.matrices[MAIN].arrays[0].codes
         )
 
 
@@ -156,7 +156,7 @@ def test_columns_that_would_be_misread(cells, message):
 )
 def test_levels_that_are_meant(term, cells):
     design, _, rows = Design.learn(f"y ~ 0 + {term}", {"y": [1, 2, 3], "x": cells})
-    labels = np.array(design.predictors[MAIN].terms[0].levels)
+    labels = np.array(design.predictors[MAIN].fixed[0].levels)
     assert list(labels[X_of(rows).argmax(axis=1)]) == [str(cell) for cell in cells]
     assert_array_equal(X_of(design.read({"x": cells}, response=False)[2]), X_of(rows))
 
@@ -193,7 +193,7 @@ def test_unseen_population_level_lists_the_known(data, level):
 
 
 def codes_of(design, data):
-    return design.read(data, response=False)[2].matrices[MAIN].groups[0].codes.tolist()
+    return design.read(data, response=False)[2].matrices[MAIN].arrays[0].codes.tolist()
 
 
 def test_new_groups_share_a_code(data):
@@ -230,7 +230,7 @@ def test_no_rows_and_one_row(data):
     for n in (0, 1):
         design, _, rows = Design.learn(formula, data.head(n))
         assert X_of(rows).shape == (n, 4)
-        assert len(design.grown(data).predictors[MAIN].varying[0].levels) == 5
+        assert len(design.grown(data).predictors[MAIN].terms[0].levels) == 5
     header_only = pd.read_csv(io.StringIO("y,x\n"))
     assert Design.learn("y ~ x", header_only, outcome="binary")[0].response.levels == ("0", "1")
     with pytest.raises(ModelError, match="different values"):

@@ -47,8 +47,8 @@ def test_labels(data, right, labels):
     predictor, matrices = build(f"y ~ {right}", data)
     assert predictor.labels == tuple(labels.split(";"))
     assert matrices.X.shape == (60, len(predictor.labels))
-    again, same = build("y ~ 0 + " + " + ".join(term.source for term in predictor.terms), data)
-    assert again.terms == predictor.terms
+    again, same = build("y ~ 0 + " + " + ".join(term.source for term in predictor.fixed), data)
+    assert again.fixed == predictor.fixed
     assert_array_equal(same.X, matrices.X)
 
 
@@ -87,7 +87,7 @@ def test_steps_between_numbers_as_text_go_by_value():
 @pytest.mark.parametrize("term", ["C(x)", "C(1 * x)"])
 def test_rounding_error_makes_no_level(term):
     predictor, matrices = build(f"y ~ 0 + {term}", {"y": 0, "x": [0.1 + 0.2, 0.3, 0.5]})
-    assert predictor.terms[0].levels == ("0.3", "0.5")
+    assert predictor.fixed[0].levels == ("0.3", "0.5")
     assert_array_equal(matrices.X, [[1, 0], [1, 0], [0, 1]])
 
 
@@ -135,24 +135,26 @@ def test_expressions(data, term, expected):
 
 def test_bar_terms(data):
     predictor, matrices = build("y ~ (x|g) + (z + x||h) + (1|f/h) + (0 + z|g)", data)
-    assert [(v.group, v.effects, v.kind) for v in predictor.varying] == [
-        ("g", ("1", "x"), "correlated"),
-        ("h", ("1", "z", "x"), "independent"),
-        ("f", ("1",), "independent"),
-        ("f:h", ("1",), "independent"),
-        ("g", ("z",), "independent"),
+    assert [
+        (v.group, v.labels, len(v.parameters) > 2 * len(v.labels)) for v in predictor.terms
+    ] == [
+        ("g", ("1", "x"), True),
+        ("h", ("1", "z", "x"), False),
+        ("f", ("1",), False),
+        ("f:h", ("1",), False),
+        ("g", ("z",), False),
     ]
-    assert predictor.varying[0].levels == ("99", "308", "309", "310", "330")
-    assert_array_equal(matrices.groups[0].Z, np.c_[np.ones(60), data.x])
-    nested = np.array(predictor.varying[3].levels)[matrices.groups[3].codes]
+    assert predictor.terms[0].levels == ("99", "308", "309", "310", "330")
+    assert_array_equal(matrices.arrays[0].Z, np.c_[np.ones(60), data.x])
+    nested = np.array(predictor.terms[3].levels)[matrices.arrays[3].codes]
     assert_array_equal(nested, data.f + ":" + data.h)
-    again = build("y ~ " + " + ".join(v.source for v in predictor.varying), data)[0]
+    again = build("y ~ " + " + ".join(v.source for v in predictor.terms), data)[0]
     assert again == predictor
 
 
 def test_labels_with_colons_stay_separate_groups():
     data = {"y": [1, 2], "a": ["p:q", "p"], "b": ["r", "q:r"]}
-    assert len(build("y ~ (1|a:b)", data)[0].varying[0].levels) == 2
+    assert len(build("y ~ (1|a:b)", data)[0].terms[0].levels) == 2
 
 
 @pytest.mark.parametrize("bars", ["(year|g)", "(1|g) + (0 + year|g)"])
@@ -251,13 +253,11 @@ def test_errors_name_the_cause(data, formula, message):
 def test_spellings_from_r(typed, plain, data):
     ours, theirs = (Design.learn(f"y ~ {right}", data)[2].matrices[""] for right in (typed, plain))
     np.testing.assert_array_equal(ours.X, theirs.X)
-    assert [g.Z.tolist() for g in ours.groups] == [g.Z.tolist() for g in theirs.groups]
+    assert [g.Z.tolist() for g in ours.arrays] == [g.Z.tolist() for g in theirs.arrays]
 
 
 def test_a_varying_term_has_at_most_200_effects():
     data = {"y": np.arange(6000.0), "f": np.arange(6000) % 3000, "g": np.arange(6000) % 7}
     with pytest.raises(ModelError, match=r"effects in .*: 3,000, where the limit is 200"):
         Design.learn("y ~ (C(f) | g)", data)
-    assert (
-        len(Design.learn("y ~ (C(f %% 200) | g)", data)[0].predictors[""].varying[0].effects) == 200
-    )
+    assert len(Design.learn("y ~ (C(f %% 200) | g)", data)[0].predictors[""].terms[0].labels) == 200

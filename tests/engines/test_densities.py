@@ -69,7 +69,7 @@ class Definition:
         plain = remove_value_transforms(model.to_pymc())
         self.horseshoe = self.parameters.linears[0].shrinkage
         # PyMC integrates the local scales out, so SciPy gives the shrunk slopes' part.
-        shrunk = [v.stored for v in self.parameters.linears[0].terms][1:] * bool(self.horseshoe)
+        shrunk = [v.stored for v in self.parameters.linears[0].fixed][1:] * bool(self.horseshoe)
         terms = [rv for rv in plain.basic_RVs if rv.name not in shrunk]
         options = {"inputs": plain.value_vars, "mode": "FAST_COMPILE"}
         self.compiled = plain.compile_fn(plain.logp(terms), **options)
@@ -77,14 +77,14 @@ class Definition:
     def values(self, point):
         found = {name: value[0] for name, value in self.parameters.report(point).items()}
         if self.horseshoe:
-            found["local"] = point.top[0, self.parameters.blocks[-1].span][1:]
+            found["local"] = point.top_level[0, self.parameters.blocks[-1].span][1:]
         return found
 
     def logp(self, values):
         total = self.compiled({v.stored: values[v.name] for v in self.parameters.variables})
         if self.horseshoe:
             sds = self.horseshoe.scales(np.append(values[self.horseshoe.name], values["local"]))
-            slopes = np.hstack([values[v.name] for v in self.parameters.linears[0].terms])[1:]
+            slopes = np.hstack([values[v.name] for v in self.parameters.linears[0].fixed])[1:]
             total += stats.norm.logpdf(slopes, 0, sds).sum()
             total += stats.halfcauchy.logpdf(values["local"]).sum()
         return total
@@ -171,7 +171,7 @@ def test_the_collapsed_density_is_the_integral_and_its_draws_the_conditional(
 
     def place(both):
         top, (coefficients, *effects) = (
-            np.zeros((1, len(marginal.parameters.top))),
+            np.zeros((1, len(marginal.parameters.top_level))),
             np.split(both[len(x) :], ends[:-1]),
         )
         top[0, marginal.kept], top[0, marginal.normal] = (

@@ -58,7 +58,7 @@ def same_model(updated, whole):
     for key, theirs in whole.rows.matrices.items():
         own = ours.rows.matrices[key]
         np.testing.assert_allclose(own.X, theirs.X, atol=1e-12)
-        for a, b in zip(own.groups, theirs.groups, strict=True):
+        for a, b in zip(own.arrays, theirs.arrays, strict=True):
             np.testing.assert_allclose(np.c_[a.Z, a.codes], np.c_[b.Z, b.codes], atol=1e-12)
     for a, b in zip(ours.spec.parameters.linears, whole.spec.parameters.linears, strict=True):
         np.testing.assert_allclose(a.centring, b.centring, atol=1e-12)

@@ -12,11 +12,12 @@ import numpy as np
 
 from credibly.averaging.criteria import parameter_count
 from credibly.averaging.submodels import submodel
-from credibly.design import MAIN, Term
+from credibly.design import MAIN
 from credibly.errors import check_count, meant, unknown
 from credibly.formula.limits import within
 from credibly.regression import Model
-from credibly.resources import blocks
+from credibly.resources import slices
+from credibly.terms import Fixed
 
 MOST_TERMS = 1000
 _MOST_COUNTED = 2**17  # sets of main effects, when interactions make the count a sum over them
@@ -36,12 +37,12 @@ class Candidates:
     @classmethod
     def of(cls, model: Model, always: str | Iterable[str] | None, max_size: int | None) -> Self:
         predictor = model.spec.design.predictors[MAIN]
-        terms, constant = predictor.terms, constant_terms(model)
+        terms, constant = predictor.fixed, constant_terms(model)
         within(len(terms) - 1, MOST_TERMS, "terms to average over", "Try a horseshoe prior.")
         named = [always] if not isinstance(always, Iterable) or isinstance(always, str) else always
         kept = {find_term(name, terms) for name in named if name is not None}
         # A smooth's curve is a group term, so its straight part stays with it.
-        curves = {own.source for own in predictor.varying if own.kind == "smooth"}
+        curves = {own.source for own in predictor.terms}
         kept |= {term.name for term in terms if term.source in curves}
         needs = _needs(model, terms)
         held = np.array([term.name in {*kept, *constant} for term in terms], bool)
@@ -64,7 +65,7 @@ class Candidates:
         return {
             linear.prefix + label: places[term.name]
             for linear in self.model.spec.parameters.linears
-            for term in linear.predictor.terms
+            for term in linear.predictor.fixed
             for label in term.labels
             if linear.key == MAIN and term.name in places
         }
@@ -147,7 +148,7 @@ def spread(by_term: np.ndarray, owners: np.ndarray, fill: float | bool = True) -
     return np.concatenate([by_term, edge], axis=-1)[..., owners]
 
 
-def find_term(typed: object, terms: Sequence[Term]) -> str:
+def find_term(typed: object, terms: Sequence[Fixed]) -> str:
     """The name of the term that the user meant, as named or as written, in any order."""
     names = {term.source: term.name for term in terms} | {term.name: term.name for term in terms}
     for order in islice(permutations(str(typed).split(":")), _MOST_ORDERS):
@@ -156,7 +157,7 @@ def find_term(typed: object, terms: Sequence[Term]) -> str:
     raise unknown("term", typed, names.values())
 
 
-def _needs(model: Model, terms: Sequence[Term]) -> np.ndarray:
+def _needs(model: Model, terms: Sequence[Fixed]) -> np.ndarray:
     """A term needs its margins, and any earlier term that its columns lean on."""
     pairs = [b.factors < a.factors or b.name in a.leans_on for a in terms for b in terms]
     needs = np.array(pairs, bool).reshape(len(terms), len(terms))
@@ -165,7 +166,7 @@ def _needs(model: Model, terms: Sequence[Term]) -> np.ndarray:
         whole = all(term.factors - {name} in present for name in term.factors)
         if term.levels and len(term.factors) > 1 and not whole:
             alone = submodel(model, {term.name, *(t.name for t in compress(terms, needs[index]))})
-            if term not in alone.spec.design.predictors[MAIN].terms:
+            if term not in alone.spec.design.predictors[MAIN].fixed:
                 needs[index, :index] |= [bool(t.factors & term.factors) for t in terms[:index]]
         needs[index] |= needs[needs[index]].any(axis=0)
     return needs
@@ -185,7 +186,7 @@ def _subsets(needs: np.ndarray, cap: int) -> Iterator[np.ndarray]:
         yield masks
         if masks[0].sum() < cap:
             rows, added = np.nonzero((np.arange(size) > last[:, None]) & ~_lacking(masks, needs))
-            for part in blocks(len(rows), size, _BATCH):
+            for part in slices(len(rows), size, _BATCH):
                 yield from grown(
                     masks[rows[part]] | (np.arange(size) == added[part, None]), added[part]
                 )

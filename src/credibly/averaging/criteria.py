@@ -44,7 +44,7 @@ def observations(rows: Rows) -> float:
 
 def parameter_count(model: Model) -> int:
     """Coefficients, family parameters, sds and correlations, whatever their priors."""
-    return len(replace(model.spec, given={}).parameters.top)
+    return len(replace(model.spec, given={}).parameters.top_level)
 
 
 def penalty(criterion: str, n: float) -> float:

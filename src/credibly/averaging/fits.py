@@ -104,7 +104,7 @@ def log_evidences(models: list[Model], evidence: str, rng: np.random.Generator) 
 
 def _models(members: list[Member], by_model: dict[str, np.ndarray]) -> xr.Dataset:
     designs = [member.model.spec.design for member in members]
-    each = [[t.name for t in design.predictors[MAIN].terms if t.factors] for design in designs]
+    each = [[t.name for t in design.predictors[MAIN].fixed if t.factors] for design in designs]
     terms = list(dict.fromkeys(name for names in each for name in names))
     included = np.array([[name in names for name in terms] for names in each], bool)
     by_term = {

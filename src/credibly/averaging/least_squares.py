@@ -16,7 +16,7 @@ from credibly.inference.likelihood.identification import factored, independent, 
 from credibly.inference.likelihood.maximum import flattened
 from credibly.inference.modes import starts
 from credibly.inference.problem import Problem
-from credibly.resources import blocks
+from credibly.resources import slices
 
 
 class LeastSquares(Scorer):
@@ -87,7 +87,7 @@ class LeastSquares(Scorer):
         drawn, sigma = np.zeros((len(masks), len(self.owners))), np.empty(len(masks))
         for rows, columns, slopes, inverses, rss in self._solved(models):
             places, size = np.flatnonzero(np.isin(index, rows)), columns.shape[1]
-            for part in blocks(len(places), size**2, 2**20):
+            for part in slices(len(places), size**2, 2**20):
                 at, own = places[part], np.searchsorted(rows, index[places[part]])
                 t, sigma[at] = self.measure.draw(rss[own], np.full(len(at), size), self.rng)
                 noise = np.matvec(inverses[own], self.rng.standard_normal((len(at), size)))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from credibly.averaging.criteria import CRITERIA, penalty
-from credibly.resources import blocks
+from credibly.resources import slices
 
 G_PRIORS = ("g", "hyper_g", "zellner_siow", "eb_local")
 LEAST_RSS = 1e-28
@@ -146,7 +146,7 @@ class Integrated(Measure):
         drawn = np.empty(len(rss))
         for size in np.unique(k):
             alike = np.flatnonzero(k == size)
-            for part in blocks(len(alike), 256):
+            for part in slices(len(alike), 256):
                 g, shares = self._nodes(rss[alike[part]], size)
                 drawn[alike[part]] = g[(shares + rng.gumbel(size=shares.shape)).argmax(axis=1)]
         return drawn

@@ -60,7 +60,7 @@ def _read(given: object) -> tuple[str, list[float]]:
 
 
 def _per_term(given: Mapping, candidates: Candidates) -> ModelPrior:
-    terms, odds = candidates.model.spec.design.predictors[MAIN].terms, np.zeros(len(candidates))
+    terms, odds = candidates.model.spec.design.predictors[MAIN].fixed, np.zeros(len(candidates))
     for typed, probability in given.items():
         if (name := find_term(typed, terms)) not in candidates.terms:
             raise ModelError(f"{name} is in every model, so take it out of model_prior.")

@@ -18,7 +18,7 @@ from credibly.inference.likelihood.maximum import flattened, maximiser_of
 from credibly.inference.likelihood.ungrouped import Glm, Ungrouped
 from credibly.inference.problem import Problem
 from credibly.regression import Model
-from credibly.resources import blocks, in_threads, progress
+from credibly.resources import in_threads, progress, slices
 
 
 class Penalised(Refitted):
@@ -42,7 +42,7 @@ class Penalised(Refitted):
         sizes, able = included.sum(axis=1), np.flatnonzero(self.identified(included))
         width = min(len(self.candidates.model.rows), 512) + sizes.max() * included.shape[1] // 8
         able = able[np.argsort(sizes[able], kind="stable")]
-        return [able[part] for part in blocks(len(able), width)]
+        return [able[part] for part in slices(len(able), width)]
 
     def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
         penalties = self.penalty * self.candidates.parameters(masks)

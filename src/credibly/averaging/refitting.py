@@ -37,7 +37,7 @@ class Refitted(Scorer):
         models, index = distinct(masks[places])
         for number, mask in enumerate(progress(models, "Fitting the models drawn")):
             own, model = places[index == number], self.candidates.submodel(mask)
-            if not model.spec.parameters.top:
+            if not model.spec.parameters.top_level:
                 continue
             values, warnings = self._fit(model, len(own))
             if len(own) >= len(masks) / 100:
@@ -61,7 +61,7 @@ class MarginalLikelihood(Refitted):
             model = self.candidates.submodel(mask)
             self._known[mask.tobytes()] = (
                 evidence(model.spec, model.rows, self.rng)
-                if model.spec.parameters.top
+                if model.spec.parameters.top_level
                 else Evidence(maximum(model.spec, model.rows), 0.0)
             )
         return self._known[mask.tobytes()]

@@ -70,7 +70,7 @@ def _models(scorer: Scorer, found: Found) -> xr.Dataset:
     )
     terms = [
         t.name
-        for t in model.spec.design.predictors[MAIN].terms
+        for t in model.spec.design.predictors[MAIN].fixed
         if t.name not in candidates.constant
     ]
     places = np.array(

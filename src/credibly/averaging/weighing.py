@@ -18,7 +18,7 @@ from credibly.averaging.tree import Tree
 from credibly.errors import ModelError, listing, unknown
 from credibly.inference.likelihood.maximum import is_linear
 from credibly.regression import Model
-from credibly.resources import blocks, one_blas_thread, progress
+from credibly.resources import one_blas_thread, progress, slices
 
 EVIDENCES = (*CRITERIA, *G_PRIORS, "marginal")
 SEARCHES = ("auto", "enumerate", "mcmc")
@@ -108,7 +108,7 @@ def _one_by_one(scorer: Scorer, prior: ModelPrior, tally: Tally) -> Found:
         for masks in candidates.models():
             ceilings = scorer.ceiling(masks) + prior(masks)
             order = np.argsort(-ceilings, kind="stable")
-            for part in blocks(len(order), 1, scorer.batch):
+            for part in slices(len(order), 1, scorer.batch):
                 own = order[part]
                 needed = ceilings[own] > tally.log_total + np.log(NEGLIGIBLE / candidates.count)
                 highest_passed = ceilings[own[~needed]].max(initial=highest_passed)

@@ -10,15 +10,15 @@ import pandas as pd
 import xarray as xr
 
 from credibly.checks.refits import Failure, map_refits, model_to_refit
-from credibly.design import Rows, Term
+from credibly.design import Rows
 from credibly.draws.tables import labelled_texts
 from credibly.engines.evidence import Evidence, evidence
 from credibly.errors import ModelError, listing, meant, unknown, warn
 from credibly.model import Linear, Spec
-from credibly.model.blocks import sd_names
 from credibly.priors import Prior
 from credibly.regression import Model
 from credibly.resources import Seed
+from credibly.terms import Block, Fixed
 
 PRECISION = 0.02  # the Monte Carlo sd of a log marginal likelihood that is good enough
 SIZES = (4000, 16_000)  # draws for a first try, and for a second if that falls short
@@ -101,26 +101,28 @@ def _find(spec: Spec, term: str) -> Tested:
 def _testable(linears: list[Linear]) -> dict[str, Tested]:
     """One formula's terms and sds. An outcome's categories are tested together."""
     first, found = linears[0], {}
-    labels, varying = first.predictor.labels, first.predictor.varying
+    labels = first.predictor.labels
+    blocks = {at: own for at, own in enumerate(first.predictor.terms) if isinstance(own, Block)}
 
     def prefixed(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(own.prefix + name for name in names for own in linears)
 
-    def coefficients(term: Term, columns: tuple[int, ...]) -> Tested:
+    def coefficients(term: Fixed, columns: tuple[int, ...]) -> Tested:
         """These, with any varying part that the term declares for them, as a smooth does."""
         own = [labels[column] for column in columns]
-        parts = [at for at, v in enumerate(varying) if v.source == term.source and v.group in own]
-        scales = prefixed(sd for at in parts for sd in sd_names("", varying[at]))
+        sds = {f"sd({label})" for label in own}
+        parts = [at for at, b in blocks.items() if b.source == term.source and sds >= {*b.sd_names}]
+        scales = prefixed(sd for at in parts for sd in blocks[at].sd_names)
         effects = tuple((at, slice(None)) for at in parts)
         return Tested(first.key, prefixed(own), columns, effects, scales)
 
-    for term in first.predictor.terms:
+    for term in first.predictor.fixed:
         columns = tuple(range(len(labels))[first.predictor.columns[term.name]])
         if first.priors[columns[0]] is not None:  # thresholds leave no intercept to test
             found[term.name] = coefficients(term, columns)
             found |= {labels[column]: coefficients(term, (column,)) for column in columns}
-    for at, part in enumerate(varying):
-        names = sd_names("", part)
+    for at, part in blocks.items():
+        names = part.sd_names
         for column, name in enumerate(names):
             effect = (at, column if len(names) > 1 else slice(None))  # one sd may serve them all
             found[name] = Tested(first.key, prefixed([name]), effects=(effect,))
@@ -172,9 +174,9 @@ def _null(spec: Spec, tested: Tested) -> Spec:
 def _cut_off(spec: Spec, rows: Rows, tested: Tested) -> Rows:
     """The rows, changed so that their likelihood does not depend on what is tested."""
     own, columns = rows.matrices[tested.key], [*tested.columns]
-    groups = list(own.groups)
+    groups = list(own.arrays)
     for place, effects in tested.effects:
-        groups[place] = replace(groups[place], Z=groups[place].Z.copy())
+        groups[place] = groups[place]._replace(Z=groups[place].Z.copy())
         groups[place].Z[:, effects] = 0
     # Priors are on centred coefficients, whose columns are X @ uncentring. Zero those.
     changes = [
@@ -184,7 +186,7 @@ def _cut_off(spec: Spec, rows: Rows, tested: Tested) -> Rows:
     ]
     if not np.allclose(changes, changes[0]):
         raise ModelError("To test a term, give all of the outcome's categories the same priors.")
-    changed = replace(own, X=own.X - own.X @ changes[0], groups=tuple(groups))
+    changed = replace(own, X=own.X - own.X @ changes[0], arrays=tuple(groups))
     return replace(rows, matrices=rows.matrices | {tested.key: changed})
 
 

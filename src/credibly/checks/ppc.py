@@ -14,7 +14,7 @@ from credibly.draws import tables
 from credibly.errors import ModelError, unknown
 from credibly.model import Spec
 from credibly.posterior.predictive import Predictive
-from credibly.resources import Seed, blocks
+from credibly.resources import Seed, slices
 
 type Named = str | Callable[..., float]
 type Stats = Named | Iterable[Named] | Mapping[str, Named] | None
@@ -155,7 +155,7 @@ def ppc(
     ends = tables.tails(prob)
     predictive = Predictive(idata, data, response=True, seed=seed, draws=draws)
     chosen, replicates = statistics(stats, predictive.spec), Replicates.of(predictive, by, data)
-    batches = blocks(len(replicates.labels), predictive.size * len(chosen), 2**23)
+    batches = slices(len(replicates.labels), predictive.size * len(chosen), 2**23)
     found = [compared(*measured(replicates.select(part), chosen), ends) for part in batches]
     index = pd.Index(list(chosen), name="statistic")
     index = index if by is None else tables.crossed(replicates.labels, index)

@@ -15,7 +15,7 @@ from credibly.posterior.chunks import Chunk
 from credibly.posterior.grouping import distinct
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import trial_weights
-from credibly.resources import Seed, blocks
+from credibly.resources import Seed, slices
 
 
 def r2(
@@ -56,7 +56,7 @@ def r2(
     outcomes = np.eye(likelihood.levels)[y.astype(int)] if likelihood.levels else y[:, None]
     centre = shares @ outcomes
     scale = source.normal_scale
-    if scale and scale.name == "identity":
+    if scale and scale.name == "identity" and not source.spec.parameters.others:
         explained, covariance = _linear(source, shares, y - centre)
     else:
         explained, covariance = _row_by_row(source, shares, outcomes - centre, centre)
@@ -82,7 +82,7 @@ def _row_by_row(
             found[..., level] = fitted @ weights, fitted**2 @ weights, fitted @ products
         return found
 
-    for batch in blocks(len(kept), 1, 2**12):
+    for batch in slices(len(kept), 1, 2**12):
         rows = kept[batch]
         moments += sum(source.take(rows).map(partial(sums, shares[batch], deviations[rows])))
     means, squares, products = moments
@@ -102,6 +102,6 @@ def _linear(
     explained = -(mean**2)
     for (left, a), (right, b) in combinations_with_replacement(parts, 2):
         products = left.T @ (weights @ right) * (1 if left is right else 2)
-        for some in blocks(source.size, a.shape[1] + b.shape[1], 2**19):
+        for some in slices(source.size, a.shape[1] + b.shape[1], 2**19):
             explained[some] += np.vecdot(a[some], (products @ b[some].T).T)
     return explained, covariance

@@ -21,7 +21,7 @@ from credibly.errors import ModelError, ModelWarning, warn
 from credibly.model.inference_data import is_average
 from credibly.posterior.quantities import Of, quantities
 from credibly.regression import Model
-from credibly.resources import Seed, blocks, cores, generator, one_blas_thread, progress
+from credibly.resources import Seed, cores, generator, one_blas_thread, progress, slices
 
 START = 2.5  # seconds before a new worker process is of use
 IDLE = 60  # seconds that a worker process waits for more work
@@ -167,7 +167,7 @@ class _Run:
     def on(self, executor: Executor, todo: Batch) -> Batch:
         """Run everything on the user's executor. Returns the jobs that it lost."""
         size = -(-len(todo) // MOST_BATCHES)
-        batches = deque(todo[part] for part in blocks(len(todo), 1, size))
+        batches = deque(todo[part] for part in slices(len(todo), 1, size))
         try:
             lost = self._run_batches(executor, batches, window=len(batches))
         except (RuntimeError, TypeError, pickle.PicklingError) as error:
@@ -176,7 +176,7 @@ class _Run:
 
     def on_own_workers(self, todo: Batch, size: int) -> None:
         """A death breaks the whole pool, so each job that was under way is then tried alone."""
-        batches = deque(todo[part] for part in blocks(len(todo), 1, size))
+        batches = deque(todo[part] for part in slices(len(todo), 1, size))
         if batches and not self._runs_in_workers():
             for job in todo:
                 self.keep(_attempt(self.function, self.shared, [job]))

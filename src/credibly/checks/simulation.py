@@ -10,9 +10,9 @@ from credibly.checks.censoring import censored_like
 from credibly.design import Rows
 from credibly.errors import ModelError, meant, unknown
 from credibly.families.supports import SUPPORTS
-from credibly.model import Block, Linear, Spec
+from credibly.model import Linear, Spec
 from credibly.posterior.weights import are_counts
-from credibly.priors import POSITIVE, REAL, Bounds
+from credibly.priors import REAL, Bounds
 from credibly.resources import check_memory
 
 TRIES = 200  # for a data set that the model could have given
@@ -47,7 +47,7 @@ class Simulator:
         """
         spec, reason = self.spec, "the outcomes overflow or lie outside the family's range"
         for tries in range(1, TRIES + 1):
-            values = spec.parameters.report(spec.parameters.draw(1, rng))
+            values = spec.parameters.draw(1, rng)
             try:
                 with np.errstate(all="ignore"):
                     values = self._fixed(values, rng) if self.truth else values
@@ -79,7 +79,7 @@ class Simulator:
         parameters = self.spec.parameters
         values = {name: value.copy() for name, value in drawn.items()}
         for linear in parameters.linears:
-            if linear.terms:
+            if linear.fixed:
                 self._move_coefficients(linear, values)
         for variable in parameters.listed:
             for column, label in enumerate(variable.labels):
@@ -87,9 +87,8 @@ class Simulator:
                     values[variable.name].flat[column] = self.truth[label]
         if parameters.thresholds and (np.diff(values[parameters.thresholds[0].name]) <= 0).any():
             raise ValueError("the thresholds are not in rising order")
-        for block in _blocks(self.spec):
-            scores = rng.standard_normal((1, *block.shape))
-            values |= block.by_name(scores @ block.covariance_root(values).mT)
+        for term in parameters.terms:
+            values |= term.draw_effects(values, rng)
         return values
 
     def _move_coefficients(self, linear: Linear, values: Values) -> None:
@@ -101,14 +100,10 @@ class Simulator:
             np.isnan(target)[:, None], linear.centring[first:, first:], np.eye(len(beta))
         )
         step = np.linalg.solve(system, np.nan_to_num(target - beta))
-        for variable, span in linear.terms.items():
+        for variable, span in linear.fixed.items():
             values[variable.name] += step[span.start - first : span.stop - first]
         if first and (thresholds := self.spec.parameters.thresholds):
             values[thresholds[0].name] += linear.centring[0, 1:] @ step
-
-
-def _blocks(spec: Spec) -> list[Block]:
-    return [block for linear in spec.parameters.linears for block in linear.blocks]
 
 
 def ranges(spec: Spec) -> dict[str, Bounds]:
@@ -117,8 +112,8 @@ def ranges(spec: Spec) -> dict[str, Bounds]:
     coefficients = {label for linear in parameters.linears for label in linear.labels}
     known = dict.fromkeys([*coefficients, *parameters.population], REAL)
     known |= {name: spec.defaults.ranges[name] for name in parameters.scalars}
-    known |= {name: (-1, 1) for block in _blocks(spec) for name in block.cor_names}
-    return {label: known.get(label, POSITIVE) for label in parameters.labels}  # the rest are sds
+    known |= {name: bounds for term in parameters.terms for name, bounds in term.ranges.items()}
+    return {label: known[label] for label in parameters.labels}
 
 
 def _read_truth(spec: Spec, truth: Mapping[str, object]) -> dict[str, float]:

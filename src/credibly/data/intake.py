@@ -1,7 +1,7 @@
 """The one place where data come in: types are settled and incomplete rows are found."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,10 @@ from credibly.data.columns import Labels, Numbers, factorise, is_text
 from credibly.data.factors import compact, labels_of
 from credibly.data.frames import plain
 from credibly.data.times import Times, parse_dates
-from credibly.design.records import Outcome
 from credibly.errors import ModelError, unknown, warn
 from credibly.formula.formulas import Formulas
 
+type Outcome = Literal["number", "binary", "ordered", "categorical"]
 type Column = Numbers | Times | Labels
 
 _WIDE = 50  # columns

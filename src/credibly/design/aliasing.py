@@ -13,10 +13,8 @@ import pandas as pd
 
 from credibly.formula.expressions import Expression
 from credibly.terms.codings import Coding
-from credibly.terms.fixed import Interaction, Smooth
+from credibly.terms.fixed import Columns, Interaction
 from credibly.terms.scope import Scope
-
-type Built = Interaction | Smooth
 
 _DEPENDENT = 1e-9  # the share of a column's length that is rounding error
 _NEGLIGIBLE = 1e-8  # the same for one weight of a combination, or for its error in one row
@@ -37,7 +35,7 @@ class Alias:
 
 
 def find_aliases(
-    terms: Sequence[Built], X: np.ndarray, loose: Collection[str], scope: Scope
+    terms: Sequence[Columns], X: np.ndarray, loose: Collection[str], scope: Scope
 ) -> dict[str, Alias]:
     """The redundant columns among the `loose` ones, which no prior of the user's identifies.
 
@@ -65,13 +63,13 @@ def _partition(factor: Expression, scope: Scope) -> bytes:
     return pd.factorize(scope.factor(factor).codes)[0].tobytes()
 
 
-def _may_give_way(built: Built, partitions: Counter[bytes], scope: Scope) -> bool:
+def _may_give_way(built: Columns, partitions: Counter[bytes], scope: Scope) -> bool:
     """A number, a constant, a level with no rows and a copy of a factor are the user's to mend."""
     if any(np.ptp(np.asarray(scope.value(node), float)) == 0 for node in built.numbers):
         return False
     if len(built.numbers | built.factors) > 1:
         return True
-    if not built.factors or isinstance(built, Smooth):
+    if not (built.factors and isinstance(built, Interaction)):
         return False
     part = built.parts[0]
     declared = len(part.coding.levels) if isinstance(part.coding, Coding) else 2
@@ -81,13 +79,13 @@ def _may_give_way(built: Built, partitions: Counter[bytes], scope: Scope) -> boo
 
 @dataclass
 class _Search:
-    terms: Sequence[Built]
-    optional: Sequence[Built]
+    terms: Sequence[Columns]
+    optional: Sequence[Columns]
     labels: list[str]
     loose: Collection[str]
     X: np.ndarray
 
-    def run(self, contents: Callable[[Built], frozenset[Expression]]) -> dict[str, Alias]:
+    def run(self, contents: Callable[[Columns], frozenset[Expression]]) -> dict[str, Alias]:
         """Set each optional term against the earlier ones whose contents are among its own."""
         places = {label: at for at, label in enumerate(self.labels)}
         droppable = {label for built in self.optional for label in built.term.labels}

@@ -10,17 +10,18 @@ import pandas as pd
 
 from credibly.data.columns import Labels
 from credibly.data.frames import as_frame
-from credibly.data.intake import Column, learn_columns, read_columns, warn_of_gaps
+from credibly.data.intake import Column, Outcome, learn_columns, read_columns, warn_of_gaps
 from credibly.data.times import Times
 from credibly.design import responses, stored
 from credibly.design.additions import addition_values
-from credibly.design.predictors import Plan
-from credibly.design.records import MAIN, Outcome, Predictor, Response, Rows
+from credibly.design.predictors import Encoder
+from credibly.design.records import Predictor, Response, Rows
 from credibly.errors import ModelError, Unidentified, listing
 from credibly.formula.expressions import column as read_column
-from credibly.formula.formulas import Formulas, parse
+from credibly.formula.formulas import MAIN, Formulas, parse
 from credibly.terms.codings import bare
 from credibly.terms.fixed import make_namer
+from credibly.terms.group import warn_of_origins
 from credibly.terms.scope import Memory, Scope
 
 _RESERVED = frozenset({"Intercept", "1", "slopes", "sd", "cor"})
@@ -41,7 +42,7 @@ class Design:
     predictors: dict[str, Predictor]
     _learnt: stored.Learnt = field(repr=False)
     _parsed: Formulas = field(repr=False)
-    _plans: dict[str, Plan] = field(repr=False)
+    _encoders: dict[str, Encoder] = field(repr=False)
 
     @classmethod
     def learn(
@@ -93,8 +94,8 @@ class Design:
         scope = learnt.scope(arrays, index)
         design = cls._build(learnt, parsed, scope)
         rows = design._rows(scope)
-        for plan in design._plans.values():
-            plan.warn_of_origins(scope)
+        for predictor in design.predictors.values():
+            warn_of_origins(predictor.groups, scope)
         memory.learning = False
         return design, design._private_frame(arrays, index, rows), rows
 
@@ -103,7 +104,7 @@ class Design:
     ) -> pd.DataFrame:
         """The columns, apart from the caller's memory. Those that X holds need no other copy."""
         X = rows.matrices[MAIN].X
-        plain = self._plans[MAIN].plain_columns()
+        plain = self._encoders[MAIN].plain_columns()
         shared = {n: X[:, at] for n, at in plain.items() if arrays[n].dtype == np.float64}
         if 2 * len(shared) < X.shape[1]:  # a fit keeps the frame, which would keep all of X
             shared = {}
@@ -116,13 +117,13 @@ class Design:
         ordered = isinstance(column, Labels) and column.ordered
         response = responses.learn_response(parsed.left, learnt.outcome, scope, ordered=ordered)
         prefixes = ("sd(", "cor(", "r(", *(f"{name}_" for name in parsed.sides if name))
-        namer = make_namer(_RESERVED | set(learnt.parameters), prefixes)
-        plans = {
-            name: Plan.learn(side, scope, namer, learnt.aliases.get(name, {}))
+        scope.name = make_namer(_RESERVED | set(learnt.parameters), prefixes)
+        encoders = {
+            name: Encoder.learn(side, scope, learnt.aliases.get(name, {}))
             for name, side in parsed.sides.items()
         }
-        predictors = {name: plan.predictor for name, plan in plans.items()}
-        return cls(response, predictors, learnt, parsed, plans)
+        predictors = {name: encoder.predictor for name, encoder in encoders.items()}
+        return cls(response, predictors, learnt, parsed, encoders)
 
     @property
     def formulas(self) -> tuple[str, ...]:
@@ -163,8 +164,8 @@ class Design:
             lines[self.response.name] = responses.describe(
                 self.response.levels, self._learnt.outcome
             )
-        for plan in self._plans.values():
-            for name, line in plan.codings():
+        for encoder in self._encoders.values():
+            for name, line in encoder.codings():
                 lines.setdefault(name, line)
         return lines | {name: times.coding for name, times in self._learnt.times.items()}
 
@@ -199,7 +200,9 @@ class Design:
         return frame, complete, self._rows(scope, response=response, groups=groups, weights=weights)
 
     def _check_identified(self, scope: Scope) -> None:
-        if faults := [fault for plan in self._plans.values() for fault in plan.unidentified(scope)]:
+        if faults := [
+            fault for encoder in self._encoders.values() for fault in encoder.unidentified(scope)
+        ]:
             rows, names = faults[0]
             first = int(rows.argmax())
             setting = ", ".join(f"{name} = {scope.cells(name).iloc[first]}" for name in names)
@@ -249,7 +252,9 @@ class Design:
         data = addition_values(left, additions, y, scope)
         for name in self._learnt.columns:
             data[name] = scope.column(read_column(name)).copy()
-        matrices = {name: plan.matrices(scope, groups=groups) for name, plan in self._plans.items()}
+        matrices = {
+            name: encoder.matrices(scope, groups=groups) for name, encoder in self._encoders.items()
+        }
         return Rows(y, data, matrices)
 
     def grown(self, data: Any) -> Self:
@@ -262,8 +267,8 @@ class Design:
         needed = self._parsed.variables(response=False)
         types = {n: c for n, c in self._learnt.types.items() if n in needed or n in data.columns}
         arrays, _, scope = self._read(data, types)
-        bars = [bar for plan in self._plans.values() for bar in plan.bars]
-        levels = {bar.key: [*bar.varying.levels, *bar.codes(scope)[1]] for bar in bars}
+        bars = [bar for predictor in self.predictors.values() for bar in predictor.groups]
+        levels = {bar.key: [*bar.levels, *bar.codes(scope)[1]] for bar in bars}
         extended: dict[str, Column] = {
             name: column.extended(arrays[name].categories.tolist())
             for name, column in types.items()
@@ -282,18 +287,20 @@ class Design:
         """
         scope, aliases = self._scope(frame, self.variables), dict(self._learnt.aliases)
         for key, labels in loose.items():
-            if found := self._plans[key].redundant({*labels, *aliases.get(key, ())}, scope):
+            if found := self._encoders[key].redundant({*labels, *aliases.get(key, ())}, scope):
                 aliases[key] = found
         return self._replay(replace(self._learnt, aliases=aliases), self._parsed)
 
     def with_terms(self, names: Collection[str]) -> Self:
         """With only these population terms in the first formula, and the same transforms."""
-        terms, shown = [b.term for b in self._plans[MAIN].terms], self.predictors[MAIN].columns
+        terms, shown = [b.term for b in self._encoders[MAIN].fixed], self.predictors[MAIN].columns
         kept = [term for term in terms if term.name in names]
         # A term that lost all its columns still decides how its interactions are coded.
         hidden = [t for t in terms if t.name not in shown and t.name not in names]
         kept += [t for t in hidden if any(t.factors < other.factors for other in kept)]
-        return self._derived(self._parsed.with_terms(t.tree for t in terms if t in kept))
+        dropped = {term.tree for term in terms if term not in kept}
+        products = (own for own in self._parsed.sides[MAIN].terms if own not in dropped)
+        return self._derived(self._parsed.with_terms(products))
 
     def unlogged(self) -> Self | None:
         """With `y` on the left in place of `log(y)`, or None if the left side is no plain log."""
@@ -307,9 +314,9 @@ class Design:
         learnt = replace(self._learnt, formulas=parsed.texts, types=types, aliases={})
         whole, aliases = self._replay(learnt, parsed), {}
         for key in self._learnt.aliases.keys() & parsed.sides.keys():
-            before = {built.term for built in self._plans[key].terms}
+            before = {built.term for built in self._encoders[key].fixed}
             same = {
-                c for term in whole.predictors[key].terms if term in before for c in term.labels
+                c for term in whole.predictors[key].fixed if term in before for c in term.labels
             }
             old = self._learnt.aliases[key].items()
             if still := {label: own for label, own in old if same >= {label, *own.weights}}:

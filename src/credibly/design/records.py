@@ -1,69 +1,37 @@
 """What a formula means, and the numbers that it makes of some rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
-from credibly.formula.expressions import Expression
-
-type Outcome = Literal["number", "binary", "ordered", "categorical"]
-
-
-@dataclass(frozen=True)
-class Term:
-    """A population term: neighbouring columns of the design matrix under one name."""
-
-    name: str  # `Intercept`, `x`, `log(x)`, `f`, `x:f`; `f` also for `C(f)` and `factor(f)`
-    levels: tuple[str, ...] | None  # a label for each column, or None for one plain number
-    factors: frozenset[str]  # the names that are multiplied; empty for the intercept
-    variables: frozenset[str]  # the data columns that it reads
-    source: str  # formula text, for display
-    tree: tuple[Expression, ...] = ()  # the expressions that are multiplied
-    leans_on: frozenset[str] = frozenset()  # the terms that stand in for columns left out of it
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The name of each column, as summary row and prior key."""
-        if self.levels is None:
-            return (self.name,)
-        return tuple(f"{self.name}[{level}]" for level in self.levels)
-
-
-@dataclass(frozen=True)
-class Varying:
-    """Coefficients that are drawn from a common normal distribution, a set for each level.
-
-    A `correlated` or `independent` term has an sd for each effect. A `smooth` has one level, and
-    its effects, which are the penalised basis functions, share one sd.
-    """
-
-    group: str  # `g`, `a:b`; for a smooth its own name, `s(x)` or `s(x):f[a]`
-    effects: tuple[str, ...]  # `1`, `x`, `f[b]`; for a smooth `1`, `2`, ...
-    levels: tuple[str, ...]
-    kind: Literal["correlated", "independent", "smooth"]
-    variables: frozenset[str]  # the data columns that it reads, the grouping ones included
-    source: str
-    grouping: tuple[str, ...] = ()  # the data columns behind the bar, such as `a` and `b` of `a:b`
+from credibly.formula.formulas import MAIN
+from credibly.terms import Fixed, GroupTerm, Term
+from credibly.terms.term import Arrays
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """The right side of one formula. The intercept, if any, is the first term."""
+    """The right side of one formula. The intercept, if any, is the first fixed term."""
 
-    terms: tuple[Term, ...]
-    varying: tuple[Varying, ...]
+    fixed: tuple[Fixed, ...]
+    terms: tuple[Term, ...]  # with parameters of their own; those for groups come first
     offsets: tuple[str, ...]  # formula text: `offset(log(t))`
 
     @property
+    def groups(self) -> list[GroupTerm]:
+        return [term for term in self.terms if isinstance(term, GroupTerm)]
+
+    @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(label for term in self.terms for label in term.labels)
+        return tuple(label for term in self.fixed for label in term.labels)
 
     @property
     def columns(self) -> dict[str, slice]:
         """Where each term lies in the design matrix."""
-        ends = np.cumsum([len(term.labels) for term in self.terms]).tolist()
-        spans = zip(self.terms, ends, strict=True)
+        ends = np.cumsum([len(term.labels) for term in self.fixed]).tolist()
+        spans = zip(self.fixed, ends, strict=True)
         return {term.name: slice(end - len(term.labels), end) for term, end in spans}
 
 
@@ -80,27 +48,21 @@ class Response:
 
 
 @dataclass(frozen=True)
-class Groups:
-    """The rows' share of a varying term: row i gets `Z[i] @ effects[codes[i]]`.
-
-    Codes from `len(levels)` up are groups that the fit has not seen, one code for each.
-    """
-
-    Z: np.ndarray  # (rows, effects)
-    codes: np.ndarray  # (rows,), int64
-
-
-@dataclass(frozen=True)
 class Matrices:
     """The numbers behind one linear predictor."""
 
     X: np.ndarray  # (rows, columns)
     offset: np.ndarray  # (rows,)
-    groups: tuple[Groups, ...]  # one for each of `Predictor.varying`
+    arrays: tuple[Arrays, ...]  # for each of `Predictor.terms`
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        groups = tuple(Groups(g.Z[rows], g.codes[rows]) for g in self.groups)
-        return replace(self, X=self.X[rows], offset=self.offset[rows], groups=groups)
+        arrays = tuple(own._make(array[rows] for array in own) for own in self.arrays)
+        return replace(self, X=self.X[rows], offset=self.offset[rows], arrays=arrays)
+
+    def with_first(self, arrays: Iterable[Arrays]) -> Self:
+        """With these in place of the first terms' arrays, as when rows change their groups."""
+        first = tuple(arrays)
+        return replace(self, arrays=(*first, *self.arrays[len(first) :]))
 
 
 @dataclass(frozen=True)
@@ -131,6 +93,3 @@ class Rows:
             data={name: values[rows] for name, values in self.data.items()},
             matrices={name: m.take(rows) for name, m in self.matrices.items()},
         )
-
-
-MAIN = ""

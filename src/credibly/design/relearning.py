@@ -15,6 +15,7 @@ from credibly.design.design import Design
 from credibly.design.records import Rows
 from credibly.errors import ModelError, listing
 from credibly.formula.expressions import Expression, variables
+from credibly.terms import TERMS, Term
 from credibly.terms.scope import Memory
 
 
@@ -80,6 +81,7 @@ def relearnt(
     if same_names:
         keys |= {key for key in learnt.memory.values if key.startswith("groups ")}
     earlier = {key: value for key, value in learnt.memory.values.items() if key in keys}
+    terms = {node.source: TERMS[node.op] for node in nodes if node.op in TERMS}
     # Times that meet in an expression share a unit, so all stay if one does.
     timed = same_names or learnt.times.keys() & variables(nodes)
     new, frame, rows = Design.learn(
@@ -88,7 +90,7 @@ def relearnt(
         outcome=learnt.outcome,
         parameters=learnt.parameters,
         columns=learnt.columns,
-        memory=_Keeping({}, learning=True, earlier=earlier),
+        memory=_Keeping({}, learning=True, earlier=earlier, terms=terms),
         times=learnt.times if timed else {},
     )
     plain = replace(new._learnt, memory=Memory(new._learnt.memory.values), dropped=learnt.dropped)
@@ -105,29 +107,15 @@ def _keys(node: Expression) -> list[str]:
 @dataclass
 class _Keeping(Memory):
     earlier: Mapping[str, Any] = field(default_factory=dict)
+    terms: Mapping[str, type[Term]] = field(default_factory=dict)  # that own some of those keys
 
     def recall(self, key: str, learn: Callable[[], Any]) -> Any:
         def merged() -> Any:
-            match old := self.earlier[key]:
-                case [str(), *_]:  # levels: new ones go last, so the reference stays
-                    return list(dict.fromkeys([*old, *learn()]))
-                case [{"knots": _}]:  # a smooth
-                    return [_in_units(learn()[0], old[0]["centre"], old[0]["spread"])]
-                case [{"knots": _}, *_]:  # several, which meet at their centres, so those move
-                    new = learn()
-                    pairs = zip(new, old, strict=False)
-                    kept = [_in_units(own, own["centre"], was["spread"]) for own, was in pairs]
-                    return kept + new[len(old) :]
-            return old if old != [] else learn()
+            old = self.earlier[key]
+            if key in self.terms:
+                return self.terms[key].relearnt(old, learn)
+            if isinstance(old, list) and all(isinstance(level, str) for level in old):
+                return list(dict.fromkeys([*old, *learn()]))  # new levels go last
+            return old
 
         return super().recall(key, merged if key in self.earlier else learn)
-
-
-def _in_units(smooth: dict[str, Any], centre: float, spread: float) -> dict[str, Any]:
-    """The same bends, with the smooth's line measured from this centre in these units."""
-    knots = smooth["centre"] + smooth["spread"] * np.array(smooth["knots"])
-    return smooth | {
-        "centre": centre,
-        "spread": spread,
-        "knots": ((knots - centre) / spread).tolist(),
-    }

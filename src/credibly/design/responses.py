@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from credibly.data.factors import Factor
+from credibly.data.intake import Outcome
 from credibly.data.text import as_number, fold
 from credibly.design.additions import whole_if_nearly
-from credibly.design.records import Outcome, Response
+from credibly.design.records import Response
 from credibly.errors import ModelError, listing
 from credibly.formula import limits
 from credibly.formula.expressions import Expression

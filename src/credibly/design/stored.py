@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from credibly.data.columns import Labels, Numbers
-from credibly.data.intake import Column
+from credibly.data.intake import Column, Outcome
 from credibly.data.times import UNITS, Times
 from credibly.design.aliasing import Alias
-from credibly.design.records import Outcome
 from credibly.formula.formulas import Formulas, parse
 from credibly.terms.scope import Memory, Scope
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
-from credibly.engines.contract import CheckFailed, Draws, Request, Result
+from credibly.engines.contract import Draws, Request, Result
 from credibly.engines.diagnosis import Diagnosis, diagnose
-from credibly.errors import ModelError, check_count
+from credibly.errors import CheckFailed, ModelError, check_count
 from credibly.inference.importance.bridge import Evidence, bridge
 from credibly.inference.importance.tails import cut_short
-from credibly.inference.newton import Peak
+from credibly.inference.newton import Approximation
 from credibly.model import Variable
 from credibly.resources import cores, progress
 
@@ -74,7 +74,7 @@ class Target(Protocol):
     def position(self, w: np.ndarray) -> np.ndarray:
         """Where w lies, in coordinates that all the modes' targets share."""
 
-    def peak(self, w: np.ndarray) -> Peak:
+    def peak(self, w: np.ndarray) -> Approximation:
         """The mode's normal approximation in those coordinates, given the chains' draws."""
 
 
@@ -153,7 +153,7 @@ def _weighed(targets: Sequence[Target], runs: list[_Run], request: Request) -> R
     return Result(merged([c.values for c in every]), merged([c.stats for c in every]), attrs)
 
 
-def _nearest(peaks: list[Peak], x: np.ndarray) -> np.ndarray:
+def _nearest(peaks: list[Approximation], x: np.ndarray) -> np.ndarray:
     """The mode whose normal approximation is highest at each point."""
     distances = [np.square(np.linalg.solve(p.root, (x - p.centre).T)).sum(axis=0) for p in peaks]
     heights = [peak.log_mass - np.linalg.slogdet(peak.root)[1] for peak in peaks]
@@ -161,7 +161,7 @@ def _nearest(peaks: list[Peak], x: np.ndarray) -> np.ndarray:
 
 
 def _mass(
-    peaks: list[Peak], index: int, target: Target, w: np.ndarray, rng: np.random.Generator
+    peaks: list[Approximation], index: int, target: Target, w: np.ndarray, rng: np.random.Generator
 ) -> Evidence:
     if len(w) < FEWEST:  # the chains left for good, so next to nothing is there
         return Evidence(-np.inf, 0.0)

@@ -8,8 +8,8 @@ import numpy as np
 
 from credibly.design import Rows
 from credibly.engines import collapsed, compile_folder, grid, importance, nuts, pymc, quadratic
-from credibly.engines.contract import CheckFailed, Engine, Request, Result, unknown_term
-from credibly.errors import ModelError, check_count, listing, unknown
+from credibly.engines.contract import Engine, Request, Result, unknown_term
+from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
 from credibly.inference.latent.normal_rows import condensed
 from credibly.inference.problem import Problem
 from credibly.model import Spec

@@ -3,38 +3,26 @@
 import numpy as np
 from scipy import special
 
-from credibly.engines.contract import CheckFailed, Request, Result
-from credibly.errors import ModelError
+from credibly.engines.contract import Request, Result
+from credibly.errors import CheckFailed, ModelError
 from credibly.inference.importance.resampling import Resampled, resample
-from credibly.inference.latent.marginal import ROUNDING, Marginal
+from credibly.inference.latent.marginal import MOST_KEPT, ROUNDING, Marginal, obstacle
 from credibly.inference.latent.reduction import Order
-from credibly.inference.latent.stand_ins import StandIns, corrected, has_stand_in
+from credibly.inference.latent.stand_ins import StandIns, corrected
 from credibly.inference.modes import marginal_modes, starts
-from credibly.inference.modes.cautions import findings
-from credibly.inference.newton import Peak
+from credibly.inference.modes.cautions import cautions
+from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem
 
 OPTIONS = ()
-MOST_KEPT = 60  # parameters that cannot be integrated out
-MOST_TABLE = 2**27  # numbers in the table of the largest factor's cross-products
 MOST_ROUNDING = 2  # in the log density, by a bound that is far above the usual error
 MOST_RATIO = 500_000  # of the groups' sd to sigma
 
 
 def objection(problem: Problem, automatic: bool = False) -> str | None:
-    parameters = problem.spec.parameters
-    if not problem.spec.likelihood.normal_scale:
-        return "the outcome is not plainly normal or log-normal"
-    if parameters.linears[0].shrinkage:
-        return "the horseshoe has too many scales"
-    coefficients = parameters.top[parameters.spans[0]]
-    normal = sum(prior.normal is not None or has_stand_in(prior) for prior in coefficients)
-    if len(parameters.top) - normal > MOST_KEPT:
-        return f"more than {MOST_KEPT} parameters are scales, or have priors that are not normal"
-    order = Order.of(problem)
-    if order.numbers > MOST_TABLE:
-        return "the crossed factors have too many levels"
-    if automatic and parameters.blocks and 3 * order.cost > _nuts_cost(problem):
+    if why_not := obstacle(problem):
+        return why_not
+    if automatic and problem.effects and 3 * Order.of(problem).cost > _nuts_cost(problem):
         return "its dense matrix is too large to beat NUTS"
     return None
 
@@ -59,7 +47,7 @@ def sample(problem: Problem, request: Request) -> Result:
             _check_rounding(problem, marginal.rounding(modes[0].centre))
         drawn = _draw_kept(marginal, modes, request)
         point = marginal.complete(drawn.points, drawn.picks, request.rng, request.effects)
-        log_ratios = stand_ins.log_ratios(point.top)
+        log_ratios = stand_ins.log_ratios(point.top_level)
         # The true priors may favour a place that the stand-ins leave without a draw.
         elsewhere = (stand_ins.log_ratios(_pilot(marginal, x, request.rng)) for x in visited)
         if not (unfaithful := stand_ins.unfaithful(log_ratios, *elsewhere)):
@@ -70,12 +58,12 @@ def sample(problem: Problem, request: Request) -> Result:
     evidence = drawn.attrs["log_evidence"] + special.logsumexp(log_weights, b=1 / request.size)
     stats = {"lp": (drawn.log_density + log_weights)[sources]}
     attrs = drawn.attrs | {"log_evidence": evidence}
-    return Result(point, stats, attrs, findings(problem, pooled, modes))
+    return Result(point, stats, attrs, cautions(problem, pooled, modes))
 
 
-def _draw_kept(marginal: Marginal, modes: list[Peak], request: Request) -> Resampled:
+def _draw_kept(marginal: Marginal, modes: list[Approximation], request: Request) -> Resampled:
     if len(marginal.space):
-        return resample(marginal.log_density, modes, marginal.space, request)
+        return resample(marginal.log_density, modes, marginal.space, request.size, request.rng)
     # With known errors and normal priors, the posterior is normal.
     evidence = marginal.log_density(np.zeros((1, 0))).repeat(request.size)
     attrs = {"log_evidence": evidence[0], "log_evidence_error": 0.0}
@@ -84,7 +72,7 @@ def _draw_kept(marginal: Marginal, modes: list[Peak], request: Request) -> Resam
 
 def _pilot(marginal: Marginal, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A few draws of the top-level parameters, given the kept ones."""
-    return marginal.complete(x[None], np.zeros(32, int), rng, largest=False).top
+    return marginal.complete(x[None], np.zeros(32, int), rng, largest=False).top_level
 
 
 def _check_rounding(problem: Problem, rounding: float) -> None:

@@ -9,10 +9,7 @@ import xarray as xr
 
 from credibly.inference.problem import Problem
 from credibly.model import Parameters, Point, Spec
-
-type Draws = dict[str, np.ndarray]  # by variable name, each (draws,) or (draws, levels)
-
-KINDS = ("independent", "correlated", "smooth", "horseshoe")  # the blocks that `Problem` restates
+from credibly.terms.term import Draws
 
 
 @dataclass(frozen=True)
@@ -42,14 +39,10 @@ class Result:
         return parameters.report(self.point) if isinstance(self.point, Point) else self.point
 
 
-class CheckFailed(Exception):
-    """The engine's own check says that its draws would not be the posterior's."""
-
-
 def unknown_term(spec: Spec) -> str | None:
     """Why only the PyMC model can serve, if there is a term that other engines do not restate."""
-    kinds = {placed.block.kind for placed in spec.parameters.blocks} - set(KINDS)
-    return f"it does not know {min(kinds)} terms" if kinds else None
+    others = spec.parameters.others
+    return f"it does not know the term {others[0].source}" if others else None
 
 
 class Engine(Protocol):

@@ -6,8 +6,6 @@ from credibly.design import Rows
 from credibly.engines import choice
 from credibly.engines.contract import Request
 from credibly.inference.importance.bridge import Evidence
-from credibly.inference.latent.normal_rows import condensed
-from credibly.inference.problem import Problem
 from credibly.model import Spec
 from credibly.resources import Seed, generator, one_blas_thread
 
@@ -20,5 +18,5 @@ def evidence(spec: Spec, rows: Rows, seed: Seed = None, size: int = 4000) -> Evi
     """
     request = Request(size // 4, 4, generator(seed), evidence=True, effects=False)
     with np.errstate(all="ignore"), one_blas_thread():
-        attrs = choice.automatic(condensed(Problem.of(spec, rows)), request).attrs
+        attrs = choice.automatic(choice.prepared(spec, rows), request).attrs
     return Evidence(float(attrs["log_evidence"]), float(attrs["log_evidence_error"]))

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from credibly.engines.contract import CheckFailed, Request, Result
+from credibly.engines.contract import Request, Result
 from credibly.engines.quadratic import log_density
-from credibly.errors import ModelError, unknown
+from credibly.errors import CheckFailed, ModelError, unknown
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
-from credibly.inference.modes.cautions import findings
+from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem
 from credibly.model import Point, escape
 from credibly.model.review import warn_of_link_scale
@@ -109,7 +109,7 @@ def sample(problem: Problem, request: Request) -> Result:
         pooled = starts.pool(problem)
         modes = starts.modes(problem, pooled)
         density, mass = grid.cover(modes)
-        warnings = findings(problem, pooled, modes)
+        warnings = cautions(problem, pooled, modes)
     else:
         density, mass = grid.weigh()
     picks = request.rng.choice(mass.size, request.size, p=mass.ravel())

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from credibly.engines.contract import CheckFailed, Request, Result
+from credibly.engines.contract import Request, Result
+from credibly.errors import CheckFailed
 from credibly.inference.importance.resampling import Resampled, resample
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
-from credibly.inference.modes.cautions import findings
-from credibly.inference.newton import Peak
+from credibly.inference.modes.cautions import cautions
+from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem
-from credibly.inference.transforms import Space
+from credibly.inference.transforms import Transform
 from credibly.model import Point
 from credibly.priors import univariate
 
@@ -21,7 +22,7 @@ LEAST_WITH_GROUPS = 0.15  # effective draws per proposal, below which NUTS is qu
 
 def objection(problem: Problem, automatic: bool = False) -> str | None:
     parameters = problem.spec.parameters
-    size = len(parameters.top) + problem.effects
+    size = len(parameters.top_level) + problem.effects
     if size > MOST:
         return f"there are more than {MOST:,} parameters"
     if automatic and any(linear.shrinkage for linear in parameters.linears):
@@ -40,9 +41,9 @@ def sample(problem: Problem, request: Request) -> Result:
         drawn, point = _with_groups(problem, modes[0], request)
     else:
         peaks = [mode.peak for mode in modes]
-        drawn = resample(problem.log_density, peaks, problem.space, request)
+        drawn = resample(problem.log_density, peaks, problem.space, request.size, request.rng)
         point = Point(problem.space.constrain(drawn.points[drawn.picks]), ())
-    warnings = findings(problem, pooled, modes)
+    warnings = cautions(problem, pooled, modes)
     return Result(point, {"lp": drawn.log_density}, drawn.attrs, warnings)
 
 
@@ -58,6 +59,13 @@ def _with_groups(problem: Problem, mode: Mode, request: Request) -> tuple[Resamp
     def density(x: np.ndarray) -> np.ndarray:
         return transport.log_density((x - centre) / widths) - np.log(widths).sum()
 
-    space = Space([*[univariate("flat")] * first, *transport.space.priors[hyper]])
-    drawn = resample(density, [Peak(centre, np.diag(widths), 0)], space, request, LEAST_WITH_GROUPS)
+    space = Transform([*[univariate("flat")] * first, *transport.space.priors[hyper]])
+    drawn = resample(
+        density,
+        [Approximation(centre, np.diag(widths), 0)],
+        space,
+        request.size,
+        request.rng,
+        LEAST_WITH_GROUPS,
+    )
     return drawn, transport.forward((drawn.points[drawn.picks] - centre) / widths)[0]

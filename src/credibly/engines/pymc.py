@@ -17,12 +17,12 @@ from credibly.engines.chains import Chains, Settings
 from credibly.engines.contract import Draws, Request, Result, unknown_term
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
-from credibly.inference.modes.cautions import findings
-from credibly.inference.newton import Peak
+from credibly.inference.modes.cautions import cautions
+from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem, defined
 from credibly.kernels import COMPILING, Tensor
 from credibly.model import Point, Variable, graph
-from credibly.terms.declaring import Scope
+from credibly.terms.declaring import Graph
 
 OPTIONS = chains.OPTIONS
 TUNE = 500
@@ -41,7 +41,7 @@ def sample(problem: Problem, request: Request) -> Result:
     if searched:
         pooled = starts.pool(problem)
         modes = starts.modes(problem, pooled)
-        warnings = findings(problem, pooled, modes)
+        warnings = cautions(problem, pooled, modes)
         beginnings = [(_around(problem, mode, request.rng), mode.log_mass) for mode in modes]
     program, numbers = _program(problem, searched)
     targets = [_Target(program, numbers, problem.constant, *own) for own in beginnings]
@@ -51,9 +51,9 @@ def sample(problem: Problem, request: Request) -> Result:
 
 def _around(problem: Problem, mode: Mode, rng: np.random.Generator) -> Draws:
     """Starting values about a mode. Some lie close to it, in case the rest are impossible."""
-    parameters, peak = problem.spec.parameters, mode.top
+    parameters, peak = problem.spec.parameters, mode.top_level
     steps = rng.uniform(-1, 1, (STARTS, len(peak.centre))) * rng.choice([1, 1, 0.1], (STARTS, 1))
-    top = problem.top_space.constrain(peak.centre + steps @ peak.root.T)
+    top = problem.top_level_space.constrain(peak.centre + steps @ peak.root.T)
     shapes = [placed.block.shape for placed in parameters.blocks]
     ends = np.cumsum([np.prod(shapes[index]) for index in mode.order], dtype=int)
     flat = dict(zip(mode.order, np.split(mode.effects, ends), strict=False))
@@ -113,14 +113,14 @@ def _first_alike(program: _Program) -> _Program:
 
 def _program(problem: Problem, searched: bool) -> tuple[_Program, list[np.ndarray]]:
     """The first program that had this problem's structure, and this problem's numbers for it."""
-    spec, scope = problem.spec, Scope(replaceable=True)
+    spec, declared = problem.spec, Graph(replaceable=True)
     rows = replace(problem.rows, data={**problem.rows.data, "weights": problem.weights})
     with COMPILING:
-        model = graph.build(spec, rows, scope)
+        model = graph.build(spec, rows, declared)
         nodes = list(ancestors([model.logp()]))
-    held = [node for node in nodes if node in scope.held]
-    structure = spec.likelihood, tuple(scope.values), _structure(nodes)
-    variables = {variable: scope.values[variable.name] for variable in spec.parameters.variables}
+    held = [node for node in nodes if node in declared.held]
+    structure = spec.likelihood, tuple(declared.values), _structure(nodes)
+    variables = {variable: declared.values[variable.name] for variable in spec.parameters.variables}
     program = _Program(structure, searched, model, held, variables)
     return _first_alike(program), [shared.get_value(borrow=True) for shared in held]
 
@@ -193,6 +193,6 @@ class _Target:
         pairs = zip(self.program.variables, self._parts(w), strict=True)
         return np.hstack([part for variable, part in pairs if not variable.varying])
 
-    def peak(self, w: np.ndarray) -> Peak:
+    def peak(self, w: np.ndarray) -> Approximation:
         x = self.position(w)
-        return Peak(x.mean(axis=0), np.diag(x.std(axis=0)), self.log_mass)
+        return Approximation(x.mean(axis=0), np.diag(x.std(axis=0)), self.log_mass)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from credibly.draws.psis import WORST_K, pareto_k
-from credibly.engines.contract import CheckFailed, Request, Result
+from credibly.engines.contract import Request, Result
+from credibly.errors import CheckFailed
 from credibly.inference import newton
 from credibly.inference.modes import starts
-from credibly.inference.modes.cautions import findings
+from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem
 from credibly.model import Point
 
@@ -40,7 +41,7 @@ def sample(problem: Problem, request: Request) -> Result:
     values = mode + noise @ root.T
     density = log_density(problem, values)
     k = pareto_k(density + np.square(noise).sum(axis=1) / 2) if request.size >= 100 else np.nan
-    warnings = findings(problem, pooled, modes)
+    warnings = cautions(problem, pooled, modes)
     if k > WORST_K or len(modes) > 1:
         warnings += (
             f"The quadratic approximation is poor here (Pareto k {k:.2f}, {len(modes)} modes "

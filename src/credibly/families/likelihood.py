@@ -19,7 +19,7 @@ from credibly.kernels import COMPILING, Kernel, Tensor, Values
 from credibly.kernels.rewrites import stabilised
 from credibly.kernels.slopes import slopes
 from credibly.priors import POSITIVE, REAL, UNIT
-from credibly.resources import blocks
+from credibly.resources import slices
 
 _CENSORING = ("cens", "cens_upper")
 _SUMMED = 2**20  # probabilities that are added up together
@@ -80,7 +80,7 @@ class Likelihood(Distribution):
         results: list[np.ndarray] = []
         for code in np.unique(codes):
             alike = np.flatnonzero(codes == code)
-            for part in (alike[span] for span in blocks(len(alike), draws * terms, _SUMMED)):
+            for part in (alike[span] for span in slices(len(alike), draws * terms, _SUMMED)):
                 own = {k: v.take(part, axis=1) if v.shape[1] > 1 else v for k, v in values.items()}
                 found = self._kernels[what, int(code)](own)
                 results = results or [np.empty((draws, rows)) for _ in found]

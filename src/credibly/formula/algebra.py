@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from credibly.errors import ModelError
 from credibly.formula import limits
 from credibly.formula.expressions import Expression, column
-from credibly.formula.functions import resolve
+from credibly.formula.functions import TERMS, resolve
 
 type Product = tuple[Expression, ...]  # the factors of one term; none for the intercept
 type Terms = dict[frozenset[Expression], Product]  # an ordered set, in which a:b is b:a
@@ -26,14 +26,18 @@ class Bar:
     @property
     def source(self) -> str:
         bar = "|" if self.correlated else "||"
-        return f"({' + '.join(_addends(self.effects))} {bar} {_written(self.group)})"
+        return f"({' + '.join(_addends(self.effects))} {bar} {self.grouping_source})"
+
+    @property
+    def grouping_source(self) -> str:
+        return _written(self.group)
 
 
 @dataclass(frozen=True)
 class Side:
     """A right side, expanded."""
 
-    terms: tuple[Product, ...]  # the smooths among them
+    terms: tuple[Product, ...]  # with any calls that are terms of their own
     bars: tuple[Bar, ...]
     offsets: tuple[Expression, ...]
 
@@ -75,7 +79,7 @@ def expand(tree: Expression, columns: Collection[str], dot: Sequence[str]) -> Si
         elif op == "offset":
             offsets += product
         else:
-            terms.append(product if op == "s" else _ordinary(product))
+            terms.append(product if op in TERMS else _ordinary(product))
     size = len(terms) + sum(len(bar.effects) for bar in bars)
     limits.within(size, limits.TERMS, "terms", _ADVICE)
     return Side(tuple(terms), tuple(bars), tuple(offsets))
@@ -93,10 +97,10 @@ def outside_dot(tree: Expression) -> Iterator[str]:
 
 def _ordinary(product: Product) -> Product:
     for node in product:
-        if node.op in (*_BARS, "offset", "s"):
+        if node.op in (*_BARS, "offset", *TERMS):
             raise ModelError(
                 f"{node.source} cannot be part of an interaction or a bar term. Add it with +."
-                + " A smooth for each level is s(x, by=f)." * (node.op == "s")
+                + f" {TERMS.get(node.op, '')}".rstrip()
             )
         if not node.variables:
             raise ModelError(f"The term {node.source} reads no column. The intercept is `1`.")

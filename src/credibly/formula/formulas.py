@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Self
 
-from credibly.design.records import MAIN
 from credibly.errors import ModelError, listing, unknown
 from credibly.formula import expressions
 from credibly.formula.algebra import Product, Side, expand, outside_dot
 from credibly.formula.expressions import Expression, variables
+from credibly.formula.functions import TERMS
 from credibly.formula.left_side import Left, parse_left
 from credibly.formula.tokens import quote, tokenise
+
+MAIN = ""  # the key of the first formula, beside those named for a family's other parameters
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Formulas:
         """Sets of columns that are compared or combined with each other."""
         yield variables(self.left.expressions())
         for side in self.sides.values():
-            yield from (e.variables for e in side.expressions() if e.op != "s")
+            yield from (e.variables for e in side.expressions() if e.op not in TERMS)
 
     @cached_property
     def enumerated(self) -> frozenset[str]:

@@ -56,7 +56,6 @@ _SIGNATURES = {
     "poly": "x degree? raw?",
     "bs": "x df? knots? degree?",
     "ns": "x df? knots?",
-    "s": "x k? by? bs?",
     **ADDITIONS,
 }
 CONTRASTS = {
@@ -92,6 +91,13 @@ _INSTEAD = {  # of functions that people know from R
     "strata": "Add the factor itself, and give it a formula for the shape too: 'shape ~ f'.",
     **dict.fromkeys(("t2", "te", "ti"), "A smooth has one variable: s(x), or s(x, by=f)."),
 }
+
+
+TERMS: dict[str, str] = {}  # the functions that are whole terms, and advice if one is multiplied
+
+
+def register_term(function: str, arguments: str, advice: str) -> None:
+    _SIGNATURES[function], TERMS[function] = arguments, advice
 
 
 def evaluate(node: Expression, operand: Callable[[Expression], np.ndarray]) -> np.ndarray:
@@ -149,7 +155,7 @@ def _bind(call: Expression) -> Expression:
     name = function_name(call.value)
     if name == "c":
         return replace(call, op="list")
-    if name in _INSTEAD:
+    if name in _INSTEAD and name not in TERMS:
         raise ModelError(f"Cannot use {name}() in {call.source}. {_INSTEAD[name]}")
     if name not in _SIGNATURES:
         raise unknown("formula function", call.value, _SIGNATURES)

@@ -14,7 +14,7 @@ _LENGTHS = 2.0 ** np.arange(2, -12, -1)
 _REACH = np.sinh(np.linspace(-3.4, 3.4, 41))  # on a log scale: from 3e-7 to 3e6 times
 
 
-class Peak(NamedTuple):
+class Approximation(NamedTuple):
     """A mode, and the normal approximation there: `centre + root @ standard normal`."""
 
     centre: np.ndarray
@@ -45,7 +45,7 @@ def _derivatives(
 
 def ascend(
     density: Density, x: np.ndarray, root: np.ndarray, step: float = 0.3, tolerance: float = 0.02
-) -> Peak:
+) -> Approximation:
     """Newton's method, in coordinates that each step's curvature whitens for the next."""
     stencil, pairs = _stencil(len(x))
     for _ in range(80):
@@ -69,8 +69,8 @@ def ascend(
     return _peak(x, root, density(x[None])[0])
 
 
-def _peak(x: np.ndarray, root: np.ndarray, height: float) -> Peak:
-    return Peak(x, root, height + np.linalg.slogdet(root)[1])
+def _peak(x: np.ndarray, root: np.ndarray, height: float) -> Approximation:
+    return Approximation(x, root, height + np.linalg.slogdet(root)[1])
 
 
 def _scan(density: Density, x: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,7 +88,7 @@ def best_scales(density: Density, x: np.ndarray, scales: np.ndarray) -> np.ndarr
 
 
 def explore(
-    found: list[Peak],
+    found: list[Approximation],
     density: Density,
     starts: Iterable[np.ndarray],
     root: np.ndarray,

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from credibly.design import Groups, Rows
+from credibly.design import Rows
 from credibly.families.tuned import summed
-from credibly.inference.transforms import Space
-from credibly.model import Block, Linear, Point, Spec
+from credibly.inference.transforms import Transform
+from credibly.model import Linear, Point, Spec
 from credibly.priors import Prior
-from credibly.resources import blocks, in_threads
+from credibly.resources import in_threads, slices
+from credibly.terms import Groups
 
 TILE = 2048  # rows that are evaluated together
 WEAK = 0.01  # the reciprocal sd of a prior that only keeps estimates finite, in typical changes
@@ -54,20 +55,20 @@ class Problem:
         )
 
     @cached_property
-    def space(self) -> Space:
+    def space(self) -> Transform:
         """The population parameters: all at the top level but the blocks' own."""
         return self.space_of(list(self.spec.parameters.population.values()))
 
     @cached_property
-    def top_space(self) -> Space:
+    def top_level_space(self) -> Transform:
         """The population parameters, then the blocks' own."""
-        return self.space_of(self.spec.parameters.top)
+        return self.space_of(self.spec.parameters.top_level)
 
-    def space_of(self, priors: Sequence[Prior]) -> Space:
+    def space_of(self, priors: Sequence[Prior]) -> Transform:
         """Thresholds hang from the one that best halves the outcomes, which the data pin down."""
         counts = self.category_counts
         anchor = np.abs(counts.cumsum()[:-1] - counts.sum() / 2).argmin() if len(counts) else 0
-        return Space(priors, self.spec.parameters.ordered, int(anchor))
+        return Transform(priors, self.spec.parameters.ordered, int(anchor))
 
     @cached_property
     def category_counts(self) -> np.ndarray:
@@ -98,9 +99,9 @@ class Problem:
     def groups(self) -> tuple[Groups, ...]:
         """The rows' share of each block."""
         return tuple(
-            self.rows.matrices[linear.key].groups[linear.blocks.index(block)]
-            if isinstance(block, Block)
-            else Groups(self._centred(linear, [*block.columns]), np.zeros(len(self.rows), int))
+            Groups.single(self._centred(linear, [*linear.shrinkage.slopes]))
+            if block is linear.shrinkage
+            else self.rows.matrices[linear.key].arrays[linear.terms.index(block)]
             for block, linear, _ in self.spec.parameters.blocks
         )
 
@@ -114,7 +115,7 @@ class Problem:
         for linear, span, own in zip(
             parameters.linears, parameters.spans, self.columns, strict=True
         ):
-            found[linear.slot] = point.top[:, span] @ own.X[part].T
+            found[linear.slot] = point.top_level[:, span] @ own.X[part].T
             if own.offset[part].any():
                 found[linear.slot] += own.offset[part]
         for placed, groups, effects in zip(
@@ -125,7 +126,7 @@ class Problem:
                 continue
             for column, z in zip(np.moveaxis(effects, 2, 0), groups.Z[part].T, strict=True):
                 found[placed.linear.slot] += column.take(groups.codes[part], axis=1) * z
-        scalars = point.top[:, parameters.scalar_span].T[..., None]
+        scalars = point.top_level[:, parameters.scalar_span].T[..., None]
         return found | dict(zip(self.spec.likelihood.scalars, scalars, strict=True))
 
     @cached_property
@@ -139,7 +140,7 @@ class Problem:
                     self.weights[part],
                 ),
             )
-            for part in blocks(len(self.rows), 1, TILE)
+            for part in slices(len(self.rows), 1, TILE)
         ]
 
     def log_likelihood(self, point: Point) -> np.ndarray:
@@ -147,12 +148,12 @@ class Problem:
         tiles = self._tiles
 
         def total(draws: slice) -> np.ndarray:
-            some = Point(point.top[draws], tuple(effects[draws] for effects in point.effects))
+            some = Point(point.top_level[draws], tuple(effects[draws] for effects in point.effects))
             with np.errstate(all="ignore"):
                 parts = (function(self.inputs(some, part)) for part, function in tiles)
-                return sum(parts, np.full(len(some.top), self.constant))
+                return sum(parts, np.full(len(some.top_level), self.constant))
 
-        parts = blocks(len(point.top), min(len(self.rows), TILE))
+        parts = slices(len(point.top_level), min(len(self.rows), TILE))
         return defined(np.concatenate(in_threads(total, parts, "Weighing draws")))
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -177,7 +178,7 @@ def equal_rows(rows: Rows) -> np.ndarray | None:
     columns = [rows.y, *(values for name, values in rows.data.items() if name != "weights")]
     for matrices in rows.matrices.values():
         columns += [*matrices.X.T, matrices.offset]
-        columns += [column for own in matrices.groups for column in (own.codes, *own.Z.T)]
+        columns += [column for own in matrices.arrays for column in (own.codes, *own.Z.T)]
     codes = np.zeros(len(rows), np.int64)
     for column in columns:
         own, values = pd.factorize(np.asarray(column))

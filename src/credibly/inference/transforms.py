@@ -11,7 +11,7 @@ from credibly.priors import Prior
 from credibly.priors.prior import kernel
 
 
-class Space:
+class Transform:
     """Coordinates x, with parameters last, for values that have bounds or an order.
 
     A value with one bound is that bound plus or minus exp(x), and one with two is a logistic

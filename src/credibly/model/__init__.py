@@ -1,6 +1,5 @@
 """A model apart from its rows: formula, family and priors, and the parameters they imply."""
 
-from credibly.model.blocks import Block, Shrinkage
 from credibly.model.linear import Linear
 from credibly.model.parameters import Parameters, Point
 from credibly.model.spec import Spec
@@ -8,11 +7,9 @@ from credibly.terms.names import ROW, Variable, escape
 
 __all__ = [
     "ROW",
-    "Block",
     "Linear",
     "Parameters",
     "Point",
-    "Shrinkage",
     "Spec",
     "Variable",
     "escape",

@@ -2,32 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
-from credibly.design import MAIN, Term, Varying
+from credibly.design import MAIN, Design
 from credibly.errors import ModelError, meant, unknown
-from credibly.model.blocks import Block, Shrinkage, cor_names, sd_names
-from credibly.model.defaults import CORRELATION, HEAVY
+from credibly.families.likelihood import Likelihood
+from credibly.model.defaults import Defaults
 from credibly.model.linear import Linear
 from credibly.model.parameters import Parameters
 from credibly.priors import (
-    POSITIVE,
     REAL,
     UNIT,
     Bounds,
-    Horseshoe,
     Lkj,
     Prior,
     Written,
     parse,
     univariate,
 )
-from credibly.terms.names import INTERCEPT, Variable, dimension_of, escape
-
-if TYPE_CHECKING:
-    from credibly.model.spec import Spec
+from credibly.terms import Fixed, Term
+from credibly.terms.horseshoe import Shrinkage
+from credibly.terms.names import INTERCEPT, Variable
+from credibly.terms.term import WIDTH, weak_prior
 
 CLASSES = ("slopes", "sd", "cor")
 _WANTED = {Prior: "a distribution such as 'normal(0, 1)'", Lkj: "'lkj(eta)'"}
@@ -36,8 +34,16 @@ _WANTED = {Prior: "a distribution such as 'normal(0, 1)'", Lkj: "'lkj(eta)'"}
 class Assignment:
     """One pass over a model's parameters, which notes every key that could have set a prior."""
 
-    def __init__(self, spec: "Spec", given: Mapping[str, str]) -> None:
-        self.spec, self.given = spec, given
+    def __init__(
+        self,
+        design: Design,
+        likelihood: Likelihood,
+        center: bool,
+        defaults: Defaults,
+        given: Mapping[str, str],
+    ) -> None:
+        self.design, self.likelihood, self.center = design, likelihood, center
+        self.defaults, self.given = defaults, given
         self.keys: dict[str, None] = {}
         self.parameters = self._parameters()
 
@@ -57,30 +63,31 @@ class Assignment:
         return cast(P, prior.within(limits, keys[0]) if isinstance(prior, Prior) else prior)
 
     def _parameters(self) -> Parameters:
-        spec, likelihood = self.spec, self.spec.likelihood
-        levels = spec.design.response.levels or ()
-        slots = [slot for slot in likelihood.slots if slot not in spec.design.predictors]
-        prefixes = [f"{level}_" for level in levels[1:]] if slots != [spec.family.main] else [""]
+        likelihood = self.likelihood
+        levels = self.design.response.levels or ()
+        slots = [slot for slot in likelihood.slots if slot not in self.design.predictors]
+        prefixes = (
+            [f"{level}_" for level in levels[1:]] if slots != [likelihood.family.main] else [""]
+        )
         linears = [self._linear(*pair, MAIN) for pair in zip(slots, prefixes, strict=True)]
         linears += [self._linear(name, f"{name}_", name) for name, _ in likelihood.linked]
         scalars = {
-            name: self._choose([name], default, Prior, spec.defaults.ranges[name])
-            for name, default in spec.defaults.parameters.items()
+            name: self._choose([name], default, Prior, self.defaults.ranges[name])
+            for name, default in self.defaults.parameters.items()
             if name in likelihood.scalars
         }
         if not likelihood.thresholds:
             return Parameters(tuple(linears), scalars)
         cuts = Variable(INTERCEPT, tuple(map("{}|{}".format, levels, levels[1:])))
-        intercept = univariate(spec.defaults.predictors[MAIN].coefficients[0])
-        prior = self._choose([INTERCEPT], HEAVY.format(0, intercept.arguments["sigma"]), Prior)
+        intercept = univariate(self.defaults.predictors[MAIN].coefficients[0])
+        prior = self._choose([INTERCEPT], weak_prior(intercept.arguments["sigma"] / WIDTH), Prior)
         return Parameters(tuple(linears), scalars, (cuts, prior))
 
     def _linear(self, slot: str, prefix: str, key: str) -> Linear:
-        spec = self.spec
-        predictor, defaults = spec.design.predictors[key], spec.defaults.predictors[key]
+        predictor, defaults = self.design.predictors[key], self.defaults.predictors[key]
         # The categories of an outcome share their formula, and so they share keys.
         prefixes = list(dict.fromkeys([prefix, "" if key == MAIN else prefix]))
-        columns = [(term, label) for term in predictor.terms for label in term.labels]
+        columns = [(term, label) for term in predictor.fixed for label in term.labels]
         priors = [
             self._coefficient(prefixes, term, label, default, key)
             for (term, label), default in zip(columns, defaults.coefficients, strict=True)
@@ -90,57 +97,44 @@ class Assignment:
             for (term, _), prior in zip(columns, priors, strict=True)
         ]
         centring = np.where(np.c_[at_means], defaults.centring.matrix, np.eye(len(columns)))
-        pairs = zip(predictor.varying, defaults.sds, strict=True)
-        blocks = tuple(self._block(prefixes, *pair) for pair in pairs)
-        shrinkage = _shrinkage(prefix, priors, defaults.spread / defaults.centring.scales)
+        pairs = zip(predictor.terms, defaults.terms, strict=True)
+        terms = tuple(self._bound(prefixes, *pair) for pair in pairs)
+        shrinkage = Shrinkage.of(prefix, priors, defaults.spread / defaults.centring.scales)
         spread = defaults.spread
-        return Linear(slot, key, prefix, predictor, (*priors,), centring, spread, blocks, shrinkage)
+        return Linear(slot, key, prefix, predictor, (*priors,), centring, spread, terms, shrinkage)
 
     def _centres(self, intercept: Written | None) -> bool:
-        return self.spec.center or (intercept is None and INTERCEPT not in self.given)
+        return self.center or (intercept is None and INTERCEPT not in self.given)
 
     def _coefficient(
-        self, prefixes: list[str], term: Term, label: str, default: str, key: str
+        self, prefixes: list[str], term: Fixed, label: str, default: str, key: str
     ) -> Written | None:
-        spec, family = self.spec, self.spec.family
+        family = self.likelihood.family
         if term.factors:
             names = (label, term.name, term.source, "slopes")
             keys = [prefix + name for name in names for prefix in prefixes]
             prior = self._choose(keys, default, Written)
             return self._choose(keys, default, Prior) if isinstance(prior, Lkj) else prior
-        if key == MAIN and spec.likelihood.thresholds:
+        if key == MAIN and self.likelihood.thresholds:
             return None
         limits = family.range(family.main) if key == MAIN and family.link == "identity" else REAL
-        alone = len(spec.design.predictors[key].terms) == 1
-        if not (spec.center or alone or INTERCEPT not in self.given):
+        alone = len(self.design.predictors[key].fixed) == 1
+        if not (self.center or alone or INTERCEPT not in self.given):
             limits = REAL  # the value at zero may lie outside the parameter's range
         default = "uniform(0, 1)" if limits == UNIT else default
         return self._choose([prefix + label for prefix in prefixes], default, Prior, limits)
 
-    def _block(self, prefixes: list[str], varying: Varying, defaults: tuple[str, ...]) -> Block:
-        def keys(names: tuple[str, ...], kind: str) -> list[str]:
-            specific = (*names, f"{kind}({varying.group})", kind)
-            return [prefix + name for name in specific for prefix in prefixes]
-
-        sds = tuple(
-            self._choose(keys((name,), "sd"), default, Prior, POSITIVE)
-            for name, default in zip(sd_names("", varying), defaults, strict=True)
+    def _bound(self, prefixes: list[str], term: Term, learnt: tuple[str, ...]) -> Term:
+        priors, defaults = {}, iter(learnt)
+        for own in (parameter for parameter in term.parameters if not parameter.sd):
+            names = own.keys if own.name in own.keys else (own.name, *own.keys)
+            keys = [prefix + name for name in names for prefix in prefixes]
+            keys += ["cor"] * (own.kind is Lkj)  # it has no units, so it reaches into any formula
+            priors[own.name] = self._choose(
+                keys, own.default or next(defaults), own.kind, own.bounds
+            )
+        fixed = (
+            own.name for predictor in self.design.predictors.values() for own in predictor.fixed
         )
-        lkj = None
-        if pairs := cor_names("", varying):
-            lkj = self._choose([*keys(pairs, "cor"), "cor"], CORRELATION, Lkj)
-        taken = {term.name for own in self.spec.design.predictors.values() for term in own.terms}
-        clash = varying.group in {*taken, *self.spec.family.parameters, INTERCEPT}
-        dimension = dimension_of(f"{varying.group}_group") if clash else escape(varying.group)
-        return Block(varying, prefixes[0], sds, lkj, dimension)
-
-
-def _shrinkage(prefix: str, priors: list[Written | None], units: np.ndarray) -> Shrinkage | None:
-    shrunk = {column: p for column, p in enumerate(priors) if isinstance(p, Horseshoe)}
-    if len(set(shrunk.values())) > 1:
-        raise ModelError(
-            "Slopes share one horseshoe. Write the same one for each, or key 'slopes'."
-        )
-    if not shrunk:
-        return None
-    return Shrinkage(f"{prefix}sd(slopes)", shrunk[min(shrunk)], (*shrunk,), units[[*shrunk]])
+        taken = frozenset([*fixed, *self.likelihood.family.parameters, INTERCEPT])
+        return term.bound(prefixes[0], priors, taken)

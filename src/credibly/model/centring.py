@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credibly.design import Predictor, Term
+from credibly.design import Predictor
+from credibly.terms import Fixed
+from credibly.terms.scaling import column_scale
 
 
 class Centring(NamedTuple):
@@ -24,12 +26,12 @@ def centre(predictor: Predictor, X: np.ndarray, bound_outliers: bool) -> Centrin
     """
     columns = predictor.columns
     matrix, scales = np.eye(X.shape[1]), np.ones(X.shape[1])
-    cells = next((t for t in predictor.terms if _sums_to_one(t, X[:, columns[t.name]])), None)
+    cells = next((t for t in predictor.fixed if _sums_to_one(t, X[:, columns[t.name]])), None)
     constant = columns[cells.name] if cells else slice(0, 0)
     if len(X) == 0:
         return Centring(matrix, scales, constant)
-    terms = sorted((t for t in predictor.terms if t.factors), key=_simplest_first)
-    residuals: dict[Term, np.ndarray] = {}
+    terms = sorted((t for t in predictor.fixed if t.factors), key=_simplest_first)
+    residuals: dict[Fixed, np.ndarray] = {}
     uses = Counter(name for term in terms for name in term.variables)
     for term in terms:
         span = columns[term.name]
@@ -65,32 +67,12 @@ def uncentring(matrix: np.ndarray) -> np.ndarray:
     return inverse
 
 
-def _sums_to_one(term: Term, columns: np.ndarray) -> bool:
+def _sums_to_one(term: Fixed, columns: np.ndarray) -> bool:
     if not term.factors:
         return True
     return columns.shape[1] > 1 and np.allclose(columns.sum(axis=1), 1)
 
 
-def _simplest_first(term: Term) -> tuple:
+def _simplest_first(term: Fixed) -> tuple:
     """An order that does not depend on how the formula was written."""
     return len(term.variables), len(term.factors), term.name not in term.variables, term.name
-
-
-def column_scale(column: np.ndarray, product: bool = False, bound_outliers: bool = False) -> float:
-    """How large a change in this column is a typical one: its root mean square, as a rule.
-
-    A rare dummy has a tiny sd, which would give it a huge prior. So a two-valued column is scaled
-    by its range, and a product by its size in the rows where it is not near zero. Under a log
-    link, one far row would let the prior predict absurd counts, so it too sets a floor.
-    """
-    low, high = column.min(), column.max()
-    largest = max(-low, high)
-    if largest == 0:
-        return 1.0
-    if low < high and ((column == low) | (column == high)).all():
-        return float(high - low)
-    squares = np.square(column / largest)
-    scale = np.sqrt(squares.mean())
-    if product:
-        scale = max(scale, np.sqrt(squares @ squares / squares.sum() / 3))
-    return float(largest * max(scale, 0.25 if bound_outliers else 0))

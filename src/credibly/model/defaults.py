@@ -9,17 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from credibly.design import MAIN, Design, Groups, Matrices, Predictor, Rows
+from credibly.design import MAIN, Design, Matrices, Predictor, Rows
 from credibly.families import Family, Scale
 from credibly.families.links import link_onto
 from credibly.model.centring import Centring, centre
 from credibly.model.outcome_scale import outcome_scale, outcome_sides
-from credibly.model.typical_changes import ALLOWANCE, Sides, effect_scale, typical_changes
+from credibly.model.typical_changes import Sides, typical_changes
 from credibly.priors import REAL, Bounds
-
-WIDTH = 2.5  # a default's scale, in typical changes of the outcome; as in Gelman and others (2008)
-HEAVY = "student_t(3, {}, {:.6g})"
-CORRELATION = "lkj(2)"
+from credibly.terms.term import WIDTH, Typical, weak_prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +24,7 @@ class PredictorDefaults:
     centring: Centring
     spread: float  # a typical change in this linear predictor
     coefficients: tuple[str, ...]  # a prior for each centred column
-    sds: tuple[tuple[str, ...], ...]  # for each varying term, a prior for each sd
+    terms: tuple[tuple[str, ...], ...]  # what each term's `defaults` gave
 
     def to_dict(self) -> dict[str, Any]:
         matrix, scales, constant = self.centring
@@ -38,7 +35,7 @@ class PredictorDefaults:
             "constant": [constant.start, constant.stop],
             "spread": self.spread,
             "coefficients": self.coefficients,
-            "sds": self.sds,
+            "sds": self.terms,
         }
 
     @classmethod
@@ -47,8 +44,8 @@ class PredictorDefaults:
         rows, columns, values = saved["centring"]
         matrix[rows, columns] = values
         centring = Centring(matrix, np.array(saved["scales"]), slice(*saved["constant"]))
-        sds = tuple(map(tuple, saved["sds"]))
-        return cls(centring, saved["spread"], tuple(saved["coefficients"]), sds)
+        terms = tuple(map(tuple, saved["sds"]))
+        return cls(centring, saved["spread"], tuple(saved["coefficients"]), terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,43 +93,22 @@ def _for_predictor(
 ) -> PredictorDefaults:
     X = matrices.X
     centring = centre(predictor, X, bound_outliers=link == "log")
-    changes = typical_changes(predictor, X, matrices.groups, centring, sides)
+    changes = typical_changes(predictor, matrices, centring, sides)
     constant = range(X.shape[1])[centring.constant]
     # With nothing to take up the outcome's level, the slopes have to.
     reach = scale.spread if constant else float(np.hypot(scale.centre, scale.spread))
     # The intercept is at the columns' means, which may lie far from the rows that show the slopes.
-    level = scale.spread * np.hypot(
-        max(changes.between, default=1), np.linalg.norm(changes.offsets)
-    )
+    apart = np.hypot(max(changes.between.values(), default=1), np.linalg.norm(changes.offsets))
     digits = 6 + int(np.log10(1 + abs(scale.centre) / scale.spread))
+    intercept = weak_prior(scale.spread * apart, f"{scale.centre:.{digits}g}")
     # With no more rows than columns no slope is clear, and it is the priors' job to shrink them.
-    slope = "normal({}, {:.6g})" if len(X) <= X.shape[1] else HEAVY
+    slope = weak_prior if len(X) > X.shape[1] else lambda size: f"normal(0, {WIDTH * size:.6g})"
     coefficients = tuple(
-        HEAVY.format(f"{scale.centre:.{digits}g}", WIDTH * level)
-        if column in constant
-        else slope.format(0, WIDTH * reach / size)
+        intercept if column in constant else slope(reach / size)
         for column, size in enumerate(changes.scales)
     )
-    sds = tuple(
-        (HEAVY.format(0, WIDTH * scale.spread),)
-        if varying.kind == "smooth"
-        else tuple(HEAVY.format(0, WIDTH * reach * size) for size in _sds(groups, between))
-        for varying, groups, between in zip(
-            predictor.varying, matrices.groups, changes.between, strict=True
-        )
+    terms = tuple(
+        term.defaults(arrays, Typical(scale.spread, reach, changes.between.get(term, 1.0)))
+        for term, arrays in zip(predictor.terms, matrices.arrays, strict=True)
     )
-    return PredictorDefaults(centring, scale.spread, coefficients, sds)
-
-
-def _sds(groups: Groups, between: float) -> np.ndarray:
-    """A typical size for each of a group's effects, in typical changes of the outcome.
-
-    The groups' intercepts also have to offset what slopes predict far from where those were
-    measured: at zero, or at other groups' values of the predictors.
-    """
-    sizes = np.array([1 / effect_scale(z, groups) for z in groups.Z.T])
-    if not len(groups.Z):
-        return sizes
-    constant = np.ptp(groups.Z, axis=0) == 0
-    origin = np.linalg.norm((groups.Z.mean(axis=0) * sizes)[~constant])
-    return np.where(constant, max(between, origin / ALLOWANCE), sizes)
+    return PredictorDefaults(centring, scale.spread, coefficients, terms)

@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from credibly.design import Rows
-from credibly.model import Block, Linear, Spec
+from credibly.model import Linear, Spec
 from credibly.priors import REAL, Prior, Written
 
 type Section = list[tuple[str, ...]]
@@ -18,12 +18,8 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
     """The description, as tables of text under their headings."""
     design = spec.design
     dropped = f", after dropping {design.dropped:,} with missing values" if design.dropped else ""
-    groups = {
-        block.varying.group: block.shape[0]
-        for linear in spec.parameters.linears
-        for block in linear.blocks
-        if block.kind != "smooth"
-    }
+    bars = (bar for predictor in design.predictors.values() for bar in predictor.groups)
+    groups = {bar.group: len(bar.levels) for bar in bars}
     found: dict[str, Section] = {
         "Formula": [(formula,) for formula in design.formulas],
         "Equations": list(_equations(spec)),
@@ -77,27 +73,19 @@ def _equations(spec: Spec) -> Iterator[tuple[str, ...]]:
             "=",
             " + ".join(_addends(linear)) or "0",
         )
-        yield from (_population(block) for block in linear.blocks)
+        yield from ((names, "~", law) for term in linear.terms for names, law in term.populations)
 
 
 def _addends(linear: Linear) -> Iterator[str]:
-    for variable in linear.terms:
+    for variable in linear.fixed:
         term = variable.name.removeprefix(linear.prefix)
-        if linear.has_intercept and term == linear.predictor.terms[0].name:
+        if linear.has_intercept and term == linear.predictor.fixed[0].name:
             yield variable.name
         else:
             yield f"β[{variable.name}]·{term}"
-    for block in linear.blocks:
-        effects = ["basis"] if block.kind == "smooth" else block.varying.effects
-        for variable, effect in zip(block.effects, effects, strict=True):
-            yield variable.name + ("" if effect == "1" else f"·{effect}")
+    for own in linear.terms:
+        yield from own.addends
     yield from linear.predictor.offsets
-
-
-def _population(block: Block) -> tuple[str, ...]:
-    names = ", ".join(variable.name for variable in block.effects)
-    parameters = ", ".join([*block.sd_names, *block.cor_names])
-    return names, "~", f"{'multi_normal' if block.lkj else 'normal'}(0, {parameters})"
 
 
 def _priors(spec: Spec) -> Iterator[tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""One linear predictor: its coefficients, their priors and its varying terms."""
+"""One linear predictor: its coefficients, their priors and its other terms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 
 from credibly.design import Matrices, Predictor
 from credibly.kernels import Tensor
-from credibly.model.blocks import Block, Shrinkage
 from credibly.model.centring import uncentring
 from credibly.priors import Prior, Written
+from credibly.terms import GroupTerm, Term
+from credibly.terms.horseshoe import Shrinkage
 from credibly.terms.names import INTERCEPT, Variable
 
 
@@ -31,8 +32,12 @@ class Linear:
     priors: tuple[Written | None, ...]  # one for each column
     centring: np.ndarray
     spread: float  # a typical change in this predictor
-    blocks: tuple[Block, ...]
+    terms: tuple[Term, ...]
     shrinkage: Shrinkage | None
+
+    @property
+    def groups(self) -> list[GroupTerm]:
+        return [term for term in self.terms if isinstance(term, GroupTerm)]
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -44,18 +49,18 @@ class Linear:
         return [column for column, prior in enumerate(self.priors) if isinstance(prior, Prior)]
 
     @cached_property
-    def terms(self) -> dict[Variable, slice]:
+    def fixed(self) -> dict[Variable, slice]:
         """Each term's variable, and its columns."""
         columns = self.predictor.columns
         return {
             Variable(self.prefix + term.name, term.levels): columns[term.name]
-            for term in self.predictor.terms
+            for term in self.predictor.fixed
             if self.priors[columns[term.name].start] is not None
         }
 
     @property
     def has_intercept(self) -> bool:
-        return bool(self.predictor.terms) and self.predictor.terms[0].name == INTERCEPT
+        return bool(self.predictor.fixed) and self.predictor.fixed[0].name == INTERCEPT
 
     @cached_property
     def centred(self) -> np.ndarray:
@@ -69,16 +74,16 @@ class Linear:
     def coefficients(self, values: Mapping[str, Tensor]) -> Tensor:
         """The terms' values side by side, with columns last. Thresholds are not among them."""
         parts = [
-            values[v.name][..., None] if v.levels is None else values[v.name] for v in self.terms
+            values[v.name][..., None] if v.levels is None else values[v.name] for v in self.fixed
         ]
         return (np if isinstance(parts[0], np.ndarray) else pt).concatenate(parts, axis=-1)
 
     def evaluate(self, values: Mapping[str, Tensor], matrices: Matrices) -> Tensor:
         """The linear predictor, with rows last, from arrays of draws or from PyMC's tensors."""
         parts = [matrices.offset] if matrices.offset.any() else []
-        if self.terms:
-            first = next(iter(self.terms.values())).start
+        if self.fixed:
+            first = next(iter(self.fixed.values())).start
             parts.append(self.coefficients(values) @ matrices.X[:, first:].T)
-        pairs = zip(self.blocks, matrices.groups, strict=True)
-        parts += [block.contribution(values, groups) for block, groups in pairs]
+        pairs = zip(self.terms, matrices.arrays, strict=True)
+        parts += [term.contribution(values, arrays) for term, arrays in pairs]
         return sum(parts[1:], parts[0]) if parts else matrices.offset

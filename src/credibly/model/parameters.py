@@ -8,23 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from credibly.errors import ModelError, listing
-from credibly.model.blocks import Block, Shrinkage
 from credibly.model.linear import Linear
 from credibly.priors import Prior, Written
+from credibly.terms import Block, Term
 from credibly.terms.names import Variable
+from credibly.terms.term import Draws
 
 
 class Point(NamedTuple):
     """Draws as engines see them."""
 
-    top: np.ndarray  # (draws, len(Parameters.top)), each on its own natural scale
+    top_level: np.ndarray  # (draws, len(Parameters.top_level)), each on its own natural scale
     effects: tuple[np.ndarray, ...]  # (draws, levels, width) for each of `Parameters.blocks`
 
 
 class Placed(NamedTuple):
-    """A block, the linear predictor that it adds to, and its hyperparameters' place in `top`."""
+    """A block, the linear predictor that it adds to, and where its hyperparameters lie."""
 
-    block: Block | Shrinkage
+    block: Block
     linear: Linear
     span: slice
 
@@ -33,9 +34,9 @@ class Placed(NamedTuple):
 class Parameters:
     """The top-level parameters, which have independent priors, and the blocks below them.
 
-    `top` runs through each linear predictor's free coefficients (centred), the family's scalars,
-    the thresholds (centred, and in order), and then each block's hyperparameters. All before the
-    hyperparameters are the `population` parameters.
+    `top_level` runs through each linear predictor's free coefficients (centred), the family's
+    scalars, the thresholds (centred, and in order), and then each block's hyperparameters. All
+    before the hyperparameters are the `population` parameters.
     """
 
     linears: tuple[Linear, ...]
@@ -52,7 +53,7 @@ class Parameters:
 
     @cached_property
     def spans(self) -> tuple[slice, ...]:
-        """Where each linear predictor's free coefficients lie in `top`."""
+        """Where each linear predictor's free coefficients lie in `top_level`."""
         ends = np.cumsum([0, *(len(linear.free) for linear in self.linears)]).tolist()
         return tuple(map(slice, ends, ends[1:]))
 
@@ -66,17 +67,27 @@ class Parameters:
         return slice(self.spans[-1].stop + len(self.scalars), len(self.population))
 
     @cached_property
-    def blocks(self) -> tuple[Placed, ...]:
-        placed, start = [], len(self.population)
-        for linear in self.linears:
-            own: list[Block | Shrinkage | None] = [*linear.blocks, linear.shrinkage]
-            for block in filter(None, own):
-                placed.append(Placed(block, linear, slice(start, start + len(block.hyperpriors))))
-                start = placed[-1].span.stop
-        return tuple(placed)
+    def terms(self) -> dict[Term, Linear]:
+        """The terms with parameters of their own, and the linear predictor of each."""
+        each = ((linear, (*linear.terms, linear.shrinkage)) for linear in self.linears)
+        return {term: linear for linear, terms in each for term in terms if term}
 
     @cached_property
-    def top(self) -> tuple[Prior, ...]:
+    def blocks(self) -> tuple[Placed, ...]:
+        placed, start = [], len(self.population)
+        for term, linear in self.terms.items():
+            if isinstance(term, Block):
+                span = slice(start, start := start + len(term.hyperpriors))
+                placed.append(Placed(term, linear, span))
+        return tuple(placed)
+
+    @property
+    def others(self) -> list[Term]:
+        """The terms that are no blocks, which `top_level` and `Point` leave out."""
+        return [term for term in self.terms if not isinstance(term, Block)]
+
+    @cached_property
+    def top_level(self) -> tuple[Prior, ...]:
         hyperpriors = (prior for placed in self.blocks for prior in placed.block.hyperpriors)
         return *self.population.values(), *hyperpriors
 
@@ -84,9 +95,8 @@ class Parameters:
     def variables(self) -> tuple[Variable, ...]:
         """The posterior's variables, in the order of a summary."""
         found = [self.thresholds[0]] if self.thresholds else []
-        found += [variable for linear in self.linears for variable in linear.terms]
-        for block, _, _ in self.blocks:
-            found += block.variables if isinstance(block, Block) else [Variable(block.name)]
+        found += [variable for linear in self.linears for variable in linear.fixed]
+        found += [variable for term in self.terms for variable in term.variables]
         found += map(Variable, self.scalars)
         return tuple(sorted(found, key=lambda variable: variable.varying))
 
@@ -116,57 +126,65 @@ class Parameters:
         for linear in self.linears:
             found |= {k: v for k, v in zip(linear.labels, linear.priors, strict=True) if v}
         for linear in self.linears:
-            for block in linear.blocks:
-                found |= block.priors
+            for term in linear.terms:
+                found |= term.priors
         return found | self.scalars
 
-    def report(self, point: Point) -> dict[str, np.ndarray]:
-        """Draws by variable name, each (draws,) or (draws, levels)."""
-        top, values = point.top, dict[str, np.ndarray]()
-        centred = {linear: np.zeros((len(top), len(linear.priors))) for linear in self.linears}
+    def report(self, point: Point) -> Draws:
+        """An engine's draws by variable name."""
+        values, shrunk = dict[str, np.ndarray](), {}
         for (block, linear, span), effects in zip(self.blocks, point.effects, strict=True):
-            if isinstance(block, Block):
-                values |= block.report(top[:, span], effects)
-            else:
-                values[block.name] = top[:, span.start]
-                centred[linear][:, block.columns] = effects[:, 0]
-        for linear, span in zip(self.linears, self.spans, strict=True):
-            centred[linear][:, linear.free] = top[:, span]
-            beta = centred[linear] @ linear.uncentring.T
-            values |= _by_term(linear, beta)
-            if self.thresholds and linear is self.linears[0]:
-                values[self.thresholds[0].name] = top[:, self.ordered] - beta[:, :1]
-        values |= dict(zip(self.scalars, top[:, self.scalar_span].T, strict=False))
-        return {variable.name: values[variable.name] for variable in self.variables}
+            values |= block.report(point.top_level[:, span], effects)
+            if block is linear.shrinkage:
+                shrunk[linear] = effects[:, 0]
+        return self._with_population(values, point.top_level, shrunk)
 
-    def draw(self, size: int, rng: np.random.Generator) -> Point:
+    def draw(self, size: int, rng: np.random.Generator) -> Draws:
         """Draws from the prior."""
         if self.flat:
             raise ModelError(
                 f"Nothing can be drawn from the flat prior on {listing(self.flat)}. Give a proper "
                 "one, such as 'normal(0, 10)'."
             )
-        top = np.column_stack([prior.draw(size, rng) for prior in self.top])
-        top[:, self.ordered].sort(axis=1)
-        return Point(top, tuple(block.draw(top[:, span], rng) for block, _, span in self.blocks))
+        drawn = [prior.draw(size, rng) for prior in self.population.values()]
+        population = np.reshape(drawn, (-1, size)).T
+        population[:, self.ordered].sort(axis=1)
+        values = {k: v for term in self.terms for k, v in term.draw(size, rng).items()}
+        shrunk = {
+            own: own.shrinkage.draw_slopes(values, rng) for own in self.linears if own.shrinkage
+        }
+        return self._with_population(values, population, shrunk)
+
+    def _with_population(
+        self, values: Draws, top_level: np.ndarray, shrunk: Mapping[Linear, np.ndarray]
+    ) -> Draws:
+        """The terms' values, with the population parameters and any shrunk slopes uncentred."""
+        for linear, span in zip(self.linears, self.spans, strict=True):
+            centred = np.zeros((len(top_level), len(linear.priors)))
+            centred[:, linear.free] = top_level[:, span]
+            if linear.shrinkage:
+                centred[:, linear.shrinkage.slopes] = shrunk[linear]
+            beta = centred @ linear.uncentring.T
+            values |= _by_term(linear, beta)
+            if self.thresholds and linear is self.linears[0]:
+                values[self.thresholds[0].name] = top_level[:, self.ordered] - beta[:, :1]
+        values |= dict(zip(self.scalars, top_level[:, self.scalar_span].T, strict=False))
+        return {variable.name: values[variable.name] for variable in self.variables}
 
     def log_prior(self, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The top-level priors' log densities at reported draws, by variable name."""
         densities = {name: prior.logp(values[name]) for name, prior in self.scalars.items()}
         for linear in self.linears:
             densities |= dict(self._coefficient_densities(linear, values))
-        for block, _, _ in self.blocks:
-            if isinstance(block, Block):
-                densities |= block.log_prior(values)
-            else:
-                densities[block.name] = block.hyperpriors[0].logp(values[block.name])
+        for term in self.terms:
+            densities |= term.log_prior(values)
         return {v.name: densities[v.name] for v in self.variables if v.name in densities}
 
     def _coefficient_densities(
         self, linear: Linear, values: Mapping[str, np.ndarray]
     ) -> Iterator[tuple[str, np.ndarray]]:
         centred = np.zeros((1, 1))
-        if linear.terms:
+        if linear.fixed:
             beta = linear.coefficients(values)
             centred = beta @ linear.centring[:, -beta.shape[1] :].T
             densities = np.zeros_like(centred)
@@ -181,5 +199,5 @@ class Parameters:
 def _by_term(linear: Linear, columns: np.ndarray) -> dict[str, np.ndarray]:
     return {
         variable.name: columns[:, span.start if variable.levels is None else span]
-        for variable, span in linear.terms.items()
+        for variable, span in linear.fixed.items()
     }

@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg
 
 from credibly.design import Rows
 from credibly.errors import ModelError, listing, warn
 from credibly.model.defaults import Defaults
 from credibly.model.linear import Linear
 from credibly.model.spec import Spec
+from credibly.model.typical_changes import cross_products
 from credibly.priors import UNIT, Prior
-from credibly.resources import blocks, one_blas_thread
+from credibly.resources import one_blas_thread
 
 DEPENDENT = 1e-13  # the share of a column's variance that is rounding error
 
@@ -44,7 +45,7 @@ def review(spec: Spec, rows: Rows) -> None:
 
 def _check_model(spec: Spec, rows: Rows) -> None:
     parameters = spec.parameters
-    if not parameters.top:
+    if not parameters.variables:
         raise ModelError("The model has no parameters. Add an intercept or a predictor.")
     defaults = [name for name, prior in parameters.priors.items() if prior.default]
     if len(rows) == 0 and defaults:
@@ -71,7 +72,7 @@ def _doubtful_columns(spec: Spec, rows: Rows) -> dict[str, set[str]]:
         X = rows.matrices[linear.key].X
         # With more columns than rows `_fault` sees only copies, and so may miss an empty cell.
         crowded = len(_loose(linear)) + linear.has_intercept > len(X)
-        crossed = crowded and any(len(term.tree) > 1 for term in linear.predictor.terms)
+        crossed = crowded and any(len(term.tree) > 1 for term in linear.predictor.fixed)
         if linear.key in found or crossed or _fault(linear, X):
             labels = linear.predictor.labels
             loose = {labels[column] for column in [0] * linear.has_intercept + _loose(linear)}
@@ -120,11 +121,7 @@ def _correlations(X: np.ndarray, columns: list[int], linear: Linear) -> np.ndarr
     centred = linear.uncentring[:, columns]
     if linear.has_intercept:
         centred[0] = -X.mean(axis=0)[1:] @ centred[1:]
-    gram, raw = np.zeros((len(columns),) * 2), np.einsum("ij,ij->j", X, X)[columns]
-    turn = sparse.csr_array(centred.T)
-    for part in blocks(len(X), X.shape[1], max(2**16, 8 * X.shape[1] ** 2)):
-        block = turn @ X[part].T
-        gram += block @ block.T
+    gram, raw = cross_products(X, centred), np.einsum("ij,ij->j", X, X)[columns]
     # A column that centring reduced to rounding error has nothing of its own.
     sizes = np.where(np.diag(gram) > raw * 1e-27, np.sqrt(np.diag(gram)), np.inf)
     return gram / np.outer(sizes, sizes)
@@ -155,23 +152,23 @@ def _check_varies_within_groups(spec: Spec, rows: Rows) -> None:
     scales = [prior for prior in spec.parameters.scalars.values() if prior.default]
     if spec.likelihood.discrete or not scales or "se" in rows.data:
         return
-    for block, groups in zip(linear.blocks, rows.matrices[linear.key].groups, strict=True):
+    for block, groups in zip(linear.groups, rows.matrices[linear.key].arrays, strict=False):
         one_each = np.empty(block.shape[0])
         one_each[groups.codes] = y
         intercepts = (groups.Z[:, 0] == 1).all() and len(y) > block.shape[0] + 1
         if intercepts and block.shape[0] > 1 and np.array_equal(one_each[groups.codes], y):
             raise ModelError(
                 f"{spec.design.response.name} never varies within a level of "
-                f"{block.varying.group}, so the rows' own scatter has no posterior above zero. "
+                f"{block.group}, so the rows' own scatter has no posterior above zero. "
                 "Keep one row for each level, and remove that group term."
             )
 
 
 def _warn_of_empty_grouping(spec: Spec, rows: Rows) -> None:
     """With one group, or a group for each normal row, only the priors tell two parameters apart."""
-    for block in spec.parameters.linears[0].blocks:
-        levels, group = block.shape[0], block.varying.group
-        if block.kind == "smooth" or len(rows) < 3:
+    for block in spec.parameters.linears[0].groups:
+        levels, group = block.shape[0], block.group
+        if len(rows) < 3:
             continue
         if levels == 1:
             warn(f"{group} has one level, so the data say nothing of {block.sd_names[0]}.")

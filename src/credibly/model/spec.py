@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from credibly.design import MAIN, Design, Rows
+from credibly.design import MAIN, Design, Formulas, Rows
 from credibly.errors import ModelError, warn
 from credibly.families import Family, registry
 from credibly.families.family import TRIALS
@@ -34,7 +34,7 @@ class Spec:
 
     @classmethod
     def learn(
-        cls, formula: str | Sequence[str], data: object, family: Family, center: bool
+        cls, formula: str | Sequence[str] | Formulas, data: object, family: Family, center: bool
     ) -> tuple[Self, pd.DataFrame, Rows]:
         """The specification with default priors, the rows that it uses, and their numbers."""
         design, frame, rows = Design.learn(
@@ -84,7 +84,7 @@ class Spec:
 
     @cached_property
     def _assignment(self) -> Assignment:
-        return Assignment(self, self.given)
+        return Assignment(self.design, self.likelihood, self.center, self.defaults, self.given)
 
     @property
     def parameters(self) -> Parameters:
@@ -182,5 +182,5 @@ def _check_left_side(design: Design, family: Family) -> None:
         raise ModelError(f"se() stands for sigma, which the {family.name} family does not have.")
     if "se" in added and "sigma" in design.predictors and not design.response.keeps_sigma:
         raise ModelError("se() replaces sigma. Write se(s, sigma=True) to model sigma as well.")
-    if family.support == "ordered" and all(t.factors for t in design.predictors[MAIN].terms):
+    if family.support == "ordered" and all(t.factors for t in design.predictors[MAIN].fixed):
         raise ModelError("An ordered outcome's thresholds are its intercepts: remove the '0 +'.")

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from credibly.design import Groups, Predictor
-from credibly.model.centring import Centring, column_scale, uncentring
-from credibly.resources import blocks
+from credibly.design import Matrices, Predictor
+from credibly.model.centring import Centring, uncentring
+from credibly.resources import slices
+from credibly.terms import Term
+from credibly.terms.scaling import ALIASED, ALLOWANCE, column_scale, effect_scale
 
-ALLOWANCE = 3  # times the change that bears on a slope, up to which its column's own scale stands
-ALIASED = 1e11  # the variance inflation of a column that has only rounding error of its own
 FEWEST = 4  # observations on each side, without which an overlap's width is chance
 
 
@@ -34,64 +34,50 @@ class Sides(NamedTuple):
 class Changes(NamedTuple):
     scales: np.ndarray  # a typical change in each centred column
     offsets: np.ndarray  # of the rows that bear on its slope from its mean, in typical changes
-    between: tuple[float, ...]  # for each varying term, the most that its groups differ, in those
+    between: dict[Term, float]  # for each group term, the most that its groups differ, in those
 
 
 def typical_changes(
-    predictor: Predictor,
-    X: np.ndarray,
-    groups: tuple[Groups, ...],
-    centring: Centring,
-    sides: Sides | None,
+    predictor: Predictor, matrices: Matrices, centring: Centring, sides: Sides | None
 ) -> Changes:
+    X = matrices.X
     scales, offsets = centring.scales.copy(), np.zeros(X.shape[1])
     slopes = np.delete(np.arange(X.shape[1]), centring.constant)
     if not len(slopes) or len(X) <= X.shape[1]:
-        return Changes(scales, offsets, (1.0,) * len(groups))
+        return Changes(scales, offsets, {})
     own, turn = centring.scales[slopes], uncentring(centring.matrix)[:, slopes]
-    terms = np.repeat(range(len(predictor.terms)), [len(t.labels) for t in predictor.terms])[slopes]
-    gram = _gram(X, turn)
+    terms = np.repeat(range(len(predictor.fixed)), [len(t.labels) for t in predictor.fixed])[slopes]
+    gram = cross_products(X, turn)
     total = np.diag(gram) / len(X)
     narrowing = _narrowing(gram, total, terms, len(X) - X.shape[1] + 1)
-    between = []
-    for varying, share in zip(predictor.varying, groups, strict=True):
+    between: dict[Term, np.ndarray] = {}
+    for term, share in zip(predictor.groups, matrices.arrays, strict=False):
         within = np.ones(len(slopes))
-        if (spare := len(X) - len(varying.levels) - len(slopes)) > 0 and len(varying.levels) > 1:
-            within = _narrowing(_gram(X, turn, share.codes), total, terms, spare)
-            for effect, z in zip(varying.effects, share.Z.T, strict=True):
+        if (spare := len(X) - len(term.levels) - len(slopes)) > 0 and len(term.levels) > 1:
+            within = _narrowing(cross_products(X, turn, share.codes), total, terms, spare)
+            for effect, z in zip(term.labels, share.Z.T, strict=True):
                 if effect in predictor.labels:
                     alike = slopes == predictor.labels.index(effect)
-                    within[alike] = np.maximum(within[alike], own[alike] / effect_scale(z, share))
-        between.append(within)
-    scales[slopes] = own / np.max([narrowing, *between], axis=0)
+                    within[alike] = np.maximum(
+                        within[alike], own[alike] / effect_scale(z, share.codes)
+                    )
+        between[term] = within
+    scales[slopes] = own / np.max([narrowing, *between.values()], axis=0)
     if sides is not None:
         for column, weights in zip(slopes, sparse.csr_array(turn.T), strict=True):
             centre, scale = _overlap(X[:, weights.indices] @ weights.data, sides)
             if ALLOWANCE * scale < scales[column]:
                 scales[column], offsets[column] = scale, centre / scale
-    return Changes(scales, offsets, tuple(np.max(w / narrowing).clip(1) for w in between))
+    return Changes(scales, offsets, {k: np.max(w / narrowing).clip(1) for k, w in between.items()})
 
 
-def effect_scale(z: np.ndarray, groups: Groups) -> float:
-    """A typical change in the column of a varying slope, within a typical group."""
-    if not (len(z) and np.ptp(z)):
-        return 1.0
-    whole, sizes = column_scale(z - z.mean()), np.bincount(groups.codes)
-    gaps = z - (np.bincount(groups.codes, z) / np.maximum(sizes, 1))[groups.codes]
-    variances = np.bincount(groups.codes, gaps**2) / np.maximum(sizes - 1, 1)
-    varied = variances[variances > whole**2 / ALIASED]
-    if len(np.unique(z[:1000])) <= 2 or not len(varied):
-        return whole
-    return min(whole, ALLOWANCE * float(np.sqrt(np.median(varied))))
-
-
-def _gram(X: np.ndarray, turn: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+def cross_products(X: np.ndarray, turn: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
     """The cross-products of the columns `X @ turn`, less their groups' means if given `codes`."""
     gram, centring = np.zeros((turn.shape[1],) * 2), sparse.csr_array(turn.T)
     if codes is not None:
         sums = np.column_stack([np.bincount(codes, column) for column in X.T])
         means = centring @ (sums / np.maximum(np.bincount(codes), 1)[:, None]).T
-    for part in blocks(len(X), X.shape[1], max(2**16, 8 * X.shape[1] ** 2)):
+    for part in slices(len(X), X.shape[1], max(2**16, 8 * X.shape[1] ** 2)):
         block = centring @ X[part].T
         if codes is not None:
             block -= means.take(codes[part], axis=1)

@@ -16,7 +16,7 @@ from credibly.plots.labels import label, label_figure, legend, name_ticks, numbe
 from credibly.posterior import ratings
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.summary import inclusion, labelled_draws
-from credibly.resources import Seed, blocks
+from credibly.resources import Seed, slices
 
 MOST_NAMED = 100  # intervals in one panel that each get their name
 
@@ -68,7 +68,7 @@ def plot_posterior(
 
 def _caterpillar(draws: dict[str, np.ndarray], prob: float) -> Any:
     columns = list(draws.values())
-    parts = blocks(len(columns), len(columns[0]))
+    parts = slices(len(columns), len(columns[0]))
     found = np.vstack([tables.moments(np.column_stack(columns[part]), prob) for part in parts])
     table = pd.DataFrame(found, list(draws), tables.COLUMNS)
     centre = tables.centre(table)

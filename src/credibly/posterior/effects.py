@@ -252,8 +252,8 @@ def poststratify(
 def _new_groups(source: Predictive, frame: pd.DataFrame, rows: Rows, allowed: bool) -> list[str]:
     """Count each grouping's new groups. If all are new, their labels are probably misspelt."""
     counts = {}
-    for _, block, groups in bars(source.spec, rows) if source.groups == "fitted" else ():
-        bar, present = block.varying, np.unique(groups.codes)
+    for _, bar, groups in bars(source.spec, rows) if source.groups == "fitted" else ():
+        present = np.unique(groups.codes)
         if new := (present >= len(bar.levels)).sum():
             counts[bar.group] = f"{new:,} of {len(present):,} {bar.group} new"
         if 0 < new == len(present) and not allowed:

@@ -13,7 +13,7 @@ from credibly.errors import ModelError
 from credibly.families.likelihood import Likelihood
 from credibly.posterior.linear_predictor import Arrays
 from credibly.posterior.populations import nodes, scattered
-from credibly.resources import blocks
+from credibly.resources import slices
 
 PILOT = 16  # simulated outcomes, which show where a distribution lies
 STEPS = (1 / 8, 1 / 256)  # of the trapezoid rule: the second is for kinks and jumps
@@ -127,7 +127,7 @@ def _by_quadrature(outcomes: Outcomes, what: str, step: float) -> np.ndarray:
     (Takahasi and Mori 1974). Any probability that it misses is a point mass at zero.
     """
     u = np.arange(-6, 6 + step / 2, step)
-    if len(parts := blocks(len(outcomes), len(u))) > 1:
+    if len(parts := slices(len(outcomes), len(u))) > 1:
         return np.concatenate([_by_quadrature(outcomes.take(part), what, step) for part in parts])
     y, widths = _nodes(outcomes, u)
     mass = np.where(widths > 0, outcomes.density(y) * widths * step, 0)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from credibly.design import Groups, Matrices, Rows, Varying
-from credibly.model import Block, Spec
+from credibly.design import Matrices, Rows
+from credibly.model import Spec
 from credibly.model.linear import Linear
+from credibly.terms import Block, Groups, GroupTerm
 
 type Arrays = Mapping[str, np.ndarray]
 
@@ -37,27 +38,21 @@ class Product(NamedTuple):
         )
 
 
-def is_bar(term: Varying) -> bool:
-    """Whether a varying term's levels are groups, of which there could be others."""
-    return term.kind != "smooth"
+def bar_terms(spec: Spec) -> list[GroupTerm]:
+    return [term for own in spec.design.predictors.values() for term in own.groups]
 
 
-def bar_terms(spec: Spec) -> list[Varying]:
-    return [term for own in spec.design.predictors.values() for term in own.varying if is_bar(term)]
-
-
-def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, Block, Groups]]:
+def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, GroupTerm, Groups]]:
     """Each bar term, with its slot and the rows' share of it."""
     for linear in spec.parameters.linears:
-        for block, groups in zip(linear.blocks, rows.matrices[linear.key].groups, strict=True):
-            if is_bar(block.varying):
-                yield linear.slot, block, groups
+        for term, groups in zip(linear.groups, rows.matrices[linear.key].arrays, strict=False):
+            yield linear.slot, term, groups
 
 
 def coefficients(linear: Linear, values: Arrays, size: int) -> np.ndarray:
     """(draws, columns), with each column's draws together. Thresholds leave the intercept zero."""
     found = np.zeros((size, len(linear.priors)), order="F")
-    for variable, columns in linear.terms.items():
+    for variable, columns in linear.fixed.items():
         found[:, columns] = values[variable.name].reshape(size, -1)
     return found
 
@@ -69,9 +64,12 @@ def population_products(
     yield Product(own.X, slopes)
     if own.offset.any():
         yield Product(own.offset[:, None], np.ones((len(slopes), 1)))
-    for block, groups in zip(linear.blocks, own.groups, strict=True):
-        if not is_bar(block.varying):
-            yield Product(groups.Z, values[block.effects[0].name])
+    for term, arrays in zip(linear.terms, own.arrays, strict=True):
+        if not isinstance(term, Block):  # its value, as the effects of a group for each row
+            rows = np.arange(len(own.X))
+            yield Product(np.ones(len(rows)), term.contribution(values, arrays), rows)
+        elif not isinstance(term, GroupTerm):
+            yield Product(arrays.Z, values[term.effects[0].name])
 
 
 def total(products: list[Product], by_row: bool) -> np.ndarray:

@@ -34,12 +34,12 @@ def as_new_groups(spec: Spec, rows: Rows, fitted: Rows, most: int) -> Rows:
     """Give the codes of new groups to those that have at most `most` observations in `fitted`."""
     counts, matrices = observations(fitted.weights), {}
     for key, own in rows.matrices.items():
-        terms, groups = spec.design.predictors[key].varying, []
-        for term, share, seen in zip(terms, own.groups, fitted.matrices[key].groups, strict=True):
+        terms, groups = spec.design.predictors[key].groups, []
+        for term, share, seen in zip(terms, own.arrays, fitted.matrices[key].arrays, strict=False):
             levels = len(term.levels)
             scarce = np.bincount(seen.codes, counts, levels) <= most
-            groups.append(replace(share, codes=share.codes + levels * scarce[share.codes]))
-        matrices[key] = replace(own, groups=tuple(groups))
+            groups.append(share._replace(codes=share.codes + levels * scarce[share.codes]))
+        matrices[key] = own.with_first(groups)
     return replace(rows, matrices=matrices)
 
 
@@ -55,12 +55,12 @@ def _split(spec: Spec, rows: Rows) -> tuple[Rows, Rows]:
     whole, alone = {}, {}
     for key, own in rows.matrices.items():
         fitted, masked = [], []
-        for term, share in zip(spec.design.predictors[key].varying, own.groups, strict=True):
+        for term, share in zip(spec.design.predictors[key].groups, own.arrays, strict=False):
             new, codes = np.divmod(share.codes, len(term.levels))
-            fitted.append(replace(share, codes=codes))
-            masked.append(replace(share, codes=codes, Z=share.Z * new[:, None]))
-        whole[key] = replace(own, groups=tuple(fitted))
-        alone[key] = replace(own, groups=tuple(masked))
+            fitted.append(share._replace(codes=codes))
+            masked.append(share._replace(codes=codes, Z=share.Z * new[:, None]))
+        whole[key] = own.with_first(fitted)
+        alone[key] = own.with_first(masked)
     return replace(rows, matrices=whole), replace(rows, matrices=alone)
 
 

@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from credibly.design import Rows, as_frame
-from credibly.model import Block, Spec
+from credibly.model import Spec
 from credibly.posterior.linear_predictor import Arrays, bar_terms, bars
 from credibly.regression import Model
+from credibly.terms import GroupTerm
 
 type Streams = np.random.Generator | Callable[[int], np.random.Generator]
 
@@ -25,14 +26,14 @@ def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.n
     slopes = set(found[0].columns)
     for bar in bar_terms(model.spec):
         grouping.update(bar.grouping)
-        slopes |= bar.variables.difference(bar.grouping)
+        slopes |= bar.columns.difference(bar.grouping)
     for name in grouping - slopes:
         table[name] = model.frame[name].array.take(np.zeros(len(table), dtype=int))
     return design.read(table, response=response, weights=False)
 
 
 def effects(
-    block: Block, values: Arrays, codes: np.ndarray, streams: Streams
+    block: GroupTerm, values: Arrays, codes: np.ndarray, streams: Streams
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each effect's draws for just these rows' groups, and each row's place among those groups.
 
@@ -44,7 +45,7 @@ def effects(
     found = [values[variable.name][:, known] for variable in block.effects]
     if not new:
         return found, places
-    root = block.covariance_root(values)
+    root = block.reported_root(values)
     if isinstance(streams, np.random.Generator):
         scores = streams.standard_normal((len(root), width, len(new)))
     else:
@@ -58,7 +59,7 @@ def spreads(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     variances: dict[str, np.ndarray] = {}
     for slot, block, groups in bars(spec, rows):
         Z = groups.Z[:1] if (groups.Z[:1] == groups.Z).all() else groups.Z
-        own = sum((Z @ column) ** 2 for column in block.covariance_root(values).T)
+        own = sum((Z @ column) ** 2 for column in block.reported_root(values).T)
         variances[slot] = variances.get(slot, 0) + np.transpose(own)
     return {slot: np.sqrt(variance) for slot, variance in variances.items()}
 

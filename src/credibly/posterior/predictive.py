@@ -16,9 +16,9 @@ from credibly.model import Spec
 from credibly.model.inference_data import is_mixed, specification, stored_draws
 from credibly.posterior import populations
 from credibly.posterior.chunks import MEMBERS, Chunk, MixedChunk, Source
-from credibly.posterior.linear_predictor import Product
+from credibly.posterior.linear_predictor import Product, bars
 from credibly.regression import Model
-from credibly.resources import Seed, blocks, in_threads, whole_seed
+from credibly.resources import Seed, in_threads, slices, whole_seed
 
 GROUPS = ("fitted", "zero", "marginal")
 CHUNK = 2**17  # numbers in a chunk: small enough for the cache, large beside Python's overhead
@@ -177,7 +177,7 @@ class Predictive(Source):
         columns = sum(matrices.X.shape[1] for matrices in self.rows.matrices.values())
         numbers = CHUNK * int(np.clip(columns // 64, 1, 8))
         width = self.size * max(1, self.spec.likelihood.levels // 4)
-        parts = blocks(len(self.rows), width, numbers)
+        parts = slices(len(self.rows), width, numbers)
         return self._mapped(function, [(part, _ALL) for part in parts], label)
 
     def stack(self, function: Callable[[Chunk], Any], label: str = "Predicting") -> np.ndarray:
@@ -186,7 +186,7 @@ class Predictive(Source):
 
     def map_draws[T](self, function: Callable[[Chunk], T], label: str = "Simulating") -> list[T]:
         """Call `function` in threads on chunks with some draws and all rows, in draw order."""
-        parts = blocks(self.size, len(self.rows), CHUNK)
+        parts = slices(self.size, len(self.rows), CHUNK)
         return self._mapped(function, [(_ALL, part) for part in parts], label)
 
     def _mapped[T](
@@ -216,7 +216,7 @@ class Predictive(Source):
         unless neighbouring rows share them.
         """
         matrices = self.rows.matrices.values()
-        shares = [groups for own in matrices for groups in own.groups]
+        shares = [groups for _, _, groups in bars(self.spec, self.rows)]
         codes = max((groups.codes for groups in shares), key=_count, default=np.empty(0, int))
         copied = sum(own.X.size for own in matrices) + sum(groups.Z.size for groups in shares)
         if _count(codes) < MANY_GROUPS or copied > MOST_COPIED:

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import pandas as pd
 
-from credibly.design import Term, Varying
 from credibly.model import Spec
 from credibly.posterior import nesting
 from credibly.posterior.linear_predictor import bar_terms
+from credibly.terms import Fixed, GroupTerm
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class Roles:
     spec: Spec
 
     @cached_property
-    def bars(self) -> list[Varying]:
+    def bars(self) -> list[GroupTerm]:
         return bar_terms(self.spec)
 
     @cached_property
-    def _terms(self) -> list[Term]:
-        return [term for own in self.spec.design.predictors.values() for term in own.terms]
+    def _terms(self) -> list[Fixed]:
+        return [term for own in self.spec.design.predictors.values() for term in own.fixed]
 
     @cached_property
     def groupings(self) -> set[str]:
@@ -52,10 +52,10 @@ class Roles:
         factors = set(frame.select_dtypes("category")) - self.particular
         return nesting.relatives(frame, name, factors, factors) if name in factors else []
 
-    def responding(self, term: str, named: set[str]) -> list[Varying]:
+    def responding(self, term: str, named: set[str]) -> list[GroupTerm]:
         """The bar terms whose groups are named, or that alone hold the effect of `term`."""
         return [
             bar
             for bar in self.bars
-            if named & self.particular & set(bar.grouping) or term in bar.variables - self.general
+            if named & self.particular & set(bar.grouping) or term in bar.columns - self.general
         ]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from credibly.design import Groups, Rows
+from credibly.design import Rows
 from credibly.errors import Unidentified, unknown
 from credibly.families.family import TRIALS
 from credibly.posterior import ratings
@@ -18,7 +18,8 @@ from credibly.posterior.chunks import Chunk
 from credibly.posterior.linear_predictor import bars
 from credibly.posterior.nesting import Setting
 from credibly.posterior.predictive import Predictive
-from credibly.resources import blocks, check_memory, progress
+from credibly.resources import check_memory, progress, slices
+from credibly.terms import Groups
 
 KINDS = ("mean", "median", "linear")
 BATCH = 2**25  # draws × rows whose partial sums are held at once
@@ -91,7 +92,7 @@ class Averager:
         if self.per_trial:  # a row set to no trials still has a probability
             rows = replace(rows, data=rows.data | {TRIALS: rows.data[TRIALS].clip(1)})
         total, by_row = np.zeros((shape[1], shape[0], shape[2])), sparse.csc_array(shares)
-        for batch in blocks(len(rows), shape[0] * shape[2], BATCH):
+        for batch in slices(len(rows), shape[0] * shape[2], BATCH):
             for sets, sums in self._partial_sums(rows.take(batch), by_row[:, batch]):
                 total[sets] += sums.reshape(len(sets), shape[0], shape[2])
         return total.swapaxes(0, 1)
@@ -120,6 +121,8 @@ class Averager:
 
     @cached_property
     def _is_linear(self) -> bool:
+        if self.source.spec.parameters.others:  # their values would be held for every row at once
+            return False
         return self._width == 1 and (self.kind == "linear" or self._centre.is_linear)
 
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
@@ -127,7 +130,7 @@ class Averager:
         total = np.zeros((self.source.size, shares.shape[0]))
         for product in self.source.on(rows).products():
             loads = shares @ product.matrix
-            for part in blocks(len(total), product.draws.shape[1], 2**18):
+            for part in slices(len(total), product.draws.shape[1], 2**18):
                 total[part] += (loads @ product.draws[part].T).T
         return total
 
@@ -190,8 +193,7 @@ class Averager:
             return found
         if own is None:
             return self._over(rows, shares)
-        for _, block, groups in bars(self.source.spec, rows):
-            bar = block.varying
+        for _, bar, groups in bars(self.source.spec, rows):
             named = bar.source not in self.held and setting.keys() >= set(bar.grouping)
             if named and groups.codes[0] >= len(bar.levels):  # one group, which was not fitted
                 return np.full((self.source.size, shares.shape[0], self._width), np.nan)
@@ -201,11 +203,11 @@ class Averager:
         """Rows keep their own effects where those are held, or where their new group has none."""
         matrices = {}
         for key, moved in rows.matrices.items():
-            terms, groups = self.source.spec.design.predictors[key].varying, []
-            for term, new, old in zip(terms, moved.groups, own.matrices[key].groups, strict=True):
+            terms, groups = self.source.spec.design.predictors[key].groups, []
+            for term, new, old in zip(terms, moved.arrays, own.matrices[key].arrays, strict=False):
                 codes = np.where(new.codes < len(term.levels), new.codes, old.codes)
                 groups.append(old if term.source in self.held else Groups(new.Z, codes))
-            matrices[key] = replace(moved, groups=tuple(groups))
+            matrices[key] = moved.with_first(groups)
         return replace(rows, matrices=matrices)
 
 

@@ -177,7 +177,7 @@ def scenarios(
         held = frozenset(
             b.source for b in roles.bars if b.variables & moved and b not in responding
         )
-        sloped = {bar.group: None for bar in responding if term in bar.variables - {*bar.grouping}}
+        sloped = {bar.group: None for bar in responding if term in bar.columns - {*bar.grouping}}
         if responding and not held:
             groups = "fitted"
         elif sloped:

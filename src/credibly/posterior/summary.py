@@ -11,7 +11,7 @@ from credibly.errors import unknown
 from credibly.model import Variable
 from credibly.model.inference_data import is_mixed, specification, stored_draws
 from credibly.posterior.predictive import check_any_draws
-from credibly.resources import blocks, in_threads
+from credibly.resources import in_threads, slices
 
 
 def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False) -> pd.DataFrame:
@@ -48,7 +48,7 @@ def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False)
     # The few population parameters make one array. Group effects are too large to copy.
     few = sum(not variable.varying for variable in shown)
     arrays = [np.hstack(arrays[:few]), *arrays[few:]]
-    parts = [array[:, part] for array in arrays for part in blocks(array.shape[1], len(array))]
+    parts = [array[:, part] for array in arrays for part in slices(array.shape[1], len(array))]
     found = in_threads(
         lambda part: np.hstack([tables.moments(part, prob), mixing.mixing(part, chains)]),
         parts,

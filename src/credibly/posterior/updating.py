@@ -85,7 +85,7 @@ def _referred_to(spec: Spec) -> Iterator[Expression]:
     if any(map(_is_own, spec.parameters.priors.values())):
         yield trees.left.y
     for linear in spec.parameters.linears:
-        side, terms = trees.sides[linear.key], linear.predictor.terms
+        side, terms = trees.sides[linear.key], linear.predictor.fixed
         columns = linear.predictor.columns
         own = [t for t in terms if t.factors and any(map(_is_own, linear.priors[columns[t.name]]))]
         # A coefficient is the effect where the terms that contain it are zero.
@@ -95,9 +95,10 @@ def _referred_to(spec: Spec) -> Iterator[Expression]:
                 yield from term.tree
         if _has_own_intercept(spec, linear):
             yield from side.offsets
-        for bar, block in zip(side.bars, linear.blocks, strict=False):  # smooths' blocks come last
-            if any(map(_is_own, block.priors.values())):
-                yield from (node for effect in bar.effects for node in effect)
+        calls = {node.source: product for product in side.terms for node in product}
+        for other in linear.terms:
+            if any(map(_is_own, other.priors.values())):
+                yield from calls[other.source] if other.coded is None else other.coded
 
 
 def _centred_as_before(spec: Spec, before: Model, key: str) -> Spec:

@@ -76,7 +76,7 @@ def _predictors(subject: Subject) -> list[str]:
     """In the formula's order. An average's likeliest come first, as do the clearest of too many."""
     names, spec = subject.model.predictors, subject.model.spec
     keys = [k for k in spec.design.predictors if k == MAIN or _moves_the_mean(subject, k)]
-    used = {name for k in keys for t in spec.design.predictors[k].terms for name in t.variables}
+    used = {name for k in keys for t in spec.design.predictors[k].fixed for name in t.variables}
     names = tuple(name for name in names if name in used)
     if subject.is_average:
         scores, otherwise = subject.idata["models"]["inclusion"].to_series().to_dict(), 1
@@ -87,7 +87,7 @@ def _predictors(subject: Subject) -> list[str]:
     else:
         return list(names)
     best = dict.fromkeys(names, 0.0)
-    for term in spec.design.predictors[MAIN].terms:
+    for term in spec.design.predictors[MAIN].fixed:
         for name in term.variables:
             best[name] = max(best[name], scores.get(term.name, otherwise))
     return sorted(names, key=best.__getitem__, reverse=True)

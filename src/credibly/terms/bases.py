@@ -22,7 +22,7 @@ def polynomial(x: np.ndarray, degree: int, state: State) -> np.ndarray:
     from formulaic.transforms import poly
 
     recurrence = {key: dict(enumerate(map(float, state[key]))) for key in ("alpha", "norms2")}
-    return np.asarray(poly(_standard(x, state), degree, _state=recurrence))
+    return np.asarray(poly(standard(x, state), degree, _state=recurrence))
 
 
 def b_splines(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
@@ -62,10 +62,10 @@ def learn_smooth(x: np.ndarray, k: int) -> State:
     return {"centre": centre, "spread": spread, "knots": knots.tolist(), "values": values.tolist()}
 
 
-def smooth(x: np.ndarray, state: State) -> tuple[np.ndarray, np.ndarray]:
-    """The linear part and the penalised columns, which go on straight beyond the knots."""
-    t, knots = _standard(x, state), state["knots"]
-    return t, _straight_beyond(_through(knots, state["values"]), t, knots)
+def smooth(x: np.ndarray, state: State) -> np.ndarray:
+    """The penalised columns, which go on straight beyond the knots."""
+    knots = state["knots"]
+    return _straight_beyond(_through(knots, state["values"]), standard(x, state), knots)
 
 
 def _straight_beyond(spline: Any, x: np.ndarray, knots: list[float]) -> np.ndarray:
@@ -75,7 +75,7 @@ def _straight_beyond(spline: Any, x: np.ndarray, knots: list[float]) -> np.ndarr
     return columns
 
 
-def _standard(x: np.ndarray, state: State) -> np.ndarray:
+def standard(x: np.ndarray, state: State) -> np.ndarray:
     return (x - float(state["centre"])) / float(state["spread"])
 
 

@@ -18,8 +18,8 @@ from pymc.logprob.transforms import Transform
 from scipy import special
 
 from credibly.kernels import Tensor
-from credibly.model import Variable
 from credibly.priors import REAL, Prior
+from credibly.terms.names import Variable
 
 
 class Law(Protocol):
@@ -36,7 +36,7 @@ class Law(Protocol):
     def unconstrained_logp(self, u: Tensor) -> Tensor: ...
 
 
-class Scope:
+class Graph:
     """Where terms declare their variables, inside a `pm.Model` context.
 
     If `replaceable`, the numbers that pass through `hold` can be changed after compiling.

@@ -1,25 +1,59 @@
-"""Products of variables as named columns of a matrix."""
+"""Fixed terms: products of variables, as named columns of a matrix."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Self
+from typing import Protocol
 
 import numpy as np
 
-from credibly.design.records import Term, Varying
 from credibly.errors import ModelError, listing
 from credibly.formula import limits
 from credibly.formula.algebra import Product
 from credibly.formula.expressions import Expression, variables
 from credibly.formula.tokens import quote
-from credibly.terms import bases
 from credibly.terms.codings import Coding, Truth, bare, learn_coding
-from credibly.terms.scope import Scope, size
+from credibly.terms.scope import Scope
 
 type Namer = Callable[[Expression], str]
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A fixed term: neighbouring columns of the design matrix under one name."""
+
+    name: str  # `Intercept`, `x`, `log(x)`, `f`, `x:f`; `f` also for `C(f)` and `factor(f)`
+    levels: tuple[str, ...] | None  # a label for each column, or None for one plain number
+    factors: frozenset[str]  # the names that are multiplied; empty for the intercept
+    variables: frozenset[str]  # the data columns that it reads
+    source: str  # formula text, for display
+    tree: tuple[Expression, ...] = ()  # the expressions that are multiplied
+    leans_on: frozenset[str] = frozenset()  # the terms that stand in for columns left out of it
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each column, as summary row and prior key."""
+        if self.levels is None:
+            return (self.name,)
+        return tuple(f"{self.name}[{level}]" for level in self.levels)
+
+
+class Columns(Protocol):
+    """A fixed term, and how rows give its columns."""
+
+    @property
+    def term(self) -> Fixed: ...
+    @property
+    def numbers(self) -> frozenset[Expression]: ...
+    @property
+    def factors(self) -> frozenset[Expression]: ...
+    @property
+    def long_names(self) -> list[str]:
+        """What its variables are called where their plain names would clash."""
+
+    def fill(self, out: np.ndarray, scope: Scope) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -42,7 +76,7 @@ class Part:
 class Interaction:
     """A term of any degree: the intercept has no part, and a main effect has one."""
 
-    term: Term
+    term: Fixed
     parts: tuple[Part, ...]
 
     @property
@@ -53,6 +87,11 @@ class Interaction:
     def factors(self) -> frozenset[Expression]:
         return frozenset(bare(part.node) for part in self.parts if part.coding)
 
+    @property
+    def long_names(self) -> list[str]:
+        """A column called `log(x)` gets its back-ticks back."""
+        return [bare(node).source for node in self.term.tree]
+
     def fill(self, out: np.ndarray, scope: Scope) -> None:
         out[:] = self.parts[0].columns(scope) if self.parts else 1.0
         for part in self.parts[1:]:
@@ -61,89 +100,7 @@ class Interaction:
             scope.require(part.node, np.isfinite(out), f"small enough for {self.term.name}")
 
 
-@dataclass(frozen=True)
-class Smooth:
-    """`s(x)`: a straight line among the population terms, and a penalised curve beside it."""
-
-    term: Term
-    varying: tuple[Varying, ...]
-    x: Expression
-    by: Coding | None
-    states: list[bases.State]  # for each level of `by`
-
-    @classmethod
-    def learn(cls, node: Expression, scope: Scope, namer: Namer) -> Self:
-        _check_smooth(node)
-        x, by = node.args["x"], node.args.get("by")
-        if by and not learn_coding(by, scope):
-            raise ModelError(
-                f"In {node.source}, by must be a factor. If its values are levels, write "
-                f"by=factor({by.source}). For a slope that changes with {x.source}, write "
-                f"{by.source} * ns({x.source}, df=3)."
-            )
-        coding = Coding.learn(by, scope) if by else None
-        k, values = size(node, "k", 10, least=3), scope.column(x)
-        masks = _masks(coding, scope)
-        check_size(len(masks) * (k - 1), len(scope))
-
-        def learn(seen: np.ndarray) -> bases.State:
-            scope.varied(node, seen, k if "k" in node.args else 3)
-            return bases.learn_smooth(seen, min(k, len(np.unique(seen))))
-
-        states = scope.memory.recall(node.source, lambda: [learn(values[m]) for m in masks])
-        name, read = f"s({x.name})", frozenset(node.variables)
-        groups = [f"{name}:{namer(by)}[{s}]" for s in coding.levels] if by and coding else [name]
-        varying = tuple(
-            Varying(
-                group, _counting(len(state["knots"]) - 2), ("all",), "smooth", read, node.source
-            )
-            for group, state in zip(groups, states, strict=True)
-        )
-        levels = coding.levels if coding else None
-        term = Term(name, levels, frozenset([name]), read, node.source, (node,))
-        return cls(term, varying, x, coding, states)
-
-    @property
-    def numbers(self) -> frozenset[Expression]:
-        return frozenset([self.x])
-
-    @property
-    def factors(self) -> frozenset[Expression]:
-        return frozenset([bare(self.by.node)] if self.by else [])
-
-    def fill(self, out: np.ndarray, scope: Scope) -> list[np.ndarray]:
-        """Write the linear part, and give the penalised columns of each level."""
-        x, penalised = scope.column(self.x), []
-        out[:] = 0.0
-        for at, rows in enumerate(_masks(self.by, scope)):
-            Z = np.zeros((len(x), len(self.varying[at].effects)))
-            out[rows, at], Z[rows] = bases.smooth(x[rows], self.states[at])
-            penalised.append(Z)
-        return penalised
-
-
-def _check_smooth(node: Expression) -> None:
-    """In one variable, mgcv's default thin plate spline has the cubic spline's penalty."""
-    x = node.args["x"].source
-    if "k" in node.args and node.args["k"].variables:
-        raise ModelError(f"Cannot use {node.source}. A smooth has one variable: s({x}, k=10).")
-    if (basis := node.option("bs", "cr", str)) not in ("cr", "tp"):
-        instead = {
-            "re": f"An intercept for each level is (1 | {x}).",
-            "cc": f"For a cycle of length 12, write sin(2 * pi * {x}/12) + cos(2 * pi * {x}/12).",
-        }
-        advice = instead.get(basis, f"Write s({x}), which is a cubic regression spline.")
-        raise ModelError(f"There is no smooth with bs={basis!r}. {advice}")
-
-
-def _masks(by: Coding | None, scope: Scope) -> list[np.ndarray | slice]:
-    if by is None:
-        return [slice(None)]
-    codes = by.codes(scope)
-    return [np.flatnonzero(codes == at) for at in range(len(by.levels))]
-
-
-def _counting(n: int) -> tuple[str, ...]:
+def counting(n: int) -> tuple[str, ...]:
     return tuple(str(at + 1) for at in range(n))
 
 
@@ -154,26 +111,41 @@ def check_size(columns: int, rows: int) -> None:
     limits.within(rows * columns, limits.CELLS, what, advice)
 
 
-def learn_terms(
-    products: Sequence[Product], scope: Scope, namer: Namer, intercept: str
-) -> list[Interaction | Smooth]:
-    """Code each term so that it adds just what the terms before it do not span."""
+def matrix(terms: Sequence[Columns], scope: Scope) -> np.ndarray:
+    """The terms' columns side by side."""
+    widths = [len(own.term.labels) for own in terms]
+    X, start = np.empty((len(scope), sum(widths)), order="F"), 0
+    for own, width in zip(terms, widths, strict=True):
+        own.fill(X[:, start : (start := start + width)], scope)
+    return X
+
+
+def learn_fixed(
+    products: Sequence[Product],
+    scope: Scope,
+    intercept: str,
+    given: Mapping[Product, Sequence[Columns]] | None = None,
+) -> list[Columns]:
+    """Code each product so that it adds just what those before it do not span.
+
+    The products in `given` are terms of their own, and bring those columns.
+    """
     spanned: dict[frozenset[Expression], set[frozenset[Expression]]] = {}
-    terms: list[Interaction | Smooth] = []
+    terms: list[Columns] = []
     width = 0
     for nodes in products:
-        if nodes and nodes[0].op == "s":
-            terms.append(Smooth.learn(nodes[0], scope, namer))
-        else:
+        added = (given or {}).get(nodes)
+        if added is None:
             codings = {node: learn_coding(node, scope) for node in nodes}
             factors = frozenset(bare(node) for node in nodes if codings[node])
             numbers = frozenset(node for node in nodes if not codings[node])
             earlier = spanned.setdefault(numbers, set())
             if len(factors) + len(numbers) < len(nodes) or factors in earlier:
-                raise _twice([":".join(map(namer, nodes))])
-            terms.append(_interaction(codings, factors, earlier, scope, namer, intercept))
+                raise _twice([":".join(map(scope.name, nodes))])
+            added = [_interaction(codings, factors, earlier, scope, intercept)]
             _span(factors, earlier)
-        check_size(width := width + len(terms[-1].term.labels), len(scope))
+        terms += added
+        check_size(width := width + sum(len(own.term.labels) for own in added), len(scope))
     return _named_apart(terms)
 
 
@@ -190,7 +162,6 @@ def _interaction(
     factors: frozenset[Expression],
     earlier: set[frozenset[Expression]],
     scope: Scope,
-    namer: Namer,
     intercept: str,
 ) -> Interaction:
     """R's rule: a factor takes its contrast if the term without it is already spanned.
@@ -211,8 +182,8 @@ def _interaction(
     picks = np.array(cells, dtype=np.int64).reshape(len(cells), len(nodes)).T
     labelled = [[choice[at] for choice, at in zip(choices, cell, strict=True)] for cell in cells]
     levels = tuple(", ".join(name for name in cell if name is not None) for cell in labelled)
-    names = [namer(node) for node in nodes]
-    term = Term(
+    names = [scope.name(node) for node in nodes]
+    term = Fixed(
         name=":".join(names) or intercept,
         levels=None if all([*choice.values()] == [None] for choice in choices) else levels,
         factors=frozenset(names),
@@ -230,29 +201,23 @@ def _choices(
     if coding:
         return coding.labels(reduced=reduced)
     shape = np.shape(scope.value(node))  # type: ignore[arg-type]
-    return dict(enumerate(_counting(shape[1]))) if len(shape) == 2 else {0: None}
+    return dict(enumerate(counting(shape[1]))) if len(shape) == 2 else {0: None}
 
 
-def _named_apart(terms: list[Interaction | Smooth]) -> list[Interaction | Smooth]:
-    """Spell out a term that is named like another.
-
-    A column called `log(x)` gets its back-ticks back, and `s(x, by=f)` beside `s(x)` is `s(x):f`.
-    """
+def _named_apart(terms: list[Columns]) -> list[Columns]:
+    """Spell out a term that is named like another."""
     if clashes := _clashes(terms):
         for at, built in enumerate(terms):
             if built.term.tree and clashes & {built.term.name, *built.term.labels}:
-                if isinstance(built, Smooth):
-                    names = [":".join([built.term.name, *(by.name for by in built.factors)])]
-                else:
-                    names = [bare(node).source for node in built.term.tree]
+                names = built.long_names
                 term = replace(built.term, name=":".join(names), factors=frozenset(names))
-                terms[at] = replace(built, term=term)
+                terms[at] = replace(built, term=term)  # type: ignore[type-var]
         if clashes := _clashes(terms):
             raise _twice(sorted(clashes))
     return terms
 
 
-def _clashes(terms: list[Interaction | Smooth]) -> set[str]:
+def _clashes(terms: list[Columns]) -> set[str]:
     names = Counter(name for built in terms for name in built.term.labels)
     names.update(built.term.name for built in terms if built.term.levels is not None)
     return {name for name, count in names.items() if count > 1}

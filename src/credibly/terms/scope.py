@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,10 @@ from credibly.data.times import Times
 from credibly.errors import ModelError, listing, rows_at_fault, unknown
 from credibly.formula import limits
 from credibly.formula.expressions import COMPARISONS, Expression
-from credibly.formula.functions import ADDITIONS, SUMMARIES, evaluate
+from credibly.formula.functions import ADDITIONS, SUMMARIES, TERMS, evaluate
 from credibly.terms import bases
 
 type Value = np.ndarray | Factor
-
-_PLACES = {**dict.fromkeys(ADDITIONS, "after `y |`"), **dict.fromkeys(("s", "offset"), "alone")}
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Scope:
     memory: Memory
     times: Mapping[str, Times]
     whole: bool = True  # false within a branch of `ifelse`
+    name: Callable[[Expression], str] = attrgetter("name")  # of a variable, in results
     _found: dict[str, Value] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -141,8 +141,9 @@ class Scope:
             return self._standardised(node)
         if op in ("poly", "bs", "ns"):
             return self._polynomial(node) if op == "poly" else self._spline(node)
-        if op in _PLACES:
-            raise ModelError(f"{node.source} cannot stand here. It belongs {_PLACES[op]}.")
+        if op in (*ADDITIONS, *TERMS, "offset"):
+            place = "after `y |`" if op in ADDITIONS else "alone"
+            raise ModelError(f"{node.source} cannot stand here. It belongs {place}.")
         return evaluate(node, self.number)
 
     def _either(self, node: Expression) -> Value:

@@ -13,12 +13,12 @@ import numpy as np
 
 from credibly.engines import chains
 from credibly.engines.chains import Chains, Settings
-from credibly.engines.contract import CheckFailed, Request, Result
-from credibly.errors import ModelError
+from credibly.engines.contract import Request, Result
+from credibly.errors import CheckFailed, ModelError
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
-from credibly.inference.modes.cautions import findings
-from credibly.inference.newton import Peak
+from credibly.inference.modes.cautions import cautions
+from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem
 
 OPTIONS = chains.OPTIONS
@@ -34,7 +34,7 @@ def sample(problem: Problem, request: Request) -> Result:
     settings = Settings(TUNE, _usual_acceptance(problem)).as_requested(request)
     pooled = starts.pool(problem)
     modes = starts.modes(problem, pooled)
-    warnings = findings(problem, pooled, modes)
+    warnings = cautions(problem, pooled, modes)
     targets = [_Transported(problem, mode) for mode in modes]
     result = chains.sample(targets, problem.spec.parameters.variables, request, settings)
     return replace(result, warnings=(*warnings, *result.warnings))
@@ -118,11 +118,11 @@ class _Transported:
         return self.transport.log_density(w)
 
     def position(self, w: np.ndarray) -> np.ndarray:
-        centre, root, _ = self.mode.top
+        centre, root, _ = self.mode.top_level
         return centre + w[:, : len(centre)] @ root.T
 
-    def peak(self, w: np.ndarray) -> Peak:
-        return self.mode.top
+    def peak(self, w: np.ndarray) -> Approximation:
+        return self.mode.top_level
 
 
 def _start(size: int, rng: np.random.Generator) -> np.ndarray:

@@ -14,8 +14,8 @@ import numpy as np
 
 from credibly.engines.nuts.machine_code import Float, Floats, Indices, Integer, Integers, jit
 
-KINDS = ("independent", "correlated", "smooth", "horseshoe")
-INDEPENDENT, CORRELATED, SMOOTH, HORSESHOE = range(len(KINDS))
+KINDS = ("diagonal", "correlated", "shared", "local")  # of covariance
+DIAGONAL, CORRELATED, SHARED, LOCAL = range(len(KINDS))
 PER_UNIT, REACH = 64, 12
 KNOTS = np.linspace(-REACH, REACH, 2 * REACH * PER_UNIT + 1)  # asinh of the distance in sds
 KNOT_COUNT = len(KNOTS)
@@ -150,12 +150,12 @@ def _root(coords: Coordinates, block: int, parameters: np.ndarray, first_effect:
     kind, width, first = coords.kinds[block], coords.widths[block], coords.first_hyper[block]
     root = np.empty((width, width if kind == CORRELATED else 1))
     for row in range(width):
-        if kind == HORSESHOE:
+        if kind == LOCAL:
             raw = parameters[first] * parameters[first + 1 + row]
             capped = raw / np.sqrt(1 + (raw / coords.slabs[block]) ** 2)
             root[row, 0] = coords.units[first_effect + row] * capped
         else:
-            root[row, 0] = parameters[first if kind == SMOOTH else first + row]
+            root[row, 0] = parameters[first if kind == SHARED else first + row]
     pair = first + width
     for column in range(root.shape[1] - 1):
         for row in range(column + 1, width):
@@ -187,11 +187,11 @@ def _backward_root(
             length /= 2 * np.sqrt(product)
             d_parameters[pair] += 2 * d_entry * length + d_log_length * (0.5 - partial) / product
             d_log_length += d_entry * root[row, 1 + column]
-        if kind == HORSESHOE:
+        if kind == LOCAL:
             local = first + 1 + row
             d_log_length /= 1 + (parameters[first] * parameters[local] / coords.slabs[block]) ** 2
             d_parameters[local] += d_log_length / parameters[local]
-        sd = first if kind in (SMOOTH, HORSESHOE) else first + row
+        sd = first if kind in (SHARED, LOCAL) else first + row
         d_parameters[sd] += d_log_length / parameters[sd]
 
 

@@ -13,13 +13,14 @@ from credibly.engines.nuts import compiled, gradient
 from credibly.engines.nuts.machine_code import typed
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.problem import Problem, defined
-from credibly.model import Point, Shrinkage
+from credibly.model import Point
+from credibly.terms.horseshoe import Shrinkage
 
 
 class Transport:
     def __init__(self, problem: Problem, mode: Mode) -> None:
         self.problem, self.mode, parameters = problem, mode, problem.spec.parameters
-        self.space = problem.top_space
+        self.space = problem.top_level_space
         self.size = len(self.space) + problem.effects
         placed = [parameters.blocks[index] for index in mode.order]
         shapes = np.reshape([own.block.shape for own in placed], (-1, 2))
@@ -46,7 +47,7 @@ class Transport:
             lower=self.space.lower,
             upper=self.space.upper,
             **self._knots(centres, sds),
-            kinds=[compiled.KINDS.index(own.block.kind) for own in placed],
+            kinds=[compiled.KINDS.index(own.block.covariance) for own in placed],
             levels=shapes[:, 0],
             widths=shapes[:, 1],
             first_hyper=[own.span.start for own in placed],

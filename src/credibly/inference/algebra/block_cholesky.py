@@ -16,13 +16,13 @@ class Step(NamedTuple):
     roots: np.ndarray  # (levels, width, width)
 
 
-class Factor(NamedTuple):
+class BlockCholesky(NamedTuple):
     """A lower triangular U with U'U equal to the precision, or near it.
 
     Row i of U gives variable i's distribution given those before it, with those after it
-    integrated out. Blocks are eliminated from the last. Crossed factors then tie the levels of an
-    earlier block to each other; if that block is still too large for a dense matrix, those ties
-    are dropped, as in an incomplete Cholesky factor.
+    integrated out. Blocks are eliminated from the last. Crossed factors then couple the levels of
+    an earlier block; if that block is still too large for a dense matrix, those couplings are
+    dropped, as in an incomplete Cholesky factor.
     """
 
     head: np.ndarray
@@ -34,7 +34,7 @@ class Factor(NamedTuple):
         precision: np.ndarray | sparse.csr_array,
         shapes: list[tuple[int, int]],
         dense: float = DENSE,
-    ) -> "Factor":
+    ) -> "BlockCholesky":
         """Raises `LinAlgError` unless the precision is positive definite."""
         steps: list[Step] = []
         for levels, width in reversed(shapes):
@@ -49,7 +49,7 @@ class Factor(NamedTuple):
             if inside.all() or start > dense or levels * width > SOLVABLE:
                 coupling = block_diagonal(np.linalg.inv(roots).mT) @ side
                 precision = precision[:start, :start] - coupling.T @ coupling
-            else:  # the dropped ties still count towards what comes before the block
+            else:  # the dropped couplings still count towards what comes before the block
                 means = linalg.cho_solve(linalg.cho_factor(own.toarray()), side.toarray())
                 coupling = sparse.csr_array(block_diagonal(roots) @ means)
                 precision = precision[:start, :start].toarray() - side.T @ means
@@ -59,7 +59,7 @@ class Factor(NamedTuple):
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """precision^-1 @ gradient."""
-        halves = []
+        halves: list[np.ndarray] = []
         for coupling, roots in reversed(self.steps):
             own = gradient[coupling.shape[1] :].reshape(len(roots), -1, 1)
             halves.insert(0, np.linalg.solve(roots.mT, own).ravel())
@@ -94,7 +94,10 @@ class Factor(NamedTuple):
 
     def matrix(self) -> sparse.csr_array:
         parts = [sparse.csr_array(self.head)]
-        parts += [sparse.hstack([ties, block_diagonal(roots)], "csr") for ties, roots in self.steps]
+        parts += [
+            sparse.hstack([couplings, block_diagonal(roots)], "csr")
+            for couplings, roots in self.steps
+        ]
         for part in parts:
             part.resize((part.shape[0], parts[-1].shape[1]))
         return sparse.vstack(parts, "csr")

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from scipy import linalg
 
-from credibly.resources import blocks
+from credibly.resources import slices
 
 WELL_CONDITIONED = 1e-3  # squaring such columns keeps ten digits
 
@@ -25,7 +25,7 @@ def tall_triangle(band: Callable[[slice], np.ndarray], rows: int, root: np.ndarr
     R is also the Cholesky factor of the cross-products. That is five times quicker but squares
     the condition number, so it is kept only for columns that are far from dependent.
     """
-    bands = blocks(rows, len(root), max(2**16, 8 * root.size))
+    bands = slices(rows, len(root), max(2**16, 8 * root.size))
     if len(bands) > 1:
         with suppress(np.linalg.LinAlgError):
             quick = np.linalg.cholesky(sum((b.T @ b for b in map(band, bands)), root.T @ root)).T

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credibly.engines.contract import CheckFailed, Request
+from credibly.errors import CheckFailed
 from credibly.inference.importance.resampling import resample
 from credibly.inference.likelihood.ascent import Estimates
 from credibly.inference.likelihood.ungrouped import Glm
-from credibly.inference.newton import Peak
-from credibly.inference.transforms import Space
+from credibly.inference.newton import Approximation
+from credibly.inference.transforms import Transform
 from credibly.priors import univariate
-from credibly.resources import blocks
+from credibly.resources import slices
 
 _REACH = 3.0  # standard errors from the maximum, where a normal's log density has fallen by 4.5
 
@@ -57,7 +57,7 @@ def _shortfalls(glm: Glm, maxima: Estimates) -> np.ndarray:
     """How much less than a normal each likelihood falls, in the least certain row's direction."""
     X, directions = glm.problem.columns[0].X, maxima.directions
     steps = np.zeros(maxima.x.shape)
-    for part in blocks(len(steps), len(X) * directions.shape[1]):
+    for part in slices(len(steps), len(X) * directions.shape[1]):
         loadings = directions[part] @ X.T
         rows = np.einsum("mdr,mdr->mr", loadings, loadings).argmax(axis=1)
         toward = loadings[np.arange(len(rows)), :, rows]
@@ -88,11 +88,12 @@ def _proposed(
 def _adapted(glm: Glm, one: Estimates, count: int, rng: np.random.Generator) -> np.ndarray:
     """By the importance engine's adaptive proposals, with its checks."""
     size = int(one.free.sum())
-    directions, flat = one.directions[:size], Space([univariate("flat")] * size)
+    directions, flat = one.directions[:size], Transform([univariate("flat")] * size)
     found = resample(
         lambda z: glm.log_likelihood(one.x + z @ directions),
-        [Peak(np.zeros(size), np.eye(size), 0.0)],
+        [Approximation(np.zeros(size), np.eye(size), 0.0)],
         flat,
-        Request(int(count), 1, rng),
+        int(count),
+        rng,
     )
     return one.x + found.points[found.picks] @ directions

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 from scipy.interpolate import PchipInterpolator
 
-from credibly.engines.contract import CheckFailed
-from credibly.inference.newton import Density, Peak
+from credibly.errors import CheckFailed
+from credibly.inference.newton import Approximation, Density
 
 FALL = 8.0  # of the log density by the scan's ends; with less, most of the mass lies beyond them
 _SCAN = np.sinh(np.linspace(-4.6, 4.6, 37))  # in sds at the mode: out to fifty
@@ -18,8 +18,8 @@ _FINE = np.sinh(np.linspace(-4.6, 4.6, 721))
 _SCORES = np.linspace(-4.5, 4.5, 37)
 
 
-class Warp:
-    def __init__(self, density: Density, peak: Peak, axes: np.ndarray) -> None:
+class NormalScores:
+    def __init__(self, density: Density, peak: Approximation, axes: np.ndarray) -> None:
         self._density, self._axes, self._maps = density, axes, []
         sds = np.linalg.norm(peak.root, axis=1)
         # A slice is narrower than the margin, by a ratio that the curvature at the mode gives.
@@ -37,7 +37,7 @@ class Warp:
             self._maps.append(PchipInterpolator(_SCORES, peak.centre[axis] + sds[axis] * places))
         centre, root = peak.centre.copy(), peak.root.copy()
         centre[axes], root[axes] = 0, root[axes] / sds[axes, None]
-        self.peak = Peak(centre, root, peak.log_mass)
+        self.peak = Approximation(centre, root, peak.log_mass)
 
     def unwarp(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The original coordinates, and the log Jacobian. Beyond the scan, a map is a line."""

@@ -8,7 +8,7 @@ from scipy import special
 from credibly.inference.algebra import batched
 
 
-class Mixture(NamedTuple):
+class Proposal(NamedTuple):
     shares: np.ndarray  # (components,)
     centres: np.ndarray  # (components, size)
     roots: np.ndarray  # (components, size, size): square roots of the scale matrices
@@ -41,15 +41,15 @@ class Mixture(NamedTuple):
         top = parts.max(axis=0)
         return top + np.log(np.exp(parts - top).sum(axis=0))
 
-    def blended(self, other: "Mixture", share: float) -> "Mixture":
+    def blended(self, other: "Proposal", share: float) -> "Proposal":
         """This mixture, with `share` of its mass given to the other."""
         mine, theirs = (
             self._replace(shares=self.shares * (1 - share)),
             other._replace(shares=other.shares * share),
         )
-        return Mixture(*(np.concatenate(pair) for pair in zip(mine, theirs, strict=True)))
+        return Proposal(*(np.concatenate(pair) for pair in zip(mine, theirs, strict=True)))
 
-    def heavy(self) -> "Mixture":
+    def heavy(self) -> "Proposal":
         """Wider, and with tails that bound the importance weights (Hesterberg 1995)."""
         widening = 1 + 1 / np.sqrt(self.centres.shape[1] + 1)
         wide = self._replace(roots=self.roots * widening, freedom=np.full(len(self.shares), 4.0))
@@ -57,8 +57,8 @@ class Mixture(NamedTuple):
         return wide.blended(cauchy, 0.25)
 
 
-def near_normal(shares: np.ndarray, centres: np.ndarray, roots: np.ndarray) -> Mixture:
-    return Mixture(
+def near_normal(shares: np.ndarray, centres: np.ndarray, roots: np.ndarray) -> Proposal:
+    return Proposal(
         shares / shares.sum(), centres, roots, np.full(len(shares), 5.0 + 2 * centres.shape[1])
     )
 
@@ -69,7 +69,7 @@ def effective_size(weights: np.ndarray) -> float:
 
 def fitted(
     points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
-) -> tuple[Mixture, Mixture]:
+) -> tuple[Proposal, Proposal]:
     """One component, and as many as the weights can pay for, by weighted EM (Cappé et al. 2008).
 
     The points are in coordinates where the first guess was standard normal. The one component
@@ -101,7 +101,7 @@ def _shrunk(estimate: np.ndarray, noise: float) -> np.ndarray:
     return estimate * max(0.0, 1 - noise / (np.square(estimate).sum() + 1e-300))
 
 
-def _em_step(mixture: Mixture, points: np.ndarray, weights: np.ndarray) -> Mixture:
+def _em_step(mixture: Proposal, points: np.ndarray, weights: np.ndarray) -> Proposal:
     """Each component also keeps a few points' worth of its last shape, so none collapses."""
     parts = mixture.parts(points)
     claims = np.exp(parts - parts.max(axis=0))

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from credibly.draws.psis import WORST_K, pareto_k
-from credibly.engines.contract import CheckFailed, Request
-from credibly.inference.importance.normal_scores import Warp
-from credibly.inference.importance.proposals import Mixture, effective_size, fitted, near_normal
+from credibly.errors import CheckFailed
+from credibly.inference.importance.normal_scores import NormalScores
+from credibly.inference.importance.proposals import Proposal, effective_size, fitted, near_normal
 from credibly.inference.importance.tails import cut_short
-from credibly.inference.newton import Density, Peak
+from credibly.inference.newton import Approximation, Density
 from credibly.inference.problem import defined
-from credibly.inference.transforms import Space
+from credibly.inference.transforms import Transform
 
 GOOD = 0.75  # effective draws per proposal at which adapting stops
 LEAST = 0.04  # and below which the check fails, unless the caller has a better way
@@ -53,9 +53,14 @@ class _Batch(NamedTuple):
 
 
 def resample(
-    density: Density, peaks: list[Peak], space: Space, request: Request, least: float = LEAST
+    density: Density,
+    peaks: list[Approximation],
+    space: Transform,
+    size: int,
+    rng: np.random.Generator,
+    least: float = LEAST,
 ) -> Resampled:
-    """The draws that are requested, from at least as many effective proposals.
+    """`size` draws, from at least as many effective proposals.
 
     `space` says which coordinates stand for bounded values, whose posteriors are often skewed.
     """
@@ -63,14 +68,14 @@ def resample(
         raise CheckFailed("no mode of the posterior was found")
     density = _capped(density, space, peaks)
     if len(peaks) > 1 or not len(space.bounded):
-        return _resample(_Sampler(density, peaks, request.rng, least), request.size)
-    warp = Warp(density, peaks[0], space.bounded)
-    drawn = _resample(_Sampler(warp.density, [warp.peak], request.rng, least), request.size)
+        return _resample(_Sampler(density, peaks, rng, least), size)
+    warp = NormalScores(density, peaks[0], space.bounded)
+    drawn = _resample(_Sampler(warp.density, [warp.peak], rng, least), size)
     x, log_jacobian = warp.unwarp(drawn.points)
     return drawn._replace(points=x, log_density=drawn.log_density - log_jacobian[drawn.picks])
 
 
-def _capped(density: Density, space: Space, peaks: list[Peak]) -> Density:
+def _capped(density: Density, space: Transform, peaks: list[Approximation]) -> Density:
     """No density where a scale is absurdly large: there, log-gamma differences are only noise."""
     limits = np.max([peak.centre[space.one] for peak in peaks], axis=0) + ABSURD
     return lambda x: np.where((x[:, space.one] > limits).any(axis=1), -np.inf, density(x))
@@ -123,7 +128,7 @@ class _Sampler:
     """Proposals in coordinates where the heaviest mode is standard normal."""
 
     def __init__(
-        self, density: Density, peaks: list[Peak], rng: np.random.Generator, least: float
+        self, density: Density, peaks: list[Approximation], rng: np.random.Generator, least: float
     ) -> None:
         self.least, self.modes = least, len(peaks)
         self.density, self.rng, self.seen = density, rng, list[_Batch]()
@@ -132,12 +137,12 @@ class _Sampler:
         roots = np.array([np.linalg.solve(self.root, peak.root) for peak in peaks])
         modes = near_normal(np.exp([p.log_mass - heaviest for p in peaks]) + 0.05, centres, roots)
         self.core, self.first_defence = modes, modes.heavy()
-        self.defence, self.ridges = self.first_defence, list[Mixture]()
+        self.defence, self.ridges = self.first_defence, list[Proposal]()
 
     def placed(self, points: np.ndarray) -> np.ndarray:
         return self.centre + points @ self.root.T
 
-    def proposal(self, defence: float) -> Mixture:
+    def proposal(self, defence: float) -> Proposal:
         whole = self.core.blended(self.defence, defence)
         for ridge in self.ridges:
             whole = whole.blended(ridge, RIDGES / len(self.ridges))

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from credibly.inference.importance.proposals import Mixture
+from credibly.inference.importance.proposals import Proposal
 from credibly.inference.newton import Density
 
 TAIL = 0.025
@@ -54,7 +54,7 @@ class Tail(NamedTuple):
         scatter, certainty = gaps.T @ gaps / len(gaps), np.linalg.norm(along)
         return cls(start, origin, ridge, scatter, certainty, beyond, np.max(beyond - seen))
 
-    def proposal(self) -> Mixture:
+    def proposal(self) -> Proposal:
         """Components end to end along the ridge, each longer than the last."""
         distances = self.start * np.append(1, STRETCHES) * 1.5
         along = np.multiply.outer((distances / 2) ** 2, np.outer(self.ridge, self.ridge))
@@ -63,7 +63,7 @@ class Tail(NamedTuple):
         shares = np.sqrt(np.append(TAIL, self.beyond.clip(1e-5, TAIL)))
         centres = self.origin + np.outer(distances, self.ridge)
         roots = np.linalg.cholesky(along + across)
-        return Mixture(shares / shares.sum(), centres, roots, np.full(len(shares), 5.0))
+        return Proposal(shares / shares.sum(), centres, roots, np.full(len(shares), 5.0))
 
 
 def cut_short(

@@ -9,8 +9,8 @@ from credibly.inference import newton
 from credibly.inference.algebra import batched
 from credibly.inference.algebra.block_cholesky import block_diagonal
 from credibly.inference.problem import Problem, defined
-from credibly.inference.transforms import Space
-from credibly.model import Block, Shrinkage
+from credibly.inference.transforms import Transform
+from credibly.terms import Block
 
 WIDEST = 4  # effects of one level, beyond which their correlations are left at zero
 _SCAN = np.sinh(np.linspace(-4.5, 4.5, 91)) / 3  # shifts of a log scale, finest near zero
@@ -25,11 +25,11 @@ class Scales:
             (block, slice(span.start - first, span.stop - first))
             for block, _, span in (parameters.blocks[index] for index in order)
         ]
-        self.space = Space(parameters.top[first:] if order else ())
+        self.space = Transform(parameters.top_level[first:] if order else ())
         self.widths = np.ones(len(self.space))
         for block, span in self.blocks:
-            if block.lkj:
-                self.widths[span] = min(1, 3 / np.sqrt(block.shape[0] + 1), block.lkj.eta**-0.5)
+            if block.covariance == "correlated":
+                self.widths[span] = min(0.7, 3 / np.sqrt(block.shape[0] + 1))
         self.move(self.space.unconstrain(values, values / 4))
 
     def move(self, x: np.ndarray) -> None:
@@ -83,10 +83,10 @@ class Scales:
         parts = zip(self.blocks, self._by_block(effects), factors, self.precisions, strict=True)
         for (block, span), own, factor, prior in parts:
             # A sample of the levels says as much about a scale as is needed here.
-            stride = block.shape[0] // (200 if block.lkj else 2000) + 1
+            stride = block.shape[0] // (200 if block.covariance == "correlated" else 2000) + 1
             levels = _Levels(own[::stride], factor[::stride], prior[0], stride)
-            space = Space(self.space.priors[span])
-            if block.lkj and block.shape[1] <= WIDEST:
+            space = Transform(self.space.priors[span])
+            if block.covariance == "correlated" and block.shape[1] <= WIDEST:
                 x[span], self.widths[span] = levels.climbed(
                     block, space, x[span], self.widths[span]
                 )
@@ -111,28 +111,28 @@ class _Levels(NamedTuple):
     weight: int  # how many levels each stands for
 
     def scanned(
-        self, block: Block | Shrinkage, space: Space, x: np.ndarray
+        self, block: Block, space: Transform, x: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and sd of each scale's coordinate, taking the effects one by one."""
         posterior = np.diagonal(self.factors, axis1=1, axis2=2) ** 2
         precision, score = np.maximum(posterior - np.diag(self.prior), 0), self.effects * posterior
         hyper = space.constrain(grid := x + _SCAN[:, None])
-        if isinstance(block, Shrinkage):
+        if block.covariance == "local":
             hyper[:, 1:] = 1
         variances = block.scales(hyper)[:, None] ** 2
         fits = score**2 * variances / (1 + precision * variances) - np.log1p(precision * variances)
         fits = self.weight * fits.sum(axis=1) / 2
-        if block.kind in ("smooth", "horseshoe"):
+        if len(block.sd_names) == 1:
             fits = fits.sum(axis=1, keepdims=True)
         heights = np.nan_to_num(fits + space.separate(grid)[:, : fits.shape[1]], nan=-np.inf)
         mass = np.exp(heights - heights.max(axis=0)) * np.gradient(_SCAN)[:, None]
         mass /= mass.sum(axis=0)
         shifts = _SCAN @ mass
-        variances = np.vecdot((_SCAN[:, None] - shifts) ** 2, mass, axis=0)
+        variances = ((_SCAN[:, None] - shifts) ** 2 * mass).sum(axis=0)
         return x[: len(shifts)] + shifts, np.sqrt(variances + 2e-4)
 
     def climbed(
-        self, block: Block, space: Space, x: np.ndarray, widths: np.ndarray
+        self, block: Block, space: Transform, x: np.ndarray, widths: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The joint mode of the sds' and correlations' coordinates, and their sds there."""
         posterior = self.factors.mT @ self.factors

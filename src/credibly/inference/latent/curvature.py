@@ -107,13 +107,13 @@ class Curvature:
         scores = np.nan_to_num(gradient(), nan=0, posinf=0, neginf=0)
         information = np.square(scores) @ weights / max(weights.sum(), 1e-300)
         steps = STEP * np.clip(information**-0.5, 1e-7 * units, units)
-        bends = np.array(
+        hessians = np.array(
             [(gradient(k, -h) - gradient(k, h)) / (2 * h) for k, h in enumerate(steps)]
         )
-        bends = (bends + bends.swapaxes(0, 1)) / 2
-        broken = ~np.isfinite(bends).all(axis=(0, 1))  # at the edge of a parameter's range
-        bends[..., broken] = scores[:, None, broken] * scores[:, broken]
-        return scores, bends
+        hessians = (hessians + hessians.swapaxes(0, 1)) / 2
+        broken = ~np.isfinite(hessians).all(axis=(0, 1))  # at the edge of a parameter's range
+        hessians[..., broken] = scores[:, None, broken] * scores[:, broken]
+        return scores, hessians
 
     def gradient(self, scores: np.ndarray) -> np.ndarray:
         scores = scores * self.problem.weights
@@ -123,19 +123,19 @@ class Curvature:
         )
 
     def precision(
-        self, bends: np.ndarray, population: np.ndarray, levels: list[np.ndarray]
+        self, hessians: np.ndarray, population: np.ndarray, levels: list[np.ndarray]
     ) -> np.ndarray | sparse.csr_array:
         """The rows' curvature, plus a matrix for the population and one for each level."""
-        bends, head = bends * self.problem.weights, population.copy()
+        hessians, head = hessians * self.problem.weights, population.copy()
         side, corner = np.zeros((self.size, len(head))), []
         for k, (X, span) in enumerate(zip(self.designs, self.spans, strict=True)):
             for other, design in enumerate(self.designs):
-                weighted = bends[k, other, :, None] * X
+                weighted = hessians[k, other, :, None] * X
                 head[self.spans[other], span] += design.T @ weighted
                 if other in self.indicators:
                     side[:, span] += self.indicators[other].T @ weighted
         for (k, left), (other, right) in product(self.indicators.items(), repeat=2):
-            corner.append(left.T @ (right * bends[k, other, :, None]))
+            corner.append(left.T @ (right * hessians[k, other, :, None]))
         if not corner:
             return head
         prior = block_diagonal(*levels)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from credibly.design import MAIN
-from credibly.inference.algebra.block_cholesky import Factor, block_diagonal
+from credibly.inference.algebra.block_cholesky import BlockCholesky, block_diagonal
 from credibly.inference.latent.curvature import Curvature
 from credibly.inference.problem import Problem
 
@@ -65,7 +65,7 @@ class EffectModes:
 
     def _newton(
         self, values: np.ndarray, effects: np.ndarray, joint: float, main: bool, tolerance: float
-    ) -> tuple[np.ndarray, np.ndarray, float, Factor]:
+    ) -> tuple[np.ndarray, np.ndarray, float, BlockCholesky]:
         """Newton's method on the effects and, if `main`, on those coefficients too."""
         moved = len(values) * main
         for _ in range(50):
@@ -87,7 +87,7 @@ class EffectModes:
 
     def _derivatives(
         self, values: np.ndarray, effects: np.ndarray, main: bool
-    ) -> tuple[np.ndarray, Factor]:
+    ) -> tuple[np.ndarray, BlockCholesky]:
         space, parameters = self.problem.space, self.problem.spec.parameters
         room = np.min([np.abs(values) + 1, values - space.lower, space.upper - values], axis=0)
         spreads = [linear.spread for linear in parameters.linears]
@@ -101,13 +101,13 @@ class EffectModes:
             factor = self._factor(np.abs(hessians) * np.eye(len(hessians))[..., None], main)
         return gradient[0 if main else len(values) :], factor
 
-    def _factor(self, hessians: np.ndarray, main: bool) -> Factor:
+    def _factor(self, hessians: np.ndarray, main: bool) -> BlockCholesky:
         """Of the effects' precision I + Z'WZ, which follows the population's if `main`."""
         own = self.curvature
         if main:
             held = np.diag(_HELD * ~self.main)
             standard = [np.ones((own.size, 1, 1))]
-            return Factor.of(own.precision(hessians, held, standard), own.shapes)
+            return BlockCholesky.of(own.precision(hessians, held, standard), own.shapes)
         weighted, pairs = hessians * self.problem.weights, product(own.indicators.items(), repeat=2)
         parts = (left.T @ (right * weighted[a, b, :, None]) for (a, left), (b, right) in pairs)
-        return Factor.of(sum(parts, self.identity), own.shapes, np.inf)
+        return BlockCholesky.of(sum(parts, self.identity), own.shapes, np.inf)

@@ -10,14 +10,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from credibly.errors import ModelError
-from credibly.inference.algebra.block_cholesky import Factor
+from credibly.inference.algebra.block_cholesky import BlockCholesky
 from credibly.inference.algebra.qr import invert_triangle
 from credibly.inference.latent import pooling
 from credibly.inference.latent.covariances import Scales
 from credibly.inference.latent.curvature import Curvature
-from credibly.inference.newton import NEGLIGIBLE, Peak
+from credibly.inference.newton import NEGLIGIBLE, Approximation
 from credibly.inference.problem import Problem, defined
-from credibly.inference.transforms import Space
+from credibly.inference.transforms import Transform
 from credibly.model import Point
 
 MANY = 15  # coefficients
@@ -42,22 +42,22 @@ class Mode:
     order: list[int]  # of the blocks in `effects` and `factor`
     effects: np.ndarray
     whitening: sparse.csr_array  # of the effects under their prior, at `hyper`
-    factor: Factor
+    factor: BlockCholesky
 
     @property
     def log_mass(self) -> float:
         return self.log_density + np.log(self.hyper_sds).sum()
 
     @property
-    def peak(self) -> Peak:
+    def peak(self) -> Approximation:
         """Of the population's coordinates."""
-        return Peak(self.centre, self.root, self.log_mass)
+        return Approximation(self.centre, self.root, self.log_mass)
 
     @property
-    def top(self) -> Peak:
+    def top_level(self) -> Approximation:
         """Of the population's coordinates, then the hyperparameters'."""
         root = linalg.block_diag(self.root, np.diag(self.hyper_sds))
-        return Peak(np.append(self.centre, self.hyper), root, self.log_mass)
+        return Approximation(np.append(self.centre, self.hyper), root, self.log_mass)
 
     def conditionals(self) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
         """The data's precision for each effect, and their score: `scores - couplings @ before`.
@@ -113,11 +113,13 @@ def explore_unpooled(found: list[Mode], problem: Problem, start: np.ndarray) -> 
 
 def _joined(problem: Problem, one: Mode, other: Mode) -> bool:
     """Whether two climbs ended on one hill. Along a ridge they can stop far apart."""
-    if one.top.holds(other.top.centre, 3):
+    if one.top_level.holds(other.top_level.centre, 3):
         return True
     if abs(one.log_density - other.log_density) > NEGLIGIBLE:  # the lower goes either way
         return False
-    values = problem.top_space.constrain((one.top.centre + other.top.centre) / 2)[len(one.centre) :]
+    values = problem.top_level_space.constrain((one.top_level.centre + other.top_level.centre) / 2)[
+        len(one.centre) :
+    ]
     start, effects = (one.centre + other.centre) / 2, (one.effects + other.effects) / 2
     try:
         midway = _Climber(
@@ -145,7 +147,7 @@ def _is_crowded(problem: Problem, pooled: float) -> bool:
 
 def climb(
     problem: Problem,
-    space: Space,
+    space: Transform,
     start: np.ndarray,
     pooled: float = 0,
     held: np.ndarray | None = None,
@@ -172,7 +174,7 @@ class _Climber:
     def __init__(
         self,
         problem: Problem,
-        space: Space,
+        space: Transform,
         start: np.ndarray,
         pooled: float,
         crowded: bool,
@@ -243,7 +245,7 @@ class _Climber:
         """The step in x and in the effects, and twice the rise that it promises."""
         size, values, directions = len(self.x), self.space.constrain(self.x), self._directions()
         units = self._units(values)
-        scores, bends = self.curvature.by_row(values, self.effects, units)
+        scores, hessians = self.curvature.by_row(values, self.effects, units)
         gradient, (slope, bend) = self.curvature.gradient(scores), self._prior_derivatives()
         bend -= np.linalg.solve(directions.T, gradient[:size]) * self.space.bend(self.x)
         bend += held * 1e6 / np.square(self.root).sum(axis=1)
@@ -253,24 +255,24 @@ class _Climber:
         gradient[size:] += self.scales.score(self.effects)
         floor = units[:, None] ** -2.0
         floor = floor + np.minimum(scores**2, 1e4 * floor)
-        self.factor = self._factored(directions, bends, bend, floor)
+        self.factor = self._factored(directions, hessians, bend, floor)
         if not held.any():
             self.root = directions @ self._population_root()
         step = self.factor.solve(gradient)
         return directions @ step[:size], step[size:], float(step @ gradient)
 
     def _factored(
-        self, directions: np.ndarray, bends: np.ndarray, bend: np.ndarray, floor: np.ndarray
-    ) -> Factor:
+        self, directions: np.ndarray, hessians: np.ndarray, bend: np.ndarray, floor: np.ndarray
+    ) -> BlockCholesky:
         """The rows' and priors' curvature. Where that is not concave, a concave stand-in."""
         ridge = self.ridge @ directions
         for caution in (1e-6, 1e-2, 1, 0):
             population = directions.T * bend @ directions + ridge.T @ ridge
-            precision = self.curvature.precision(bends, population, self.scales.precisions)
+            precision = self.curvature.precision(hessians, population, self.scales.precisions)
             with suppress(np.linalg.LinAlgError):
-                return Factor.of(precision, self.curvature.shapes)
-            diagonal = np.abs(np.diagonal(bends).T) + caution * floor
-            bends, bend = np.eye(len(diagonal))[..., None] * diagonal, np.abs(bend)
+                return BlockCholesky.of(precision, self.curvature.shapes)
+            diagonal = np.abs(np.diagonal(hessians).T) + caution * floor
+            hessians, bend = np.eye(len(diagonal))[..., None] * diagonal, np.abs(bend)
         raise Infeasible("The data and priors leave some parameter free. Give it a proper prior.")
 
     def _population_root(self) -> np.ndarray:

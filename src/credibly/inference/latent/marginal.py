@@ -13,28 +13,48 @@ import numpy as np
 
 from credibly.inference.algebra import batched
 from credibly.inference.latent.reduction import Frame, Largest, Order, reduce
+from credibly.inference.latent.stand_ins import has_stand_in
 from credibly.inference.modes.starts import LeastSquares
 from credibly.inference.problem import Problem, defined
-from credibly.inference.transforms import Space
-from credibly.model import Block, Point
+from credibly.inference.transforms import Transform
+from credibly.model import Point
 from credibly.priors import Prior
-from credibly.resources import blocks, in_threads
+from credibly.resources import in_threads, slices
 
 BATCH = 2**18  # numbers in the algebra of the points that are solved together
 ROUNDING = 4e-15  # of a sum of squares, in what is left of it after elimination
+MOST_KEPT = 60  # parameters that cannot be integrated out
+MOST_TABLE = 2**27  # numbers in the table of the largest factor's cross-products
+
+
+def obstacle(problem: Problem) -> str | None:
+    """Why a model cannot be collapsed, or None."""
+    parameters = problem.spec.parameters
+    if not problem.spec.likelihood.normal_scale:
+        return "the outcome is not plainly normal or log-normal"
+    if parameters.linears[0].shrinkage:
+        return "the horseshoe has too many scales"
+    coefficients = parameters.top_level[parameters.spans[0]]
+    normal = sum(prior.normal is not None or has_stand_in(prior) for prior in coefficients)
+    if len(parameters.top_level) - normal > MOST_KEPT:
+        return f"more than {MOST_KEPT} parameters are scales, or have priors that are not normal"
+    order = Order.of(problem)
+    if order.numbers > MOST_TABLE:
+        return "the crossed factors have too many levels"
+    return None
 
 
 class _Remainder(NamedTuple):
     """What the first elimination leaves."""
 
-    bordered: np.ndarray  # [[precision, pull], [pull', squared residual]]
+    bordered: np.ndarray  # [[precision, score], [score', squared residual]]
     log_normaliser: np.ndarray
     first: np.ndarray  # what drawing the eliminated part needs
 
 
 class _Solved(NamedTuple):
     log_density: np.ndarray
-    top: np.ndarray
+    top_level: np.ndarray
     sigma: np.ndarray
     tail: np.ndarray  # multiplies the last columns of C, to give the residual
     root: np.ndarray  # of the dense precision
@@ -48,11 +68,11 @@ class Marginal:
     def __init__(self, problem: Problem, fit: LeastSquares, priors: Sequence[Prior] = ()) -> None:
         """`priors` take the place of the model's top-level ones."""
         self.problem, self.parameters = problem, problem.spec.parameters
-        top = priors or self.parameters.top
-        self.frame = frame = Frame.of(problem, fit, top[: len(fit.coefficients)])
+        top_level = priors or self.parameters.top_level
+        self.frame = frame = Frame.of(problem, fit, top_level[: len(fit.coefficients)])
         self.normal, self.odd = frame.normal, frame.odd
-        self.kept = [*self.odd, *range(len(frame.origin), len(top))]
-        self.space = Space([top[index] for index in self.kept])
+        self.kept = [*self.odd, *range(len(frame.origin), len(top_level))]
+        self.space = Transform([top_level[index] for index in self.kept])
         self.order = Order.of(problem)
         self.gram, self.factor = reduce(problem, fit, frame, self.order)
         self.constant, self.count = fit.rows.constant + frame.constant, problem.weights.sum()
@@ -69,28 +89,27 @@ class Marginal:
         else:
             self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
 
-    def _precision(self, index: int, top: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _precision(self, index: int, top_level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One level's prior precision in a block, and the log normaliser of all its levels."""
         block, _, span = self.parameters.blocks[index]
-        assert isinstance(block, Block)
-        scales = block.scales(top[:, span])
-        if not block.lkj:
+        scales = block.scales(top_level[:, span])
+        if block.covariance != "correlated":
             normaliser = -block.shape[0] * np.log(scales).sum(axis=1)
             return np.eye(block.shape[1]) / scales[..., None] ** 2, normaliser
-        inverse = batched.inverse(block.root(top[:, span]))
+        inverse = batched.inverse(block.root(top_level[:, span]))
         return inverse.mT @ inverse, block.shape[0] * batched.log_determinant(inverse)
 
     def _level_roots(
-        self, factor: Largest, top: np.ndarray, sigma: np.ndarray
+        self, factor: Largest, top_level: np.ndarray, sigma: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The inverse root of sigma² times each pattern's precision, and their log normaliser."""
         (levels, width, _), start = factor.cross.shape, 0
         log_normaliser = levels * width * np.log(sigma)
         # The matrix axes vary slowest in memory, so each step of the small algebra is contiguous.
-        joint = np.empty((width, width, len(top), len(factor.counts))).transpose(2, 3, 0, 1)
+        joint = np.empty((width, width, len(top_level), len(factor.counts))).transpose(2, 3, 0, 1)
         joint[:] = factor.patterns
         for index in self.order.largest:
-            precision, normaliser = self._precision(index, top)
+            precision, normaliser = self._precision(index, top_level)
             own = slice(start, start := start + precision.shape[1])
             joint[..., own, own] += (precision * sigma[:, None, None] ** 2)[:, None]
             log_normaliser += normaliser
@@ -98,9 +117,9 @@ class Marginal:
         return roots, log_normaliser + batched.log_determinant(roots) @ factor.counts
 
     def _without_levels(
-        self, factor: Largest, top: np.ndarray, sigma: np.ndarray, tail: np.ndarray
+        self, factor: Largest, top_level: np.ndarray, sigma: np.ndarray, tail: np.ndarray
     ) -> _Remainder:
-        (roots, log_normaliser), m = self._level_roots(factor, top, sigma), self._tail.start
+        (roots, log_normaliser), m = self._level_roots(factor, top_level, sigma), self._tail.start
         inverses = [
             sum(roots[..., k, a] * roots[..., k, b] for k in range(b, roots.shape[-1]))
             for a, b in factor.pairs
@@ -109,36 +128,38 @@ class Marginal:
         packed /= sigma[:, None] ** 2
         whole = packed.take(factor.unpack, axis=1)
         whole += self._prior
-        pull = np.einsum("nij,nj->ni", whole[..., m:], tail)
-        whole[:, m, :m], whole[:, m, m] = pull[:, :m], np.vecdot(pull[:, m:], tail)
+        score = np.einsum("nij,nj->ni", whole[..., m:], tail)
+        whole[:, m, :m], whole[:, m, m] = score[:, :m], np.vecdot(score[:, m:], tail)
         return _Remainder(whole[:, : m + 1, : m + 1], log_normaliser, roots)
 
     def _without_coefficients(self, sigma: np.ndarray, tail: np.ndarray) -> _Remainder:
         own, m, variance = self._normal, self._normal.start, sigma[:, None] ** 2
-        pull = tail @ self.gram[self._tail] / variance + tail @ self._prior[self._tail]
+        score = tail @ self.gram[self._tail] / variance + tail @ self._prior[self._tail]
         root = np.sqrt(np.diag(self.gram)[own] / variance + np.diag(self._prior)[own])
-        ties = np.empty((len(sigma), m + 1, len(self.normal)))
-        np.multiply(self.gram[:m, own], 1 / (root * variance)[:, None], out=ties[:, :m])
-        ties[:, m] = pull[:, own] / root
-        bordered = -(ties @ ties.mT)
+        couplings = np.empty((len(sigma), m + 1, len(self.normal)))
+        np.multiply(self.gram[:m, own], 1 / (root * variance)[:, None], out=couplings[:, :m])
+        couplings[:, m] = score[:, own] / root
+        bordered = -(couplings @ couplings.mT)
         bordered[:, :m, :m] += self.gram[:m, :m] / variance[..., None]
-        bordered[:, m, :m] += pull[:, :m]
-        bordered[:, m, m] += np.vecdot(pull[:, self._tail], tail)
-        return _Remainder(bordered, -np.log(root).sum(axis=1), np.stack([root, ties[:, m]], 1))
+        bordered[:, m, :m] += score[:, :m]
+        bordered[:, m, m] += np.vecdot(score[:, self._tail], tail)
+        return _Remainder(bordered, -np.log(root).sum(axis=1), np.stack([root, couplings[:, m]], 1))
 
     def _solve(self, x: np.ndarray) -> _Solved:
-        top = np.zeros((len(x), len(self.parameters.top)))
-        top[:, self.kept] = self.space.constrain(x)
-        scalars = top[:, self.parameters.scalar_span]
+        top_level = np.zeros((len(x), len(self.parameters.top_level)))
+        top_level[:, self.kept] = self.space.constrain(x)
+        scalars = top_level[:, self.parameters.scalar_span]
         sigma = scalars[:, 0] if scalars.size else np.ones(len(x))
         tail = np.ones((len(x), len(self.odd) + 1))
-        tail[:, :-1] = (top[:, self.odd] - self.frame.origin[self.odd]) @ self._to_tail
+        tail[:, :-1] = (top_level[:, self.odd] - self.frame.origin[self.odd]) @ self._to_tail
         bordered, log_density, first = (
-            self._without_levels(self.factor, top, sigma, tail)
+            self._without_levels(self.factor, top_level, sigma, tail)
             if self.factor
             else self._without_coefficients(sigma, tail)
         )
-        log_density += self._add_priors(bordered, top) + self.constant - self.count * np.log(sigma)
+        log_density += (
+            self._add_priors(bordered, top_level) + self.constant - self.count * np.log(sigma)
+        )
         # The factor's last row is the forward solve. A huge corner keeps rounding from failing it.
         squares, bordered[:, -1, -1] = bordered[:, -1, -1].copy(), 1e300
         lower = batched.cholesky(bordered)
@@ -147,13 +168,13 @@ class Marginal:
         rounding = ROUNDING * np.square(tail) @ np.diag(self.gram)[self._tail] / sigma**2
         residual = np.maximum(squares - np.vecdot(half, half), 0) + rounding
         log_density -= batched.log_determinant(root) + residual / 2
-        return _Solved(log_density, top, sigma, tail, root, half, first)
+        return _Solved(log_density, top_level, sigma, tail, root, half, first)
 
-    def _add_priors(self, precision: np.ndarray, top: np.ndarray) -> np.ndarray:
+    def _add_priors(self, precision: np.ndarray, top_level: np.ndarray) -> np.ndarray:
         """Add the smaller blocks' prior precision, and return their log normaliser."""
-        log_density, start = np.zeros(len(top)), 0
+        log_density, start = np.zeros(len(top_level)), 0
         for index in self.order.smaller:
-            own, normaliser = self._precision(index, top)
+            own, normaliser = self._precision(index, top_level)
             levels, width = self.parameters.blocks[index].block.shape
             places = np.arange(start, start := start + levels * width).reshape(levels, width)
             precision[:, places[:, :, None], places[:, None]] += own[:, None]
@@ -167,7 +188,7 @@ class Marginal:
             with np.errstate(all="ignore"):
                 return self._solve(x[part]).log_density
 
-        parts = in_threads(some, blocks(len(x), self._numbers, self._batch), "Weighing draws")
+        parts = in_threads(some, slices(len(x), self._numbers, self._batch), "Weighing draws")
         return defined(np.concatenate(parts))
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -190,20 +211,24 @@ class Marginal:
             shapes[skipped] = (0, shapes[skipped][1])
         # Each effect's draws are contiguous, so the posterior can hold them without a copy.
         effects = [np.empty((w, len(index), n)).transpose(1, 2, 0) for n, w in shapes]
-        top = np.empty((len(index), len(self.parameters.top)))
-        parts = blocks(len(index), self._numbers + sum(n * w for n, w in shapes), self._batch)
+        top_level = np.empty((len(index), len(self.parameters.top_level)))
+        parts = slices(len(index), self._numbers + sum(n * w for n, w in shapes), self._batch)
 
         def some(job: tuple[slice, np.random.Generator]) -> None:
             part, own = job
             distinct, copies = np.unique(index[part], return_inverse=True)
             solved = _Solved(*(v[copies] for v in self._solve(x[distinct])))
-            self._fill(solved, top[part], [e[part] for e in effects], own)
+            self._fill(solved, top_level[part], [e[part] for e in effects], own)
 
         in_threads(some, list(zip(parts, rng.spawn(len(parts)), strict=True)), "Drawing effects")
-        return Point(top, tuple(effects))
+        return Point(top_level, tuple(effects))
 
     def _fill(
-        self, solved: _Solved, top: np.ndarray, effects: list[np.ndarray], rng: np.random.Generator
+        self,
+        solved: _Solved,
+        top_level: np.ndarray,
+        effects: list[np.ndarray],
+        rng: np.random.Generator,
     ) -> None:
         noisy, start = solved.half + rng.standard_normal(solved.half.shape), 0
         dense = batched.solve_transposed(solved.root, noisy)
@@ -218,8 +243,8 @@ class Marginal:
             taken = dense @ self.gram[:start, self._normal] / solved.sigma[:, None] ** 2
             coefficients = (half - taken / root + rng.standard_normal(root.shape)) / root
         moved = np.hstack([coefficients, -solved.tail[:, :-1]]) @ self.frame.basis[self.normal].T
-        top[:] = solved.top
-        top[:, self.normal] = self.frame.origin[self.normal] + moved
+        top_level[:] = solved.top_level
+        top_level[:, self.normal] = self.frame.origin[self.normal] + moved
 
     def _fill_levels(
         self,
@@ -232,12 +257,12 @@ class Marginal:
         """With R the inverse root, a level's effects are R'(R @ Z'residual + sigma * noise)."""
         columns = [column for k in self.order.largest for column in np.moveaxis(effects[k], 2, 0)]
         roots = {(b, a): solved.first[..., b, a].take(factor.pattern, 1) for a, b in factor.pairs}
-        pulls = np.hstack([-dense, solved.tail]) @ factor.cross.transpose(1, 2, 0)
+        scores = np.hstack([-dense, solved.tail]) @ factor.cross.transpose(1, 2, 0)
         for column in columns:
             rng.standard_normal(out=column)
             column *= solved.sigma[:, None]
         for (b, a), root in roots.items():
-            columns[b] += root * pulls[a]
+            columns[b] += root * scores[a]
         for a, column in enumerate(columns):
             column *= roots[a, a]
             for b in range(a + 1, len(columns)):

@@ -47,7 +47,7 @@ def condensed(problem: Problem) -> Problem:
     """
     linear, rows, X = problem.spec.parameters.linears[0], problem.rows, problem.columns[0].raw
     count = X.shape[1] + 1
-    if not problem.spec.likelihood.normal_scale or linear.blocks or len(X) < WORTHWHILE * count:
+    if not problem.spec.likelihood.normal_scale or linear.terms or len(X) < WORTHWHILE * count:
         return problem
     whole, weight = NormalRows.of(problem), problem.weights.sum() / count
     root = whole.triangle(X, linear.uncentring) / np.sqrt(weight)

@@ -10,20 +10,14 @@ from collections.abc import Iterator, Sequence, Sized
 import numpy as np
 
 from credibly.inference.problem import Problem
-from credibly.model import Block, Shrinkage
-from credibly.model.typical_changes import effect_scale
+from credibly.terms.scaling import effect_scale
 
 FREE = 1000  # times the noise: the sd of effects that are as good as unpooled
 
 
 def first_scales(problem: Problem, index: int, noise: float) -> np.ndarray:
     """A block's hyperparameters, such that each effect moves the rows by half of `noise`."""
-    block, Z = problem.spec.parameters.blocks[index].block, problem.groups[index].Z
-    if isinstance(block, Shrinkage):
-        return np.append(block.prior.scale, np.ones(block.shape[1]))
-    sizes = np.sqrt(np.square(Z).sum(axis=0) / max(len(Z), 1))
-    sizes = np.linalg.norm(sizes, keepdims=True) if block.kind == "smooth" else sizes
-    return np.append(noise / 2 / np.where(sizes > 0, sizes, 1), np.full(len(block.pairs), 0.5))
+    return problem.spec.parameters.blocks[index].block.first_hyper(problem.groups[index].Z, noise)
 
 
 def pooled_scales(problem: Problem, noises: Sequence[float]) -> np.ndarray:
@@ -40,13 +34,13 @@ def unpooled_scales(
     `found` is the caller's modes, which it adds to after each climb.
     """
     placed, first = problem.spec.parameters.blocks, len(problem.space)
-    grouped = [k for k, (b, _, _) in enumerate(placed) if isinstance(b, Block) and b.shape[0] > 1]
+    grouped = [k for k, (b, _, _) in enumerate(placed) if b.shape[0] > 1]
 
     def freed(indices: list[int]) -> np.ndarray:
         hyper = pooled_scales(problem, noises)
         for index in indices:
             groups, start = problem.groups[index], placed[index].span.start - first
-            sds = [FREE * noises[index] / effect_scale(z, groups) for z in groups.Z.T]
+            sds = [FREE * noises[index] / effect_scale(z, groups.codes) for z in groups.Z.T]
             hyper[start : start + len(sds)] = sds
         return hyper
 

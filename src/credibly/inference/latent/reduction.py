@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from credibly.design import Groups
 from credibly.inference.algebra.qr import invert_triangle, triangle
 from credibly.inference.modes.starts import LeastSquares
 from credibly.inference.problem import Problem, indicator
-from credibly.model import Block
 from credibly.priors import Prior
+from credibly.terms import Groups, GroupTerm
 
 
 class Frame(NamedTuple):
@@ -46,8 +45,10 @@ class Frame(NamedTuple):
         basis[:, :first] = basis[:, :first] @ np.linalg.eigh(turned.T @ turned)[1]
         origin = fit.coefficients
         for _ in range(2):  # the second pass mends the rounding of a large first step
-            pull = (fit.root[:, -1] / fit.sigma - seen @ origin) @ (seen @ basis)
-            origin = origin + basis @ (pull + tightness * (means - origin[normal]) @ (held @ basis))
+            score = (fit.root[:, -1] / fit.sigma - seen @ origin) @ (seen @ basis)
+            origin = origin + basis @ (
+                score + tightness * (means - origin[normal]) @ (held @ basis)
+            )
         prior = np.column_stack([held @ basis, tightness * (means - origin[normal])])
         volume = np.linalg.slogdet(basis[normal, :first])[1]
         normalisers = np.log(np.where(tightness > 0, tightness, np.sqrt(2 * np.pi))).sum()
@@ -100,16 +101,18 @@ class Order(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "Order":
         """The cheaper way."""
-        placed = [own for own, _, _ in problem.spec.parameters.blocks if isinstance(own, Block)]
+        placed = [own for own, _, _ in problem.spec.parameters.blocks]
         columns, effects, sizes = problem.columns[0].raw.shape[1], problem.effects, Counter[str]()
         by_coefficients = cls([], [*range(len(placed))], _cost(columns, effects), effects**2)
         for block in placed:
-            if block.kind != "smooth":
-                sizes[block.varying.group] += block.shape[0] * block.shape[1]
+            if isinstance(block, GroupTerm):
+                sizes[block.group] += block.shape[0] * block.shape[1]
         if not sizes:
             return by_coefficients
         group, size = sizes.most_common(1)[0]
-        largest = [index for index, block in enumerate(placed) if block.varying.group == group]
+        largest = [
+            index for index, block in enumerate(placed) if getattr(block, "group", "") == group
+        ]
         smaller = [index for index in range(len(placed)) if index not in largest]
         lines, dense = _table_lines(problem, largest), columns + 1 + effects - size
         by_levels = cls(largest, smaller, _cost(lines, dense), lines * dense**2)

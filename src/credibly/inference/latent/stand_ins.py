@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from credibly.engines.contract import CheckFailed
+from credibly.errors import CheckFailed
 from credibly.inference.importance.proposals import effective_size
 from credibly.inference.problem import Problem
-from credibly.inference.transforms import Space
+from credibly.inference.transforms import Transform
 from credibly.model import Point
 from credibly.priors import REAL, Prior
 
@@ -29,17 +29,17 @@ class StandIns:
     """The top-level priors, with stand-ins for all the coefficients but those kept `exact`."""
 
     def __init__(self, problem: Problem, exact: Collection[int] = ()) -> None:
-        true = problem.spec.parameters.top
+        true = problem.spec.parameters.top_level
         coefficients = range(problem.spec.parameters.spans[0].stop)
         self.places = [k for k in coefficients if has_stand_in(true[k]) and k not in exact]
         self.priors = list(true)
         for place in self.places:
             self.priors[place] = _normal(true[place])
-        self._spaces = [Space([own[k] for k in self.places]) for own in (true, self.priors)]
+        self._spaces = [Transform([own[k] for k in self.places]) for own in (true, self.priors)]
 
-    def log_ratios(self, top: np.ndarray) -> np.ndarray:
+    def log_ratios(self, top_level: np.ndarray) -> np.ndarray:
         """Of each prior to its stand-in, at (draws, parameters) values."""
-        true, normal = (space.densities(top[:, self.places]) for space in self._spaces)
+        true, normal = (space.densities(top_level[:, self.places]) for space in self._spaces)
         return true - normal
 
     def unfaithful(self, *log_ratios: np.ndarray) -> list[int]:
@@ -66,6 +66,6 @@ def corrected(point: Point, log_weights: np.ndarray, rng: np.random.Generator) -
         if bars[draw] < log_weights[sources[draw - 1]]:
             sources[draw] = sources[draw - 1]
     rejected = np.flatnonzero(sources != np.arange(len(sources)))
-    for draws in (point.top, *point.effects):
+    for draws in (point.top_level, *point.effects):
         draws[rejected] = draws[sources[rejected]]
     return sources

@@ -7,7 +7,7 @@ import numpy as np
 from credibly.inference.algebra.qr import triangle
 from credibly.inference.problem import Problem
 from credibly.model.review import DEPENDENT
-from credibly.resources import blocks
+from credibly.resources import slices
 
 LEAST_PIVOT = np.sqrt(DEPENDENT)  # of a unit column, once the columns before it are taken out
 
@@ -39,7 +39,7 @@ def factored(
     sizes = included.sum(axis=1)
     for size in np.unique(sizes):
         alike = np.flatnonzero(sizes == size)
-        for part in blocks(len(alike), len(root) * size, 2**18):
+        for part in slices(len(alike), len(root) * size, 2**18):
             rows = alike[part]
             columns = np.nonzero(included[rows])[1].reshape(len(rows), size)
             yield rows, columns, np.linalg.qr(root.T[columns].mT, mode="r")

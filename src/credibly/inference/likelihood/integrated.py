@@ -29,8 +29,8 @@ from credibly.inference.likelihood.ascent import (
 )
 from credibly.inference.modes import starts
 from credibly.inference.problem import Problem, defined
-from credibly.model import Block
 from credibly.priors import univariate
+from credibly.terms import Block, GroupTerm
 
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
 _SIZES = 6.0 ** np.arange(-2, 6)  # of the sds in the profile
@@ -48,11 +48,11 @@ class Integrated(Maximiser):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.blocks = [b for b, _, _ in problem.spec.parameters.blocks if isinstance(b, Block)]
+        self.blocks = [b for b, _, _ in problem.spec.parameters.blocks]
         self.units = [first_scales(problem, k, noise) for k, noise in enumerate(self._noises())]
         self.ends = np.cumsum([len(problem.space), *map(len, self.units)])
         self.modes = EffectModes(problem)
-        own = (k < len(b.sd_priors) for b in self.blocks for k in range(len(b.hyperpriors)))
+        own = (k < len(b.sd_names) for b in self.blocks for k in range(len(b.hyperpriors)))
         self.is_sd = np.fromiter(own, bool)
         self.main = np.pad(self.modes.main, (0, len(self.is_sd)))
 
@@ -175,16 +175,15 @@ def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
     Each row of L has the direction of its coordinates and the sinh of their length. So it passes
     smoothly through zero, and is on a log scale where it is large.
     """
-    width = len(block.sd_priors)
-    if not block.lkj:
+    width = len(block.sd_names)
+    if not (isinstance(block, GroupTerm) and block.correlation):
         return units * np.sqrt(np.sinh(x) ** 2 + _FLOOR)
     root = np.zeros((len(x), width, width))
-    first, second = np.transpose(block.pairs)
+    first, second = np.transpose(block.correlation.pairs)
     root[:, range(width), range(width)], root[:, second, first] = x[:, :width], x[:, width:]
     root = batched.cholesky(root @ root.mT + _FLOOR * np.eye(width))
-    hyper = block.hyperparameters(root)
-    hyper[:, :width] = units[:width] * np.sinh(hyper[:, :width])
-    return hyper
+    sds = units[:width] * np.sinh(np.linalg.norm(root, axis=2))
+    return np.hstack([sds, block.correlation.partials(root)])
 
 
 class Collapsed(Integrated):
@@ -195,7 +194,7 @@ class Collapsed(Integrated):
 
     def __init__(self, problem: Problem) -> None:
         # That engine would integrate out a coefficient whose prior is flat or normal.
-        count, top = problem.spec.parameters.spans[0].stop, problem.spec.parameters.top
+        count, top = problem.spec.parameters.spans[0].stop, problem.spec.parameters.top_level
         kept = [*[univariate("cauchy(0, 1)")] * count, *top[count:]]
         self.pooled = starts.least_squares(problem)
         self.marginal = Marginal(problem, self.pooled, kept)

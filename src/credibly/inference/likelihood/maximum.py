@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from credibly.design import Rows
-from credibly.engines import collapsed
+from credibly.errors import ModelError
+from credibly.inference.latent.marginal import obstacle
 from credibly.inference.likelihood.ascent import Maximiser
 from credibly.inference.likelihood.identification import Identification
 from credibly.inference.likelihood.integrated import Collapsed, Integrated
@@ -23,7 +24,7 @@ def maximum(spec: Spec, rows: Rows) -> float:
     It is minus infinity if the rows do not identify the model, and infinity if there is no peak.
     """
     problem = Problem.of(flattened(spec), rows)
-    if not problem.spec.parameters.top:
+    if not problem.spec.parameters.top_level:
         return float(problem.log_likelihood(Point(np.zeros((1, 0)), ()))[0])
     if not Identification(problem).whole:
         return -np.inf
@@ -40,7 +41,7 @@ def maximiser_of(problem: Problem) -> Maximiser:
     sizes = sorted(int(np.prod(placed.block.shape)) for placed in problem.spec.parameters.blocks)
     if not sizes:
         return Glm(problem) if is_glm(problem) else Ungrouped(problem)
-    if not collapsed.objection(problem):
+    if not obstacle(problem):
         return Collapsed(problem)
     check_memory(4 * sum(sizes[:-1]) ** 2, "The crossed groups' likelihood", "Compare fits by LOO.")
     return Integrated(problem)
@@ -48,7 +49,7 @@ def maximiser_of(problem: Problem) -> Maximiser:
 
 def is_linear(spec: Spec) -> bool:
     """Whether least squares is the model's maximum likelihood, with one sigma to estimate."""
-    plain = not spec.parameters.linears[0].blocks and "se" not in spec.design.response.additions
+    plain = not spec.parameters.linears[0].terms and "se" not in spec.design.response.additions
     return bool(spec.likelihood.normal_scale) and plain
 
 
@@ -57,6 +58,11 @@ def flattened(spec: Spec) -> Spec:
 
     Each slope is then its own top-level parameter, on a column that is only moved to mean zero.
     """
+    if others := spec.parameters.others:
+        raise ModelError(
+            f"There is no maximum likelihood, and so no BIC or AIC, with {others[0].source}. Weigh "
+            'models with evidence="marginal", or compare fits by LOO.'
+        )
     plain = replace(spec, center=True, given={})
     given = {
         label: "flat"

@@ -17,7 +17,7 @@ from credibly.inference.problem import Problem
 from credibly.model import Point
 from credibly.model.outcome_scale import outcome_scale
 from credibly.priors import REAL
-from credibly.resources import blocks
+from credibly.resources import slices
 
 RUNAWAY = 0.05  # a last step that moves a row this many typical changes is on its way to infinity
 
@@ -80,7 +80,7 @@ class Ungrouped(Maximiser):
     def _tiles(self, x: np.ndarray) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
         """Some rows at a time, and the likelihood's inputs on them."""
         problem, point = self.problem, Point(self.problem.space.constrain(x), ())
-        for part in blocks(len(problem.rows), len(x)):
+        for part in slices(len(problem.rows), len(x)):
             rows = {name: values[:, part] for name, values in problem.row_values.items()}
             yield part, problem.inputs(point, part) | rows
 
@@ -135,7 +135,7 @@ class Glm(Ungrouped):
     def finite(self, maxima: Estimates) -> np.ndarray:
         """Whether each maximum is reached at finite coefficients, as it is not under separation."""
         X, last = self.problem.columns[0].X, np.vecmat(maxima.scores, maxima.directions)
-        moves = [np.abs(last @ X[part].T).max(axis=1) for part in blocks(len(X), len(last))]
+        moves = [np.abs(last @ X[part].T).max(axis=1) for part in slices(len(X), len(last))]
         return np.max(moves, axis=0) < RUNAWAY * self.problem.spec.parameters.linears[0].spread
 
 

@@ -13,7 +13,7 @@ CONFLICT = 0.0003  # the tail probability of the estimate under a prior, below w
 RIVAL = 0.05  # a mode's mass beside the heaviest's, from which it shifts the summary
 
 
-def findings(problem: Problem, pooled: Pooled, modes: Sequence[Weighed]) -> tuple[str, ...]:
+def cautions(problem: Problem, pooled: Pooled, modes: Sequence[Weighed]) -> tuple[str, ...]:
     """`modes` come heaviest first."""
     shape = " ".join(filter(None, [_conflict(problem, pooled, len(modes)), _rivals(modes)]))
     return tuple(filter(None, [shape, _separation(problem, pooled)]))

@@ -6,14 +6,15 @@ from credibly.inference import newton
 from credibly.inference.latent import pooling
 from credibly.inference.latent.marginal import Marginal
 from credibly.inference.modes.starts import Pooled
-from credibly.inference.newton import Peak
-from credibly.model import Block
+from credibly.inference.newton import Approximation
 
 NEAR = 4  # sds from a known mode, within which a climb would end there
 STEP = 0.1  # of differences in a log scale
 
 
-def search(marginal: Marginal, pooled: Pooled, noise: float) -> tuple[list[Peak], list[np.ndarray]]:
+def search(
+    marginal: Marginal, pooled: Pooled, noise: float
+) -> tuple[list[Approximation], list[np.ndarray]]:
     """The modes that matter, heaviest first, and the other places where climbs came to rest."""
     problem, space, kept = marginal.problem, marginal.space, marginal.kept
     if not len(space):
@@ -27,7 +28,7 @@ def search(marginal: Marginal, pooled: Pooled, noise: float) -> tuple[list[Peak]
 
     data_side, *prior_sides = (start(values, hyper) for values in pooled.sides(kept))
     density, scales = marginal.log_density, np.arange(len(marginal.odd), len(kept))
-    root, found, rested = _first_root(marginal, data_side, errors), list[Peak](), []
+    root, found, rested = _first_root(marginal, data_side, errors), list[Approximation](), []
     moved = [newton.best_scales(density, x, scales) for x in prior_sides]
     newton.explore(found, density, [data_side, *moved], root, scales)
     for free in pooling.unpooled_scales(problem, noises, found):
@@ -59,7 +60,7 @@ def _adjusted(marginal: Marginal, x: np.ndarray, root: np.ndarray) -> np.ndarray
     return np.append(newton.ascend(density, x[:count], root[:count, :count]).centre, x[count:])
 
 
-def _descended(marginal: Marginal, x: np.ndarray, found: list[Peak]) -> np.ndarray:
+def _descended(marginal: Marginal, x: np.ndarray, found: list[Approximation]) -> np.ndarray:
     """Bring the sds down by EM, which unlike Newton's method cannot leap over a mode.
 
     If n normal variables share an sd, and the log likelihood has the slope g in its log, then
@@ -84,10 +85,9 @@ def _descended(marginal: Marginal, x: np.ndarray, found: list[Peak]) -> np.ndarr
 def _counts(marginal: Marginal) -> np.ndarray:
     """How many normal variables each kept parameter is the sd of."""
     parameters = marginal.parameters
-    counts = np.zeros(len(parameters.top))
+    counts = np.zeros(len(parameters.top_level))
     counts[parameters.scalar_span] = marginal.count
     for block, _, span in parameters.blocks:
-        assert isinstance(block, Block)
-        sds = len(block.sd_priors)
+        sds = len(block.sd_names)
         counts[span.start : span.start + sds] = np.prod(block.shape) / sds
     return counts[marginal.kept]

@@ -1,0 +1,75 @@
+"""Terms that are linear in normal effects, a set for each level. The fast engines know these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from credibly.kernels import Tensor
+from credibly.priors import Prior
+from credibly.terms.term import Draws, Term
+
+# One level's sds: one for each effect, with or without correlations; one for all; or one for all
+# times a local scale for each.
+type Covariance = Literal["diagonal", "correlated", "shared", "local"]
+
+
+class Groups(NamedTuple):
+    """The rows' share of a block: row i gets `Z[i] @ effects[codes[i]]`.
+
+    Codes from the number of levels up are groups that the fit has not seen, one code for each.
+    """
+
+    Z: np.ndarray  # (rows, width)
+    codes: np.ndarray  # (rows,), int64
+
+    @classmethod
+    def single(cls, Z: np.ndarray) -> "Groups":
+        return cls(Z, np.zeros(len(Z), dtype=np.int64))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Block(Term):
+    """A term whose `read` gives `Groups`. Its effects have the shape (levels, width).
+
+    As it stands, it has one level: a basis whose coefficients are one parameter with one sd.
+    Engines see its other parameters as `hyper`, an array of (draws, hyperparameters).
+    """
+
+    @property
+    def covariance(self) -> Covariance:
+        return "shared"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, len(self.effects[0].labels)
+
+    @cached_property
+    def sd_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(sd for _, sd in self._with_sds()))
+
+    @cached_property
+    def hyperpriors(self) -> tuple[Prior, ...]:
+        """Independent priors: the sds' come first."""
+        return tuple(prior for _, prior in self._with_priors())
+
+    def first_hyper(self, Z: np.ndarray, noise: float) -> np.ndarray:
+        """Hyperparameters under which the effects move the rows by half of `noise`."""
+        return noise / 2 / np.array([np.sqrt(np.square(Z).sum() / max(len(Z), 1)) or 1])
+
+    def scales(self, hyper: Tensor) -> Tensor:
+        """The sd of each effect: (draws, width)."""
+        return np.broadcast_to(hyper[:, : len(self.sd_names)], (len(hyper), self.shape[1]))
+
+    def root(self, hyper: np.ndarray) -> np.ndarray:
+        """The lower Cholesky factor of one level's covariance: (draws, width, width)."""
+        return self.scales(hyper)[..., None] * np.eye(self.shape[1])
+
+    def report(self, hyper: np.ndarray, effects: np.ndarray) -> Draws:
+        """An engine's draws by name."""
+        return {self.sd_names[0]: hyper[:, 0], self.effects[0].name: effects[:, 0]}
+
+    def value(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
+        return values[self.parameters[-1].name] @ arrays.Z.T

@@ -1,0 +1,228 @@
+"""`(x | g)`: effects for each group, drawn from one normal population."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Self
+
+import numpy as np
+
+from credibly.data.factors import Factor, cross
+from credibly.errors import warn
+from credibly.formula import limits
+from credibly.formula.algebra import Bar
+from credibly.formula.expressions import Expression, variables
+from credibly.kernels import Tensor
+from credibly.priors import POSITIVE, Lkj, Prior, Written, univariate
+from credibly.terms.block import Block, Covariance, Groups
+from credibly.terms.codings import bare
+from credibly.terms.correlation import Correlation
+from credibly.terms.declaring import Graph
+from credibly.terms.fixed import Columns, learn_fixed, matrix
+from credibly.terms.names import dimension_of, escape
+from credibly.terms.scaling import ALLOWANCE, effect_scale
+from credibly.terms.scope import Scope
+from credibly.terms.term import Draws, Parameter, Typical, weak_prior
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GroupTerm(Block):
+    """Its hyperparameters are an sd for each effect, then any partial correlations."""
+
+    bar: Bar
+    group: str  # `g`, `a:b`
+    levels: tuple[str, ...]
+    coefficients: list[Columns]  # the columns that its effects multiply
+    dimension: str = ""
+
+    @classmethod
+    def of(cls, bar: Bar, scope: Scope) -> Self:
+        coefficients = learn_fixed(bar.effects, scope, intercept="1")
+        if scope.memory.learning:
+            group, width = bar.grouping_source, sum(len(own.term.labels) for own in coefficients)
+            advice = f"For a factor f with many levels, write (1 | {group}) + (1 | {group}:f)."
+            limits.within(width, limits.EFFECTS, f"effects in {bar.source:.200}", advice)
+        levels = scope.memory.recall(_key(bar), lambda: _grouping(bar, scope).present())
+        nodes = map(bare, bar.group)
+        return cls(
+            source=bar.source,
+            columns=frozenset(variables(n for p in (*bar.effects, bar.group) for n in p)),
+            bar=bar,
+            group=":".join(node.source if ":" in node.name else node.name for node in nodes),
+            levels=tuple(levels),
+            coefficients=coefficients,
+        )
+
+    @property
+    def key(self) -> str:
+        """Of its levels in the memory."""
+        return _key(self.bar)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """Of one group's effects: `1`, `x`, `f[b]`."""
+        return tuple(label for own in self.coefficients for label in own.term.labels)
+
+    @property
+    def grouping(self) -> tuple[str, ...]:
+        """The data columns behind the bar, such as `a` and `b` of `a:b`."""
+        return tuple(node.value for node in map(bare, self.bar.group) if node.op == "column")
+
+    def codes(self, scope: Scope) -> tuple[np.ndarray, list[str]]:
+        """Each row's group, and the labels of the groups that are new."""
+        return _grouping(self.bar, scope).recode(scope.memory.positions(self.key))
+
+    def read(self, scope: Scope) -> Groups:
+        return Groups(matrix(self.coefficients, scope), self.codes(scope)[0])
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        group, pairs = self.group, combinations(self.labels if self.bar.correlated else (), 2)
+        sds = [
+            Parameter(f"sd({label}|{group})", bounds=POSITIVE, keys=(f"sd({group})", "sd"))
+            for label in self.labels
+        ]
+        names = [f"cor({a},{b}|{group})" for a, b in pairs]
+        keys = (*names, f"cor({group})", "cor")  # the matrix has one prior, which any name sets
+        cors = [Parameter(name, None, (-1, 1), keys, Lkj, "lkj(2)") for name in names]
+        effects = [
+            Parameter(f"r({label}|{group})", self.levels, sd=sd.name, dimension=self.dimension)
+            for label, sd in zip(self.labels, sds, strict=True)
+        ]
+        return *sds, *cors, *effects
+
+    def defaults(self, arrays: Groups, typical: Typical) -> tuple[str, ...]:
+        """The intercepts also have to offset what slopes predict far from where they are measured.
+
+        That is at zero, and at other groups' values of the predictors.
+        """
+        Z, sizes = arrays.Z, np.array([1 / effect_scale(z, arrays.codes) for z in arrays.Z.T])
+        if len(Z):
+            constant = np.ptp(Z, axis=0) == 0
+            origin = np.linalg.norm((Z.mean(axis=0) * sizes)[~constant])
+            sizes[constant] = max(typical.between, origin / ALLOWANCE)
+        return tuple(weak_prior(typical.reach * size) for size in sizes)
+
+    def value(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
+        first, *rest = (
+            values[effect.name][..., arrays.codes] * arrays.Z[:, k]
+            for k, effect in enumerate(self.parameters[-len(self.labels) :])
+        )
+        return sum(rest, first)
+
+    def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Self:
+        clash = self.group in taken
+        dimension = dimension_of(f"{self.group}_group") if clash else escape(self.group)
+        return replace(super().bound(prefix, priors, taken), dimension=dimension)
+
+    @property
+    def addends(self) -> list[str]:
+        pairs = zip(self.effects, self.labels, strict=True)
+        return [effect.name + ("" if label == "1" else f"·{label}") for effect, label in pairs]
+
+    @property
+    def populations(self) -> list[tuple[str, str]]:
+        names, kind = ", ".join(v.name for v in self.effects), "multi_" * bool(self.correlation)
+        return [(names, f"{kind}normal(0, {', '.join(self.priors)})")]
+
+    @property
+    def coded(self) -> tuple[Expression, ...]:
+        return tuple(node for effect in self.bar.effects for node in effect)
+
+    # The covariance of one group's effects.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.levels), len(self.labels)
+
+    @property
+    def covariance(self) -> Covariance:
+        return "correlated" if self.correlation else "diagonal"
+
+    @cached_property
+    def correlation(self) -> Correlation | None:
+        own = {name: prior for name, prior in self.priors.items() if isinstance(prior, Lkj)}
+        return Correlation((*own,), len(self.labels), own[next(iter(own))].eta) if own else None
+
+    @cached_property
+    def hyperpriors(self) -> tuple[Prior, ...]:
+        sds = (prior for _, prior in self._with_priors())
+        return *sds, *(self.correlation.priors if self.correlation else ())
+
+    def first_hyper(self, Z: np.ndarray, noise: float) -> np.ndarray:
+        sds = [Block.first_hyper(self, z, noise)[0] for z in Z.T]
+        return np.append(sds, np.full(len(self.hyperpriors) - len(sds), 0.5))
+
+    def root(self, hyper: np.ndarray) -> np.ndarray:
+        if not self.correlation:
+            return super().root(hyper)
+        return self.scales(hyper)[..., None] * self.correlation.root(hyper[:, self.shape[1] :])
+
+    def reported_root(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """`root`, for each reported draw."""
+        root = np.eye(self.shape[1])
+        if self.correlation:  # the jitter admits a correlation that has been rounded to one
+            root = np.linalg.cholesky(self.correlation.matrix(values) + 1e-12 * root)
+        return np.column_stack([values[name] for name in self.sd_names])[:, :, None] * root
+
+    def report(self, hyper: np.ndarray, effects: np.ndarray) -> Draws:
+        return self._hyper_by_name(hyper) | self._effects_by_name(effects)
+
+    def _hyper_by_name(self, hyper: np.ndarray) -> Draws:
+        values = dict(zip(self.sd_names, hyper.T, strict=False))
+        return values | (
+            self.correlation.report(hyper[:, len(values) :]) if self.correlation else {}
+        )
+
+    def _effects_by_name(self, effects: np.ndarray) -> Draws:
+        return {variable.name: effects[..., k] for k, variable in enumerate(self.effects)}
+
+    def declare_effects(self, graph: Graph) -> None:
+        """r = sd * (root @ z), so each effect is normal given those before it."""
+        if not self.correlation:
+            return super().declare_effects(graph)
+        z: list[Tensor] = []
+        rows = self.correlation.declare(graph)
+        for effect, name, (*before, last) in zip(self.effects, self.sd_names, rows, strict=True):
+            sd = graph.values[name]
+            location = sd * sum(entry * own for entry, own in zip(before, z, strict=True))
+            drawn = graph.declare(effect, univariate("normal(0, 1)"), location, sd * last)
+            z.append((drawn - location) / (sd * last))
+        return None
+
+    def draw(self, size: int, rng: np.random.Generator) -> Draws:
+        values = self._hyper_by_name(np.column_stack([p.draw(size, rng) for p in self.hyperpriors]))
+        return values | self.draw_effects(values, rng)
+
+    def draw_effects(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Draws:
+        root = self.reported_root(values)
+        return self._effects_by_name(rng.standard_normal((len(root), *self.shape)) @ root.mT)
+
+    def log_prior(self, values: Mapping[str, np.ndarray]) -> Draws:
+        correlations = self.correlation.log_prior(values) if self.correlation else {}
+        return super().log_prior(values) | correlations
+
+
+def warn_of_origins(terms: Sequence[GroupTerm], scope: Scope) -> None:
+    """Warn where zero is further from a varying slope's column than that column's range is wide."""
+    with_intercept = {term.key for term in terms if "1" in term.labels}
+    for term in terms if len(scope) else ():
+        for slope in (own.term for own in term.coefficients if term.key in with_intercept):
+            if len(slope.tree) != 1 or slope.levels:
+                continue
+            x = scope.column(slope.tree[0])
+            if max(x.min(), -x.max()) > np.ptp(x) > 0:
+                warn(
+                    f"In {term.source}, the groups' intercepts are those at {slope.source} = 0, "
+                    f"far outside its range of {x.min():g} to {x.max():g}, and so are their sd "
+                    f"and correlation. Write center({slope.source}) in its place."
+                )
+
+
+def _key(bar: Bar) -> str:
+    return f"groups {bar.grouping_source}"
+
+
+def _grouping(bar: Bar, scope: Scope) -> Factor:
+    return cross([scope.factor(node) for node in bar.group])
