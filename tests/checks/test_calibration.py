@@ -58,7 +58,7 @@ def test_every_engine_is_calibrated(data, method, formula, family, count):
 @pytest.mark.parametrize("family", ["normal", "poisson"])
 def test_every_kind_of_censoring_is_calibrated(data, family):
     kinds = np.resize(["none", "left", "right", "interval", "none"], 40)
-    rows = data.assign(y=data["w"] + 1, c=kinds, top=data["w"] + 2)
+    rows = data.assign(y=data["w"] + 1, c=kinds, top_level=data["w"] + 2)
     model = cr.Model("y | cens(c, top) ~ x", rows, family, PRIORS | {"Intercept": "normal(1, 1)"})
     assert_calibrated(cr.calibrate(model, 120, seed=1))
 
@@ -110,7 +110,7 @@ def distorted(monkeypatch, change):
 @pytest.mark.filterwarnings("ignore:The log likelihood")
 def test_a_wrong_engine_is_caught(data, monkeypatch, shift, scale, verdict):
     def change(point, *_):
-        x = point.top[:, 1]
+        x = point.top_level[:, 1]
         x[:] = x.mean() + scale * (x - x.mean()) + shift * x.std()
         return point
 
@@ -121,7 +121,9 @@ def test_a_wrong_engine_is_caught(data, monkeypatch, shift, scale, verdict):
 
 def test_an_engine_that_loses_only_the_tails_is_caught(data, monkeypatch):
     def change(point, *_):
-        point.top[:, 1] = point.top[:, 1].clip(*np.quantile(point.top[:, 1], [0.06, 0.94]))
+        point.top_level[:, 1] = point.top_level[:, 1].clip(
+            *np.quantile(point.top_level[:, 1], [0.06, 0.94])
+        )
         return point
 
     distorted(monkeypatch, change)
@@ -130,7 +132,7 @@ def test_an_engine_that_loses_only_the_tails_is_caught(data, monkeypatch):
 
 
 def test_an_engine_that_ignores_the_data_is_caught(data, monkeypatch):
-    distorted(monkeypatch, lambda point, spec, rng: spec.parameters.draw(len(point.top), rng))
+    distorted(monkeypatch, lambda point, spec, rng: spec.parameters.draw(len(point.top_level), rng))
     with pytest.warns(cr.ModelWarning, match="log likelihood fails"):
         table = cr.calibrate(cr.Model("y ~ x", data), 100, seed=1)
     assert (table["verdict"] == "calibrated").all()

@@ -10,8 +10,8 @@ import xarray as xr
 
 import credibly as cr
 from credibly.engines import collapsed
-from credibly.engines.contract import CheckFailed
 from credibly.engines.nuts import gradient
+from credibly.errors import CheckFailed
 from credibly.kernels import Kernel
 
 KIDS, SLEEP = cr.datasets.load("kidiq"), cr.datasets.load("sleepstudy")

@@ -83,7 +83,9 @@ class Definition:
     def logp(self, values):
         total = self.compiled({v.stored: values[v.name] for v in self.parameters.variables})
         if self.horseshoe:
-            sds = self.horseshoe.scales(np.append(values[self.horseshoe.name], values["local"]))
+            sds = self.horseshoe.scales(
+                np.append(values[self.horseshoe.sd_names[0]], values["local"])
+            )
             slopes = np.hstack([values[v.name] for v in self.parameters.linears[0].fixed])[1:]
             total += stats.norm.logpdf(slopes, 0, sds).sum()
             total += stats.halfcauchy.logpdf(values["local"]).sum()
@@ -195,7 +197,7 @@ def test_the_collapsed_density_is_the_integral_and_its_draws_the_conditional(
 
     drawn = marginal.complete(x[None], np.zeros(20_000, int), rng)
     flat = np.hstack(
-        [drawn.top[:, marginal.normal], *(e.reshape(20_000, -1) for e in drawn.effects)]
+        [drawn.top_level[:, marginal.normal], *(e.reshape(20_000, -1) for e in drawn.effects)]
     )
     white = (flat - mean) @ np.linalg.cholesky(precision)
     error = 1 / np.sqrt(len(white))

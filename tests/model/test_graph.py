@@ -118,7 +118,7 @@ def test_pymc_gives_the_priors_of_the_reported_variables():
     shrinkage = model.spec.parameters.linears[0].shrinkage
 
     def integrand(log):
-        sd = shrinkage.scales(np.array([at[shrinkage.name], np.exp(log)])).item()
+        sd = shrinkage.scales(np.array([at[shrinkage.sd_names[0]], np.exp(log)])).item()
         return stats.halfcauchy.pdf(np.exp(log)) * np.exp(log) * stats.norm.pdf(at["x"], 0, sd)
 
     assert found["x"].item() == pytest.approx(np.log(integrate.quad(integrand, -25, 25)[0]))

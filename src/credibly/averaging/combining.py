@@ -16,7 +16,7 @@ from credibly.averaging import layout
 from credibly.averaging.members import Member
 from credibly.averaging.scoring import Moments
 from credibly.averaging.submodels import merged, thinned, with_given
-from credibly.design import MAIN, Predictor
+from credibly.design import MAIN
 from credibly.errors import ModelError, ModelWarning
 from credibly.model import Spec, Variable, inference_data
 from credibly.model.review import reviewed
@@ -130,7 +130,7 @@ def _nested(model: Model, whole: Model) -> bool:
         return False
     for key, own in ours.predictors.items():
         other = theirs.predictors[key]
-        if set(own.offsets) != set(other.offsets) or not _declared(own) <= _declared(other):
+        if set(own.offsets) != set(other.offsets) or not set(own.terms) <= set(other.terms):
             return False
         if not set(own.fixed) <= set(other.fixed):
             return False
@@ -153,7 +153,3 @@ def _inclusion(variables: list[Variable], members: list[Member], weights: np.nda
                     [(draws**power).mean(axis=0) for power in range(3)]
                 )
     return layout.inclusion_group(names, np.minimum(sums[0], 1), 0 * sums[0], Moments(*sums[1:]))
-
-
-def _declared(predictor: Predictor) -> set[tuple]:
-    return {(term.source, term.parameters) for term in predictor.terms}

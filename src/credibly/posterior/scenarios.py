@@ -174,9 +174,7 @@ def scenarios(
     if groups == HELD:
         responding = roles.responding(term, {*related}.union(*related.values()))
         moved = {*given}.union(*(related[name] for name in given))
-        held = frozenset(
-            b.source for b in roles.bars if b.variables & moved and b not in responding
-        )
+        held = frozenset(b.source for b in roles.bars if b.columns & moved and b not in responding)
         sloped = {bar.group: None for bar in responding if term in bar.columns - {*bar.grouping}}
         if responding and not held:
             groups = "fitted"

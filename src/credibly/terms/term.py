@@ -114,6 +114,14 @@ class Term:
 
     # The rest follows from those.
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Term):
+            return NotImplemented
+        return (self.source, self.variables) == (other.source, other.variables)
+
+    def __hash__(self) -> int:
+        return hash(self.source)
+
     def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Self:
         """This term in one linear predictor. `taken` is the names that other variables have."""
         return replace(self, prefix=prefix, priors={prefix + k: v for k, v in priors.items()})
