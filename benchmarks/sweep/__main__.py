@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import traceback
@@ -12,6 +13,7 @@ from pathlib import Path
 from benchmarks.sweep.cases import case_of, cases
 from benchmarks.sweep.comparisons import compare, disagreements, unsound
 
+PATIENCE = 25  # CPU seconds for one table
 FOLDER = Path(__file__).parents[2] / "build" / "sweep"
 
 
@@ -30,10 +32,9 @@ def maxima(chosen, folder):
 
 
 def verdict(result):
-    if "crashed" in result:
-        return "crashed", result["crashed"]
-    if "refused" in result:
-        return "refused", result["refused"]
+    for kind in ("crashed", "refused", "slow"):
+        if kind in result:
+            return kind, result[kind]
     if unsound(result["warnings"]):
         return "warned", result["warnings"]
     found = disagreements(result).items()
@@ -53,11 +54,18 @@ def main():
     )
     folder, results, counts = FOLDER / str(args.seed), {}, Counter()
     answers = maxima(chosen, folder)
+    signal.signal(signal.SIGPROF, signal.default_int_handler)  # a fit stops cleanly on Ctrl-C
     for case in chosen:
         try:
+            signal.setitimer(signal.ITIMER_PROF, PATIENCE)
             result = compare(case, answers[case.name])
+        except KeyboardInterrupt:
+            if signal.getitimer(signal.ITIMER_PROF)[0]:
+                raise
+            result = {"slow": f"its first fit took over {PATIENCE} s"}
         except Exception:
             result = {"crashed": traceback.format_exc(limit=-3)}
+        signal.setitimer(signal.ITIMER_PROF, 0)
         kind, words = verdict(result)
         results[case.name] = {"formula": case.formula, "family": case.family} | result
         counts.update(

@@ -1,5 +1,6 @@
 """The fits of one case that should agree, and how far apart they are."""
 
+import signal
 import time
 import warnings
 
@@ -59,9 +60,9 @@ def compare(case, maximum):
             return {"refused": str(error)}
         seconds, method = time.process_time() - start, first.attrs["method"]
         others = {
-            "seed": (model, {"seed": 2}),
-            "engine": (model, {"seed": 3, "method": "importance" if method == "nuts" else "nuts"}),
             "priors": (widened(model), {"seed": 4}),
+            "engine": (model, {"seed": 3, "method": "importance" if method == "nuts" else "nuts"}),
+            "seed": (model, {"seed": 2}),
         }
         own, gaps, notes = quantiles(model, first), {}, {}
         for name, (other, options) in () if unsound(first.attrs["warnings"]) else others.items():
@@ -69,6 +70,10 @@ def compare(case, maximum):
                 fit = other.fit(**options)
             except cr.ModelError:  # an engine may decline
                 continue
+            except KeyboardInterrupt:
+                if signal.getitimer(signal.ITIMER_PROF)[0]:
+                    raise
+                break  # time is up, and the comparisons so far stand
             table, notes[name] = quantiles(other, fit), fit.attrs["warnings"]
             gaps[name] = gap(own, table, clear(table) if name == "priors" else None)
     if maximum:

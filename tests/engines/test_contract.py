@@ -12,7 +12,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special, stats
 
 import credibly as cr
-from credibly.engines import ENGINES, choice, contract
+from credibly.engines import ENGINES, choice
 from credibly.engines.contract import Request
 from credibly.engines.nuts import gradient
 from credibly.engines.pymc import _program
@@ -145,23 +145,12 @@ def test_pymc_weighs_separate_modes():
     assert_follows(fit["posterior"]["x"], grid, log_masses)
 
 
-def test_a_term_that_only_pymc_knows_ends_there(monkeypatch):
-    model, grid, log_masses = schools()
-    monkeypatch.setattr(contract, "KINDS", ())
-    fit = model.fit(seed=1)
-    assert fit.attrs["method"] == "pymc"
-    assert "Not nuts: it does not know" in fit.attrs["reason"]
-    assert_follows(fit["posterior"]["sd(1|g)"], grid, log_masses)
-    with pytest.raises(cr.ModelError, match=r"These can: 'auto'.{1,5}'pymc'"):
-        model.fit("nuts")
-
-
 @pytest.mark.parametrize("moved", ["module", "record", "function"])
 def test_pymc_takes_over_when_a_private_interface_has_moved(moved, monkeypatch):
     model, grid, log_masses = line()
     model.fit("pymc", seed=1)  # nutpie's own use of the interface would have moved with it
     for name in ("collapsed", "importance"):
-        monkeypatch.delitem(ENGINES, name)
+        monkeypatch.setattr(ENGINES[name], "objection", lambda *_: "it is left out")
     if moved == "module":
         monkeypatch.setitem(sys.modules, "nutpie.compile_pymc", None)
     elif moved == "record":

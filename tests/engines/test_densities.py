@@ -142,7 +142,9 @@ def test_the_importance_quadratic_and_grid_densities(case):
 def test_a_few_rows_stand_for_all_of_a_normal_model(case):
     model = cr.Model(case[0], table(300), *case[1:])
     whole = Problem.of(model.spec, model.rows)
-    point = model.spec.parameters.draw(5, np.random.default_rng(1))
+    rng, parameters = np.random.default_rng(1), model.spec.parameters
+    top_level = np.column_stack([prior.draw(5, rng) for prior in parameters.top_level])
+    point = Point(top_level, tuple(rng.normal(size=(5, *b.shape)) for b, _, _ in parameters.blocks))
     inputs = model.spec.row_inputs(model.spec.parameters.report(point), model.rows)
     expected = model.spec.likelihood.logp(inputs) @ model.rows.weights
     assert len(condensed(whole).rows) < 6

@@ -77,6 +77,11 @@ def test_it_fits_by_pymc_after_the_fast_engines_decline(fit):
         )
 
 
+def test_no_other_engine_takes_it(model):
+    with pytest.raises(cr.ModelError, match=r"These can: 'auto'.{1,5}'pymc'\.$"):
+        model.fit("nuts")
+
+
 def test_it_predicts_and_is_checked(fit):
     top, half = (fit.posterior[name].values.ravel() for name in PRIORS)
     curve = top[:, None] * X / (half[:, None] + X)

@@ -16,6 +16,7 @@ from credibly.inference.problem import WEAK, Problem
 from credibly.model import Point
 from credibly.priors import REAL, Prior, univariate
 
+COLLAPSED = 1e-4  # of the outcome's sd
 SUSPECT = 0.02  # a prior that gives the estimate less than this tail probability may hide a mode
 
 
@@ -89,12 +90,32 @@ def least_squares(problem: Problem) -> LeastSquares:
         return LeastSquares(normal, root, coefficients, 1.0, spread)
     exact = abs(root[-1, -1]) <= 1e-14 * np.linalg.norm(root[:, -1])
     if exact and left > 1 and problem.space.lower[-1] == 0:
-        raise ModelError(
-            f"The formula fits {problem.spec.design.response.name} exactly, so sigma has no "
-            "posterior above zero. Remove any predictor that was computed from the outcome."
-        )
+        raise _exact_fit(problem)
     sigma = max(abs(root[-1, -1]) / np.sqrt(left), 1e-14 * spread) if left > 1 else spread
     return LeastSquares(normal, root, coefficients, sigma, sigma)
+
+
+def _exact_fit(problem: Problem, where: str = "") -> ModelError:
+    return ModelError(
+        f"The formula fits {problem.spec.design.response.name} exactly{where}, so its scatter has "
+        "no posterior above zero. Remove any predictor that was computed from the outcome."
+    )
+
+
+def _check_scatter(problem: Problem, mode: laplace.Mode) -> None:
+    """A scale that has collapsed is no estimate if the columns give most outcomes exactly."""
+    parameters, family = problem.spec.parameters, problem.spec.family
+    values, main = problem.space.constrain(mode.centre), problem.columns[0]
+    scalars = dict(zip(parameters.scalars, values[parameters.scalar_span], strict=False))
+    spread = parameters.linears[0].spread
+    if family.link != "identity" or not scalars.get("sigma", np.inf) < COLLAPSED * spread:
+        return
+    y = np.asarray(problem.rows.y)
+    y = (np.log(y) if family.log_scale else y) - main.offset
+    nearest = np.argsort(np.abs(y - main.X @ values[parameters.spans[0]]))[: len(y) // 2]
+    root = triangle(np.column_stack([main.X, y])[nearest])
+    if len(nearest) > len(root) and abs(root[-1, -1]) <= 1e-13 * np.linalg.norm(root[:, -1]):
+        raise _exact_fit(problem, " in most rows")
 
 
 def _first_guess(problem: Problem) -> np.ndarray:
@@ -193,4 +214,6 @@ def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
     for start in likelihood_modes.other_starts(problem, found[0]):
         laplace.explore(found, problem, start)
     laplace.explore_unpooled(found, problem, found[0].centre)
-    return weighty(found)
+    found = weighty(found)
+    _check_scatter(problem, found[0])
+    return found
