@@ -3,7 +3,9 @@
 from credibly.data.frames import as_frame
 from credibly.data.intake import Outcome
 from credibly.design.design import Design
-from credibly.design.records import Matrices, Predictor, Response, Rows
+from credibly.design.predictors import Predictor
+from credibly.design.responses import Response
+from credibly.design.rows import Matrices, Rows
 from credibly.formula.formulas import MAIN, Formulas
 
 __all__ = [

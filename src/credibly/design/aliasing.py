@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
+from credibly.data.factors import positions
 from credibly.formula.expressions import Expression
 from credibly.terms.codings import Coding
-from credibly.terms.fixed import Columns, Interaction
+from credibly.terms.fixed import Fixed, column_labels, matrix
 from credibly.terms.scope import Scope
 
 _DEPENDENT = 1e-9  # the share of a column's length that is rounding error
@@ -34,28 +36,41 @@ class Alias:
         return np.abs(own - sum(parts)) <= rounding
 
 
-def find_aliases(
-    terms: Sequence[Columns], X: np.ndarray, loose: Collection[str], scope: Scope
-) -> dict[str, Alias]:
+def find_aliases(terms: Sequence[Fixed], loose: Collection[str], scope: Scope) -> dict[str, Alias]:
     """The redundant columns among the `loose` ones, which no prior of the user's identifies.
 
     A term is set against those whose numeric variables it has too. So `x:f` may repeat `x`, `f` or
     `x:g`, but a factor never gives way to a number that it determines.
     """
-    labels = [label for built in terms for label in built.term.labels]
-    plain_factors = [built for built in terms if len(built.factors) == 1 and not built.numbers]
-    partitions = Counter(
-        _partition(node, scope) for built in plain_factors for node in built.factors
-    )
-    optional = [built for built in terms if _may_give_way(built, partitions, scope)]
+    plain_factors = (t.categorical for t in terms if len(t.categorical) == 1 and not t.numeric)
+    partitions = Counter(_partition(factor, scope) for (factor,) in plain_factors)
+    optional = [term for term in terms if _may_give_way(term, partitions, scope)]
     if not optional:
         return {}
-    search = _Search(terms, optional, labels, loose, X)
+    labels, droppable = column_labels(terms), set(column_labels(optional))
+    X, places = matrix(terms, scope), positions(labels)
+    root = np.linalg.qr(X, "r")  # its columns have the same lengths and angles as X's
+
+    def search(contents: Callable[[Fixed], frozenset[Expression]]) -> dict[str, Alias]:
+        """Set each optional term against the earlier ones whose contents are among its own."""
+        simplest_first = sorted(terms, key=lambda t: (len(contents(t)), len(t.categorical)))
+        found: dict[str, Alias] = {}
+        for own in sorted(dict.fromkeys(map(contents, optional)), key=len):
+            within = column_labels(term for term in simplest_first if contents(term) <= own)
+            rivals = [places[label] for label in within if label in loose and label not in found]
+            for at, others, weights in _dependent_columns(root, rivals):
+                if labels[at] in droppable:
+                    error = np.abs(X[:, at] - X[:, others] @ weights).max()
+                    tolerance = float(10 * error + _NEGLIGIBLE * np.abs(X[:, at]).max())
+                    named = {labels[k]: float(w) for k, w in zip(others, weights, strict=True)}
+                    found[labels[at]] = Alias(named, tolerance)
+        return {label: found[label] for label in labels if label in found}
+
     if len(loose) > len(X):  # too few rows make any columns dependent, so only cells count
-        within_margins = search.run(lambda built: built.numbers | built.factors)
+        within_margins = search(lambda term: term.numeric | term.categorical)
         if len(loose) - len(within_margins) > len(X):
             return within_margins
-    return search.run(lambda built: built.numbers)
+    return search(lambda term: term.numeric)
 
 
 def _partition(factor: Expression, scope: Scope) -> bytes:
@@ -63,72 +78,37 @@ def _partition(factor: Expression, scope: Scope) -> bytes:
     return pd.factorize(scope.factor(factor).codes)[0].tobytes()
 
 
-def _may_give_way(built: Columns, partitions: Counter[bytes], scope: Scope) -> bool:
+def _may_give_way(term: Fixed, partitions: Counter[bytes], scope: Scope) -> bool:
     """A number, a constant, a level with no rows and a copy of a factor are the user's to mend."""
-    if any(np.ptp(np.asarray(scope.value(node), float)) == 0 for node in built.numbers):
+    if any(np.ptp(np.asarray(scope.value(node), float)) == 0 for node in term.numeric):
         return False
-    if len(built.numbers | built.factors) > 1:
+    if len(term.numeric | term.categorical) > 1:
         return True
-    if not (built.factors and isinstance(built, Interaction)):
+    if not term.categorical:
         return False
-    part = built.parts[0]
-    declared = len(part.coding.levels) if isinstance(part.coding, Coding) else 2
-    all_present = len(scope.factor(part.node).present()) == declared
-    return all_present and partitions[_partition(part.node, scope)] == 1
+    (factor,) = term.multipliers
+    declared = len(factor.coding.levels) if isinstance(factor.coding, Coding) else 2
+    all_present = len(scope.factor(factor.node).present()) == declared
+    return all_present and partitions[_partition(factor.node, scope)] == 1
 
 
-@dataclass
-class _Search:
-    terms: Sequence[Columns]
-    optional: Sequence[Columns]
-    labels: list[str]
-    loose: Collection[str]
-    X: np.ndarray
+def _dependent_columns(
+    A: np.ndarray, columns: list[int]
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each of these columns that those before it span, which of them it takes, and their weights.
 
-    def run(self, contents: Callable[[Columns], frozenset[Expression]]) -> dict[str, Alias]:
-        """Set each optional term against the earlier ones whose contents are among its own."""
-        places = {label: at for at, label in enumerate(self.labels)}
-        droppable = {label for built in self.optional for label in built.term.labels}
-        simplest_first = sorted(self.terms, key=lambda b: (len(contents(b)), len(b.factors)))
-        root = np.linalg.qr(self.X, "r")  # its columns have the same lengths and angles as X's
-        found: dict[str, Alias] = {}
-        for own in sorted(dict.fromkeys(map(contents, self.optional)), key=len):
-            labels = [
-                label
-                for built in simplest_first
-                for label in built.term.labels
-                if contents(built) <= own and label in self.loose and label not in found
-            ]
-            for at, weights in _dependent_columns(root[:, [places[label] for label in labels]]):
-                if labels[at] in droppable:
-                    used = {labels[k]: float(weights[k]) for k in np.flatnonzero(weights)}
-                    column = self.X[:, places[labels[at]]]
-                    error = column - self.X[:, [places[k] for k in used]] @ [*used.values()]
-                    tolerance = 10 * np.abs(error).max() + _NEGLIGIBLE * np.abs(column).max()
-                    found[labels[at]] = Alias(used, float(tolerance))
-        return {label: found[label] for label in self.labels if label in found}
-
-
-def _dependent_columns(A: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each column that those before it span, and their weights in it, by Gram-Schmidt."""
+    As in `lm`, such a column has a zero on the diagonal of R, and is taken out of the QR.
+    """
     lengths = np.linalg.norm(A, axis=0)
-    unit = A / np.where(lengths > 0, lengths, 1)
-    basis = np.empty((min(A.shape), len(A)))
+    Q, R = linalg.qr((A / np.where(lengths > 0, lengths, 1))[:, columns])
     kept: list[int] = []
-    spanned: list[int] = []
-    for at, rest in enumerate(unit.T):
-        known = basis[: len(kept)]
-        for _ in range(2):  # a second pass removes the rounding errors of the first
-            rest = rest - known @ rest @ known
-        if (length := np.linalg.norm(rest)) > _DEPENDENT:
-            basis[len(kept)] = rest / length
+    for at in columns:
+        rank = len(kept)
+        if rank < len(R) and abs(R[rank, rank]) > _DEPENDENT:
             kept.append(at)
-        else:
-            spanned.append(at)
-    shares = np.linalg.lstsq(unit[:, kept], unit[:, spanned])[0] if spanned else np.empty((0, 0))
-    for at, share in zip(spanned, shares.T, strict=True):
-        weights = np.zeros(A.shape[1])
-        weights[kept] = (
-            np.where(np.abs(share) > _NEGLIGIBLE, share, 0) * lengths[at] / lengths[kept]
-        )
-        yield at, weights
+            continue
+        shares = linalg.solve_triangular(R[:rank, :rank], R[:rank, rank])
+        used = np.abs(shares) > _NEGLIGIBLE
+        others = np.array(kept, dtype=int)[used]
+        yield at, others, shares[used] * lengths[at] / lengths[others]
+        Q, R = linalg.qr_delete(Q, R, rank, which="col", overwrite_qr=True, check_finite=False)

@@ -1,109 +1,102 @@
 """One linear predictor: its population terms, varying terms and offsets as matrices."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from credibly.design.aliasing import Alias, find_aliases
-from credibly.design.records import Matrices, Predictor
+from credibly.design.aliasing import Alias
+from credibly.design.rows import Matrices
 from credibly.errors import ModelError
 from credibly.formula.algebra import Side
-from credibly.formula.expressions import Expression, variables
+from credibly.formula.expressions import bare, variables
 from credibly.terms import TERMS, Block, Fixed, Groups, GroupTerm, Term
-from credibly.terms.codings import Coding, bare
-from credibly.terms.fixed import Columns, Interaction, Part, check_size, learn_fixed, matrix
+from credibly.terms.codings import Coding
+from credibly.terms.fixed import check_size, column_labels, learn_fixed, matrix
 from credibly.terms.scope import Scope
 
 
 @dataclass(frozen=True)
-class Encoder:
-    """How rows become the matrices of one linear predictor."""
+class Predictor:
+    """The right side of one formula. The intercept, if any, is the first fixed term."""
 
-    predictor: Predictor
-    fixed: list[Columns]
-    offsets: tuple[Expression, ...]
-    width: int  # the columns of X and of every block
-    aliases: Mapping[str, Alias]  # the columns of `fixed` that X leaves out
+    fixed: tuple[Fixed, ...]
+    terms: tuple[Term, ...]  # with parameters of their own; those for groups come first
+    offsets: tuple[str, ...]  # formula text: `offset(log(t))`
+    side: Side = field(compare=False, repr=False)
+    whole: list[Fixed] = field(compare=False, repr=False)  # `fixed`, with no column left out
+    aliases: Mapping[str, Alias] = field(compare=False, repr=False)  # the columns that are
 
     @classmethod
     def learn(cls, side: Side, scope: Scope, aliases: Mapping[str, Alias]) -> Self:
         calls = {p: TERMS[p[0].op].learn(p[0], scope) for p in side.terms if p and p[0].op in TERMS}
-        others = [part for parts in calls.values() for part in parts if isinstance(part, Term)]
-        columns = {p: [part for part in parts if part not in others] for p, parts in calls.items()}
-        fixed = learn_fixed(side.terms, scope, "Intercept", columns)
-        width = sum(len(own.term.labels) for own in fixed)
-        width += sum(term.shape[1] for term in others if isinstance(term, Block))
-        bars = []
+        others = [own for made in calls.values() for own in made if isinstance(own, Term)]
+        given = {p: [own for own in made if own not in others] for p, made in calls.items()}
+        whole = learn_fixed(side.terms, scope, "Intercept", given)
+        bars, width = [], _width(whole, others)
         for bar in side.bars:
             bars.append(GroupTerm.of(bar, scope))
-            check_size(width := width + len(bars[-1].labels), len(scope))
+            width += len(bars[-1].labels)
+            check_size(width, len(scope))
         _check_effects(bars)
         offsets = tuple(node.source for node in side.offsets)
-        predictor = Predictor(
-            _without([own.term for own in fixed], aliases), (*bars, *others), offsets
-        )
-        return cls(predictor, fixed, side.offsets, width, aliases)
+        return cls(_without(whole, aliases), (*bars, *others), offsets, side, whole, aliases)
+
+    @property
+    def groups(self) -> list[GroupTerm]:
+        return [term for term in self.terms if isinstance(term, GroupTerm)]
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return column_labels(self.fixed)
+
+    @property
+    def columns(self) -> dict[str, slice]:
+        """Where each term lies in the design matrix."""
+        ends = np.cumsum([len(term.labels) for term in self.fixed]).tolist()
+        spans = zip(self.fixed, ends, strict=True)
+        return {term.name: slice(end - len(term.labels), end) for term, end in spans}
 
     def matrices(self, scope: Scope, *, groups: bool) -> Matrices:
         """Without `groups`, their terms read no column, and are zero."""
         n = len(scope)
-        check_size(self.width, n)
-        X = matrix(self.fixed, scope)
+        check_size(_width(self.whole, self.terms), n)
+        X = matrix(self.whole, scope)
         if self.aliases:
-            X = np.asfortranarray(X[:, [label not in self.aliases for label in self.labels]])
-        offset = np.zeros(n)
-        for node in self.offsets:
-            offset += scope.number(node.args["x"])
+            X = np.asfortranarray(X[:, [k not in self.aliases for k in column_labels(self.whole)]])
+        offset = sum((scope.number(node.args["x"]) for node in self.side.offsets), np.zeros(n))
         arrays = (
             Groups.single(np.zeros((n, term.shape[1])))
             if isinstance(term, GroupTerm) and not groups
             else term.read(scope)
-            for term in self.predictor.terms
+            for term in self.terms
         )
         return Matrices(X, offset, tuple(arrays))
-
-    @property
-    def labels(self) -> list[str]:
-        """Those of all the formula's columns, left out or not."""
-        return [label for built in self.fixed for label in built.term.labels]
-
-    def redundant(self, loose: set[str], scope: Scope) -> dict[str, Alias]:
-        """The columns among `loose` that empty cells or nesting leave with nothing of their own."""
-        return find_aliases(self.fixed, matrix(self.fixed, scope), loose, scope)
 
     def unidentified(self, scope: Scope) -> Iterator[tuple[np.ndarray, tuple[str, ...]]]:
         """For each left-out column that some rows would need: those rows, and its variables."""
         if not self.aliases:
             return
-        columns = dict(zip(self.labels, matrix(self.fixed, scope).T, strict=True))
+        columns = dict(zip(column_labels(self.whole), matrix(self.whole, scope).T, strict=True))
         for label, alias in self.aliases.items():
             if not (holds := alias.holds(columns[label], columns)).all():
-                involved = {label, *alias.weights}
-                trees = (b.term.tree for b in self.fixed if involved.intersection(b.term.labels))
-                yield ~holds, variables(node for tree in trees for node in tree)
-
-    def plain_columns(self) -> dict[str, int]:
-        """Where X holds a data column's numbers as they are."""
-        found, columns = {}, self.predictor.columns
-        for built in self.fixed:
-            match built:
-                case Interaction(parts=[Part(node=Expression(op="column") as node, coding=None)]):
-                    found[node.value] = columns[built.term.name].start
-        return found
+                involved = (t for t in self.whole if {label, *alias.weights} & {*t.labels})
+                yield ~holds, variables(node for term in involved for node in term.tree)
 
     def codings(self) -> Iterator[tuple[str, str]]:
         """Each factor's name and coding, first where it first appears."""
-        for built in (
-            *self.fixed,
-            *(own for bar in self.predictor.groups for own in bar.coefficients),
-        ):
-            if isinstance(built, Interaction):
-                for part in built.parts:
-                    if isinstance(part.coding, Coding):
-                        yield bare(part.node).name, part.coding.describe(reduced=part.reduced)
+        varying = (term for bar in self.groups for term in bar.coefficients)
+        for own in (own for term in (*self.whole, *varying) for own in term.multipliers):
+            if isinstance(own.coding, Coding):
+                yield bare(own.node).name, own.coding.describe(reduced=own.reduced)
+
+
+def _width(fixed: Iterable[Fixed], terms: Iterable[Term]) -> int:
+    """The columns of X and of every block."""
+    return len(column_labels(fixed)) + sum(t.shape[1] for t in terms if isinstance(t, Block))
 
 
 def _without(terms: list[Fixed], aliases: Mapping[str, Alias]) -> tuple[Fixed, ...]:

@@ -12,7 +12,7 @@ from credibly.data.factors import labels_of
 from credibly.data.frames import as_frame
 from credibly.data.intake import read_columns
 from credibly.design.design import Design
-from credibly.design.records import Rows
+from credibly.design.rows import Rows
 from credibly.errors import ModelError, listing
 from credibly.formula.expressions import Expression, variables
 from credibly.terms import TERMS, Term
@@ -21,7 +21,7 @@ from credibly.terms.scope import Memory
 
 def joined(design: Design, frame: pd.DataFrame, data: Any) -> pd.DataFrame:
     """A design's frame, and below it the complete rows of new data, which may have new levels."""
-    data, types = as_frame(data), design._learnt.types
+    data, types = as_frame(data), design.types
     arrays, complete = read_columns(data, types, design.trees.optional)
     added = pd.DataFrame(arrays, index=data.index)
     design.warn_of_gaps(data, added)
@@ -74,27 +74,25 @@ def relearnt(
 
     With `same_names`, so do the groups that the frame lacks, and the units of time.
     """
-    learnt, nodes = design._learnt, [part for node in kept for part in node.walk()]
+    nodes = [part for node in kept for part in node.walk()]
     keys = {key for node in nodes for key in _keys(node)}
-    if learnt.outcome == "categorical" and design.trees.left.y in nodes:
+    if design.outcome == "categorical" and design.trees.left.y in nodes:
         keys.add("outcome levels")
     if same_names:
-        keys |= {key for key in learnt.memory.values if key.startswith("groups ")}
-    earlier = {key: value for key, value in learnt.memory.values.items() if key in keys}
+        keys |= {key for key in design.memory.values if key.startswith("groups ")}
+    earlier = {key: value for key, value in design.memory.values.items() if key in keys}
     terms = {node.source: TERMS[node.op] for node in nodes if node.op in TERMS}
     # Times that meet in an expression share a unit, so all stay if one does.
-    timed = same_names or learnt.times.keys() & variables(nodes)
+    timed = same_names or design.times.keys() & variables(nodes)
     new, frame, rows = Design.learn(
         design.trees,
         frame,
-        outcome=learnt.outcome,
-        parameters=learnt.parameters,
-        columns=learnt.columns,
+        outcome=design.outcome,
+        parameters=design.parameters,
         memory=_Keeping({}, learning=True, earlier=earlier, terms=terms),
-        times=learnt.times if timed else {},
+        times=design.times if timed else {},
     )
-    plain = replace(new._learnt, memory=Memory(new._learnt.memory.values), dropped=learnt.dropped)
-    return replace(new, _learnt=plain), frame, rows
+    return replace(new, memory=Memory(new.memory.values), dropped=design.dropped), frame, rows
 
 
 def _keys(node: Expression) -> list[str]:

@@ -1,6 +1,6 @@
 """The left side as numbers: the coded outcome and its Jacobian."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,13 +8,12 @@ from credibly.data.factors import Factor
 from credibly.data.intake import Outcome
 from credibly.data.text import as_number, fold
 from credibly.design.additions import whole_if_nearly
-from credibly.design.records import Response
 from credibly.errors import ModelError, listing
 from credibly.formula import limits
-from credibly.formula.expressions import Expression
+from credibly.formula.expressions import Expression, bare
 from credibly.formula.functions import SUMMARIES
 from credibly.formula.left_side import Left
-from credibly.terms.codings import Coding, bare, known_codes
+from credibly.terms.codings import Coding, known_codes
 from credibly.terms.scope import Scope
 
 _KEY = "outcome levels"
@@ -23,6 +22,18 @@ _INVERTIBLE = {
     *("column", "+", "*", "/", "^", "negative", "I", "center", "scale", "exp", "expm1", "sqrt"),
     *("log", "log2", "log10", "log1p", "asin", "atanh", "logit"),
 }
+
+
+@dataclass(frozen=True)
+class Response:
+    """The left side of the first formula."""
+
+    name: str  # `y`, `log(y)`
+    variables: frozenset[str]
+    levels: tuple[str, ...] | None  # what 0, 1, ... stand for, unless the outcome is a number
+    additions: dict[str, str]  # key of `Rows.data` -> its formula text
+    keeps_sigma: bool  # `se(s, sigma=True)`: the known error adds to sigma and does not replace it
+    source: str  # the whole left side
 
 
 def learn_response(left: Left, outcome: Outcome, scope: Scope, *, ordered: bool) -> Response:

@@ -30,7 +30,7 @@ class Bar:
 
     @property
     def grouping_source(self) -> str:
-        return _written(self.group)
+        return written(self.group)
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ class Side:
             yield from product
 
 
-def _written(product: Product) -> str:
+def written(product: Product) -> str:
     return ":".join(node.source for node in product) or "1"
 
 
 def _addends(products: Sequence[Product]) -> list[str]:
-    return ["0"] * (() not in products) + [_written(product) for product in products]
+    return ["0"] * (() not in products) + [written(product) for product in products]
 
 
 def expand(tree: Expression, columns: Collection[str], dot: Sequence[str]) -> Side:

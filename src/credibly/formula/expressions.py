@@ -104,6 +104,11 @@ def add(a: Expression, b: Expression) -> Expression:
     return Expression(source, name, "+", _numbered([a, b]))
 
 
+def bare(node: Expression) -> Expression:
+    """`f` for `C(f)` and `factor(f)`."""
+    return node.args["x"] if node.op == "C" else node
+
+
 def variables(expressions: Iterable[Expression]) -> tuple[str, ...]:
     """The columns that some expressions read, in order."""
     return tuple(dict.fromkeys(name for e in expressions for name in e.variables))

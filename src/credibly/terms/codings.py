@@ -10,7 +10,7 @@ from credibly.data.factors import Factor, label
 from credibly.data.text import as_number
 from credibly.errors import ModelError, listing, unknown
 from credibly.formula import limits
-from credibly.formula.expressions import Expression
+from credibly.formula.expressions import Expression, bare
 from credibly.formula.functions import CONTRASTS
 from credibly.terms.scope import Scope
 
@@ -26,11 +26,6 @@ _CONTRASTS = {
     "poly": ("orthonormal polynomials of each degree, on even steps", "PolyContrasts"),
 }
 _MOST_DEGREES = 20  # beyond which the polynomials are lost to rounding
-
-
-def bare(node: Expression) -> Expression:
-    """`f` for `C(f)` and `factor(f)`."""
-    return node.args["x"] if node.op == "C" else node
 
 
 def known_codes(scope: Scope, node: Expression, key: str) -> np.ndarray:

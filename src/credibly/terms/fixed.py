@@ -2,67 +2,30 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Protocol
+from typing import Any, Self
 
 import numpy as np
 
 from credibly.errors import ModelError, listing
 from credibly.formula import limits
-from credibly.formula.algebra import Product
+from credibly.formula.algebra import Product, written
 from credibly.formula.expressions import Expression, variables
-from credibly.formula.tokens import quote
 from credibly.terms.codings import Coding, Truth, bare, learn_coding
 from credibly.terms.scope import Scope
 
-type Namer = Callable[[Expression], str]
+type Margins = set[frozenset[Expression]]  # sets of factors whose cells earlier terms span
 
 
 @dataclass(frozen=True)
-class Fixed:
-    """A fixed term: neighbouring columns of the design matrix under one name."""
-
-    name: str  # `Intercept`, `x`, `log(x)`, `f`, `x:f`; `f` also for `C(f)` and `factor(f)`
-    levels: tuple[str, ...] | None  # a label for each column, or None for one plain number
-    factors: frozenset[str]  # the names that are multiplied; empty for the intercept
-    variables: frozenset[str]  # the data columns that it reads
-    source: str  # formula text, for display
-    tree: tuple[Expression, ...] = ()  # the expressions that are multiplied
-    leans_on: frozenset[str] = frozenset()  # the terms that stand in for columns left out of it
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The name of each column, as summary row and prior key."""
-        if self.levels is None:
-            return (self.name,)
-        return tuple(f"{self.name}[{level}]" for level in self.levels)
-
-
-class Columns(Protocol):
-    """A fixed term, and how rows give its columns."""
-
-    @property
-    def term(self) -> Fixed: ...
-    @property
-    def numbers(self) -> frozenset[Expression]: ...
-    @property
-    def factors(self) -> frozenset[Expression]: ...
-    @property
-    def long_names(self) -> list[str]:
-        """What its variables are called where their plain names would clash."""
-
-    def fill(self, out: np.ndarray, scope: Scope) -> None: ...
-
-
-@dataclass(frozen=True)
-class Part:
+class Multiplier:
     """One variable of a term, and which of its columns each of the term's columns uses."""
 
     node: Expression
     coding: Coding | Truth | None
-    reduced: bool
+    reduced: bool  # it takes its contrast, and not a column for each level
     picks: np.ndarray
 
     def columns(self, scope: Scope) -> np.ndarray:
@@ -73,31 +36,69 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Interaction:
-    """A term of any degree: the intercept has no part, and a main effect has one."""
+class Fixed:
+    """Neighbouring columns of the design matrix under one name: a product of variables.
 
-    term: Fixed
-    parts: tuple[Part, ...]
+    A term whose columns are made in another way overrides `fill`, `numeric` and `categorical`.
+    """
+
+    name: str  # `Intercept`, `x`, `log(x)`, `f`, `x:f`; `f` also for `C(f)` and `factor(f)`
+    levels: tuple[str, ...] | None  # a label for each column, or None for one plain number
+    factors: frozenset[str]  # the names that are multiplied; empty for the intercept
+    variables: frozenset[str]  # the data columns that it reads
+    source: str  # formula text, for display
+    tree: tuple[Expression, ...] = ()  # the expressions that are multiplied
+    leans_on: frozenset[str] = frozenset()  # the terms that stand in for columns left out of it
+    multipliers: tuple[Multiplier, ...] = field(default=(), compare=False, repr=False)
 
     @property
-    def numbers(self) -> frozenset[Expression]:
-        return frozenset(part.node for part in self.parts if not part.coding)
+    def labels(self) -> tuple[str, ...]:
+        """The name of each column, as summary row and prior key."""
+        if self.levels is None:
+            return (self.name,)
+        return tuple(f"{self.name}[{level}]" for level in self.levels)
 
     @property
-    def factors(self) -> frozenset[Expression]:
-        return frozenset(bare(part.node) for part in self.parts if part.coding)
+    def numeric(self) -> frozenset[Expression]:
+        return frozenset(own.node for own in self.multipliers if not own.coding)
 
     @property
-    def long_names(self) -> list[str]:
-        """A column called `log(x)` gets its back-ticks back."""
-        return [bare(node).source for node in self.term.tree]
+    def categorical(self) -> frozenset[Expression]:
+        return frozenset(bare(own.node) for own in self.multipliers if own.coding)
+
+    def spelt_out(self) -> Self:
+        """Named so as not to clash: a column called `log(x)` gets its back-ticks back."""
+        names = [bare(node).source for node in self.tree]
+        return replace(self, name=":".join(names), factors=frozenset(names))
 
     def fill(self, out: np.ndarray, scope: Scope) -> None:
-        out[:] = self.parts[0].columns(scope) if self.parts else 1.0
-        for part in self.parts[1:]:
+        out[:] = self.multipliers[0].columns(scope) if self.multipliers else 1.0
+        for own in self.multipliers[1:]:
             with np.errstate(over="ignore", invalid="ignore"):
-                out *= part.columns(scope)
-            scope.require(part.node, np.isfinite(out), f"small enough for {self.term.name}")
+                out *= own.columns(scope)
+            scope.require(own.node, np.isfinite(out), f"small enough for {self.name}")
+
+    @property
+    def term(self) -> Self:
+        return self
+
+
+Columns = Fixed
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Line(Fixed):
+    """A smooth's line as a fixed term."""
+
+    line: Any = field(compare=False)
+    numeric = property(lambda self: self.line.numbers)
+    categorical = property(lambda self: self.line.factors)
+
+    def spelt_out(self) -> Self:
+        return replace(self, name=self.line.long_names[0], factors=frozenset(self.line.long_names))
+
+    def fill(self, out: np.ndarray, scope: Scope) -> None:
+        self.line.fill(out, scope)
 
 
 def counting(n: int) -> tuple[str, ...]:
@@ -111,12 +112,17 @@ def check_size(columns: int, rows: int) -> None:
     limits.within(rows * columns, limits.CELLS, what, advice)
 
 
-def matrix(terms: Sequence[Columns], scope: Scope) -> np.ndarray:
+def column_labels(terms: Iterable[Fixed]) -> tuple[str, ...]:
+    return tuple(label for term in terms for label in term.labels)
+
+
+def matrix(terms: Sequence[Fixed], scope: Scope) -> np.ndarray:
     """The terms' columns side by side."""
-    widths = [len(own.term.labels) for own in terms]
+    widths = [len(term.labels) for term in terms]
     X, start = np.empty((len(scope), sum(widths)), order="F"), 0
-    for own, width in zip(terms, widths, strict=True):
-        own.fill(X[:, start : (start := start + width)], scope)
+    for term, width in zip(terms, widths, strict=True):
+        term.fill(X[:, start : start + width], scope)
+        start += width
     return X
 
 
@@ -124,32 +130,25 @@ def learn_fixed(
     products: Sequence[Product],
     scope: Scope,
     intercept: str,
-    given: Mapping[Product, Sequence[Columns]] | None = None,
-) -> list[Columns]:
+    given: Mapping[Product, Sequence[Fixed]] = {},
+) -> list[Fixed]:
     """Code each product so that it adds just what those before it do not span.
 
     The products in `given` are terms of their own, and bring those columns.
     """
-    spanned: dict[frozenset[Expression], set[frozenset[Expression]]] = {}
-    terms: list[Columns] = []
+    spanned: dict[frozenset[Expression], Margins] = {}  # by the numbers that multiply them
+    terms: list[Fixed] = []
     width = 0
     for nodes in products:
-        added = (given or {}).get(nodes)
-        if added is None:
-            codings = {node: learn_coding(node, scope) for node in nodes}
-            factors = frozenset(bare(node) for node in nodes if codings[node])
-            numbers = frozenset(node for node in nodes if not codings[node])
-            earlier = spanned.setdefault(numbers, set())
-            if len(factors) + len(numbers) < len(nodes) or factors in earlier:
-                raise _twice([":".join(map(scope.name, nodes))])
-            added = [_interaction(codings, factors, earlier, scope, intercept)]
-            _span(factors, earlier)
+        added = given[nodes] if nodes in given else [_coded(nodes, spanned, scope, intercept)]
+        added = [t if isinstance(t, Fixed) else _Line(**vars(t.term), line=t) for t in added]
         terms += added
-        check_size(width := width + sum(len(own.term.labels) for own in added), len(scope))
+        width += len(column_labels(added))
+        check_size(width, len(scope))
     return _named_apart(terms)
 
 
-def _span(factors: frozenset[Expression], spanned: set[frozenset[Expression]]) -> None:
+def _span(factors: frozenset[Expression], spanned: Margins) -> None:
     """The cells of some factors span those of each subset too."""
     if factors not in spanned:
         spanned.add(factors)
@@ -157,19 +156,20 @@ def _span(factors: frozenset[Expression], spanned: set[frozenset[Expression]]) -
             _span(factors - {factor}, spanned)
 
 
-def _interaction(
-    coded: dict[Expression, Coding | Truth | None],
-    factors: frozenset[Expression],
-    earlier: set[frozenset[Expression]],
-    scope: Scope,
-    intercept: str,
-) -> Interaction:
+def _coded(
+    nodes: Product, spanned: dict[frozenset[Expression], Margins], scope: Scope, intercept: str
+) -> Fixed:
     """R's rule: a factor takes its contrast if the term without it is already spanned.
 
     Where that alone gives collinear columns, as for `f:g` beside an intercept, the cells are
     left out whose non-reference factors an earlier term spans.
     """
-    nodes, codings = list(coded), list(coded.values())
+    names, codings = [*map(scope.name, nodes)], [learn_coding(node, scope) for node in nodes]
+    factors = frozenset(bare(coding.node) for coding in codings if coding)
+    numbers = frozenset(node for node, coding in zip(nodes, codings, strict=True) if not coding)
+    earlier = spanned.setdefault(numbers, set())
+    if len(factors) + len(numbers) < len(nodes) or factors in earlier:
+        raise _twice([":".join(names)])
     reduced = [c is not None and factors - {bare(c.node)} in earlier for c in codings]
     choices = [_choices(n, c, r, scope) for n, c, r in zip(nodes, codings, reduced, strict=True)]
     check_size(math.prod(map(len, choices)), len(scope))
@@ -182,16 +182,16 @@ def _interaction(
     picks = np.array(cells, dtype=np.int64).reshape(len(cells), len(nodes)).T
     labelled = [[choice[at] for choice, at in zip(choices, cell, strict=True)] for cell in cells]
     levels = tuple(", ".join(name for name in cell if name is not None) for cell in labelled)
-    names = [scope.name(node) for node in nodes]
-    term = Fixed(
+    _span(factors, earlier)
+    return Fixed(
         name=":".join(names) or intercept,
         levels=None if all([*choice.values()] == [None] for choice in choices) else levels,
         factors=frozenset(names),
         variables=frozenset(variables(nodes)),
-        source=":".join(node.source for node in nodes) or "1",
-        tree=tuple(nodes),
+        source=written(nodes),
+        tree=nodes,
+        multipliers=tuple(map(Multiplier, nodes, codings, reduced, picks)),
     )
-    return Interaction(term, tuple(map(Part, nodes, codings, reduced, picks)))
 
 
 def _choices(
@@ -204,36 +204,20 @@ def _choices(
     return dict(enumerate(counting(shape[1]))) if len(shape) == 2 else {0: None}
 
 
-def _named_apart(terms: list[Columns]) -> list[Columns]:
+def _named_apart(terms: list[Fixed]) -> list[Fixed]:
     """Spell out a term that is named like another."""
     if clashes := _clashes(terms):
-        for at, built in enumerate(terms):
-            if built.term.tree and clashes & {built.term.name, *built.term.labels}:
-                names = built.long_names
-                term = replace(built.term, name=":".join(names), factors=frozenset(names))
-                terms[at] = replace(built, term=term)  # type: ignore[type-var]
+        terms = [t.spelt_out() if t.tree and clashes & {t.name, *t.labels} else t for t in terms]
         if clashes := _clashes(terms):
             raise _twice(sorted(clashes))
     return terms
 
 
-def _clashes(terms: list[Columns]) -> set[str]:
-    names = Counter(name for built in terms for name in built.term.labels)
-    names.update(built.term.name for built in terms if built.term.levels is not None)
+def _clashes(terms: list[Fixed]) -> set[str]:
+    names = Counter(column_labels(terms))
+    names.update(term.name for term in terms if term.levels is not None)
     return {name for name, count in names.items() if count > 1}
 
 
 def _twice(names: list[str]) -> ModelError:
     return ModelError(f"The formula gives {listing(names)} twice. Keep one form of each variable.")
-
-
-def make_namer(reserved: frozenset[str], prefixes: tuple[str, ...]) -> Namer:
-    """Name variables without back-ticks, unless the name could be taken for a parameter's."""
-
-    def namer(node: Expression) -> str:
-        node = bare(node)
-        if node.op == "column" and (node.name in reserved or node.name.startswith(prefixes)):
-            return quote(node.name, always=True)
-        return node.name
-
-    return namer

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,14 @@ from credibly.data.factors import Factor, label, positions
 from credibly.data.times import Times
 from credibly.errors import ModelError, listing, rows_at_fault, unknown
 from credibly.formula import limits
-from credibly.formula.expressions import COMPARISONS, Expression
+from credibly.formula.expressions import COMPARISONS, Expression, bare
 from credibly.formula.functions import ADDITIONS, SUMMARIES, TERMS, evaluate
+from credibly.formula.tokens import quote
 from credibly.terms import bases
 
 type Value = np.ndarray | Factor
+
+_RESERVED = ("Intercept", "1", "slopes", "sd", "cor")
 
 
 @dataclass
@@ -47,12 +49,20 @@ class Scope:
     index: pd.Index
     memory: Memory
     times: Mapping[str, Times]
+    parameters: tuple[str, ...] = ()  # the family's
+    prefixes: tuple[str, ...] = ()  # that the names of other formulas' coefficients have
     whole: bool = True  # false within a branch of `ifelse`
-    name: Callable[[Expression], str] = attrgetter("name")  # of a variable, in results
     _found: dict[str, Value] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def name(self, node: Expression) -> str:
+        """A variable's name in results: without back-ticks, unless it could be a parameter's."""
+        node = bare(node)
+        taken = node.name in (*_RESERVED, *self.parameters)
+        taken |= node.name.startswith(("sd(", "cor(", "r(", *self.prefixes))
+        return quote(node.name, always=True) if taken and node.op == "column" else node.name
 
     def value(self, node: Expression) -> Value:
         """A factor, or a finite array: a scalar, a number for each row, or a basis."""

@@ -1,4 +1,4 @@
-"""What a formula means, and the numbers that it makes of some rows."""
+"""The numbers that a model's formulas make of some rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -7,44 +7,7 @@ from typing import Self
 import numpy as np
 
 from credibly.formula.formulas import MAIN
-from credibly.terms import Fixed, GroupTerm, Term
 from credibly.terms.term import Arrays
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """The right side of one formula. The intercept, if any, is the first fixed term."""
-
-    fixed: tuple[Fixed, ...]
-    terms: tuple[Term, ...]  # with parameters of their own; those for groups come first
-    offsets: tuple[str, ...]  # formula text: `offset(log(t))`
-
-    @property
-    def groups(self) -> list[GroupTerm]:
-        return [term for term in self.terms if isinstance(term, GroupTerm)]
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(label for term in self.fixed for label in term.labels)
-
-    @property
-    def columns(self) -> dict[str, slice]:
-        """Where each term lies in the design matrix."""
-        ends = np.cumsum([len(term.labels) for term in self.fixed]).tolist()
-        spans = zip(self.fixed, ends, strict=True)
-        return {term.name: slice(end - len(term.labels), end) for term, end in spans}
-
-
-@dataclass(frozen=True)
-class Response:
-    """The left side of the first formula."""
-
-    name: str  # `y`, `log(y)`
-    variables: frozenset[str]
-    levels: tuple[str, ...] | None  # what 0, 1, ... stand for, unless the outcome is a number
-    additions: dict[str, str]  # key of `Rows.data` -> its formula text
-    keeps_sigma: bool  # `se(s, sigma=True)`: the known error adds to sigma and does not replace it
-    source: str  # the whole left side
 
 
 @dataclass(frozen=True)
