@@ -10,7 +10,7 @@ from credibly.families.likelihood import Likelihood
 from credibly.posterior import populations
 from credibly.posterior.integration import Outcomes, integrated
 from credibly.posterior.interpolation import interpolated
-from credibly.posterior.linear_predictor import Arrays
+from credibly.posterior.linear_predictor import Arrays, on_rows
 from credibly.priors import REAL
 
 _SPREAD = "sd|"  # before a slot's name, among the arguments that are interpolated
@@ -41,7 +41,8 @@ class Centre:
             means = (w * replace(self, inputs=own, spreads={}).values() for w, own in self._nodes())
             return sum(means, np.zeros(()))
         if not self._is_closed:
-            return self._numerically()
+            sds = {_SPREAD + slot: sd for slot, sd in self.spreads.items()}
+            return self._numerically({**self.inputs, **sds})
         turned = {name: value.T for name, value in self.inputs.items()}  # for long loops
         return np.asarray(self.likelihood.closed_form(self.what, turned)).T
 
@@ -86,11 +87,9 @@ class Centre:
 
     def _nodes(self) -> Iterator[tuple[float, Arrays]]:
         """An inverse link bends within one unit of its predictor, so the sds set the step."""
-        if len(self.spreads) > 2:
-            return populations.sobol_nodes(self.inputs, self.spreads)
-        sds = {slot: min(spread.max(), 12) for slot, spread in self.spreads.items()}
+        sds = [min(spread.max(), 12) for spread in self.spreads.values()]
         # Under a log link the mass lies at z = sd.
-        far = 0 if self.likelihood.levels else min(max(sds.values(), default=0), 5)
+        far = 0 if self.likelihood.levels else min(max(sds, default=0), 5)
         return populations.nodes(self.inputs, self.spreads, sds, reach=5 + far)
 
     def _chances(self) -> np.ndarray:
@@ -102,25 +101,17 @@ class Centre:
                 level += weight * chances
         return total.T
 
-    def _numerically(self) -> np.ndarray:
+    def _numerically(self, arrays: Arrays) -> np.ndarray:
         """Integrate on one grid for all the rows, or else on one for each, or else at each draw."""
-        arrays = {**self.inputs, **{_SPREAD + slot: sd for slot, sd in self.spreads.items()}}
-        draws, rows = self.inputs[self.likelihood.slots[0]].shape
+        draws, rows = arrays[self.likelihood.slots[0]].shape
         # Trials and other columns need not make sense between their values.
-        alike = all((self.inputs[k] == self.inputs[k][0, 0]).all() for k in self.likelihood.data)
+        alike = all((arrays[name] == arrays[name][0, 0]).all() for name in self.likelihood.data)
         smooth = alike and not self._is_stepped
         if smooth and (found := interpolated(self._integrated, arrays)) is not None:
             return found
         if rows == 1 or draws < 100:  # then a row's grid saves nothing
             return self._integrated(arrays).reshape(draws, rows)
-        return np.hstack([self._of_row(row)._numerically() for row in range(rows)])
-
-    def _of_row(self, row: int) -> "Centre":
-        inputs, spreads = (
-            {k: v[:, [row if v.shape[1] > 1 else 0]] for k, v in own.items()}
-            for own in (self.inputs, self.spreads)
-        )
-        return replace(self, inputs=inputs, spreads=spreads)
+        return np.hstack([self._numerically(on_rows(arrays, [row])) for row in range(rows)])
 
     def _integrated(self, arrays: Arrays) -> np.ndarray:
         columns = (array.reshape(-1, 1) for array in np.broadcast_arrays(*arrays.values()))

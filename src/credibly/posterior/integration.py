@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
-from scipy.special import expit
 
+from credibly.draws.quadrature import over_interval
 from credibly.errors import ModelError
 from credibly.families.likelihood import Likelihood
 from credibly.posterior.linear_predictor import Arrays
@@ -16,7 +16,7 @@ from credibly.posterior.populations import nodes, scattered
 from credibly.resources import slices
 
 PILOT = 16  # simulated outcomes, which show where a distribution lies
-STEPS = (1 / 8, 1 / 256)  # of the trapezoid rule: the second is for kinks and jumps
+COARSE, FINE = 97, 3073  # nodes of a quadrature: the second is for kinks and jumps
 MOST_TERMS = 2**20  # in one row's sums over counts
 
 
@@ -50,7 +50,7 @@ class Outcomes:
     def _mixed(self, logged: Callable[[Arrays], np.ndarray], y: np.ndarray) -> np.ndarray:
         at = {**self.inputs, "y": np.broadcast_to(y, (len(self), y.shape[1]))}
         # A group's own distribution may be much narrower than the groups' spread.
-        moved = nodes(at, self.spreads, dict.fromkeys(self.spreads, 4), reach=4.5)
+        moved = nodes(at, self.spreads, [4] * len(self.spreads), reach=4.5)
         return sum((weight * np.exp(logged(own)) for weight, own in moved), np.zeros(()))
 
     def ends(self, pilot: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,8 +67,8 @@ def integrated(outcomes: Outcomes, what: str) -> np.ndarray:
     """The `"mean"` or `"median"` of each. A rule gives NaN for those that it leaves to the next."""
     rules: list[Callable[[Outcomes], np.ndarray]] = []
     rules += [partial(_by_sum, what=what)] if outcomes.likelihood.discrete else []
-    rules += [_by_root] if what == "median" else []
-    rules += [partial(_by_quadrature, what=what, step=step) for step in STEPS]
+    rules += [_by_root if what == "median" else partial(_by_quadrature, what=what, count=COARSE)]
+    rules += [partial(_by_quadrature, what=what, count=FINE)]
     found = np.full(len(outcomes), np.nan)
     with np.errstate(all="ignore"):
         for rule in rules:
@@ -120,17 +120,16 @@ def _by_sum(outcomes: Outcomes, what: str) -> np.ndarray:
     return found
 
 
-def _by_quadrature(outcomes: Outcomes, what: str, step: float) -> np.ndarray:
-    """By the trapezoid rule in u, where y's unbounded form is centre + scale sinh(u).
-
-    The integrand then decays double-exponentially, and the rule converges geometrically
-    (Takahasi and Mori 1974). Any probability that it misses is a point mass at zero.
-    """
-    u = np.arange(-6, 6 + step / 2, step)
-    if len(parts := slices(len(outcomes), len(u))) > 1:
-        return np.concatenate([_by_quadrature(outcomes.take(part), what, step) for part in parts])
-    y, widths = _nodes(outcomes, u)
-    mass = np.where(widths > 0, outcomes.density(y) * widths * step, 0)
+def _by_quadrature(outcomes: Outcomes, what: str, count: int) -> np.ndarray:
+    """Any probability that the rule misses is a point mass at zero."""
+    if len(parts := slices(len(outcomes), count)) > 1:
+        return np.concatenate([_by_quadrature(outcomes.take(part), what, count) for part in parts])
+    pilot, discrete = outcomes.simulate(PILOT), outcomes.likelihood.discrete
+    lower, upper = outcomes.ends(pilot)
+    lower, upper = lower - discrete / 2, upper + discrete / 2  # a count fills the unit around it
+    y, widths = over_interval(np.where(pilot == 0, np.nan, pilot), lower, upper, count)
+    y = y.clip(-(2.0**52), 2.0**52).round() if discrete else y
+    mass = np.where(widths > 0, outcomes.density(y) * widths, 0)
     total, zeros = mass.sum(axis=1), outcomes.density(np.zeros((1, 1)))[:, 0]
     wanted = np.where(abs(total - 1) < abs(total + zeros - 1), 1, 1 - zeros)
     # All the probability must be there, and all of it too at twice the step.
@@ -142,37 +141,4 @@ def _by_quadrature(outcomes: Outcomes, what: str, step: float) -> np.ndarray:
         upto = mass.cumsum(axis=1) - mass / 2 + (1 - wanted)[:, None] * (y > 0)
         found = np.array([np.interp(0.5, *pair) for pair in zip(upto, y, strict=True)])
         found[wanted <= 0.5] = 0
-    return found if step == STEPS[-1] else np.where(whole & (what == "mean"), found, np.nan)
-
-
-def _nodes(outcomes: Outcomes, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The outcome at each u, and its slope in u. A count stands for half a unit on each side."""
-    pilot, discrete = outcomes.simulate(PILOT), outcomes.likelihood.discrete
-    lower, upper = outcomes.ends(pilot)
-    lower, upper = lower - discrete / 2, upper + discrete / 2
-    t = np.where(lower > -np.inf, np.log(pilot - lower), 0)
-    t -= np.where(upper < np.inf, np.log(upper - pilot), 0)
-    t = np.where(np.isinf(lower) & np.isinf(upper), pilot, t)
-    t = np.sort(np.where(np.isfinite(t) & (pilot != 0), t, np.nan))
-    places = (np.isfinite(t).sum(axis=1, keepdims=True) * [0.2, 0.5, 0.8]).astype(int)
-    low, centre, high = np.hsplit(np.nan_to_num(np.take_along_axis(t, places, axis=1)), 3)
-    scale = np.where(high > low, (high - low) / 2, 1)
-    y, slope = _bounded(centre + scale * np.sinh(u), lower, upper)
-    widths = np.where((lower < y) & (y < upper), slope * scale * np.cosh(u), 0)
-    return y.clip(-(2.0**52), 2.0**52).round() if discrete else y, widths
-
-
-def _bounded(t: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The real line mapped onto (lower, upper), and the map's slope."""
-    floor, ceiling = np.isfinite(lower), np.isfinite(upper)
-    y, slope = t, np.ones(())
-    if (one := floor != ceiling).any():
-        gap = np.exp(np.where(floor, t, -t))
-        y, slope = (
-            np.where(one, np.where(floor, lower + gap, upper - gap), y),
-            np.where(one, gap, 1),
-        )
-    if (both := floor & ceiling).any():
-        gap = (upper - lower) * expit(t)
-        y, slope = np.where(both, lower + gap, y), np.where(both, gap * expit(-t), slope)
-    return y, slope
+    return found if count == FINE else np.where(whole, found, np.nan)

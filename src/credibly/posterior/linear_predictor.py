@@ -38,6 +38,11 @@ class Product(NamedTuple):
         )
 
 
+def on_rows(arrays: Arrays, rows: np.ndarray | list[int]) -> dict[str, np.ndarray]:
+    """Some rows of arrays that broadcast to (draws, rows)."""
+    return {name: array[:, rows] if array.shape[1] > 1 else array for name, array in arrays.items()}
+
+
 def bar_terms(spec: Spec) -> list[GroupTerm]:
     return [term for own in spec.design.predictors.values() for term in own.groups]
 

@@ -9,7 +9,6 @@ reciprocal of its result is then an exact importance weight, as in a pseudo-marg
 (Andrieu and Roberts 2009): too few nodes add noise, which Pareto's k sees, and no bias.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,9 +18,8 @@ from scipy.special import ndtri
 from credibly.design import Rows
 from credibly.model import Spec
 from credibly.posterior import populations
+from credibly.posterior.linear_predictor import Arrays, bars, on_rows
 from credibly.posterior.weights import observations
-
-type Arrays = Mapping[str, np.ndarray]
 
 FEWEST_NODES, MOST_NODES = 8, 512
 TOLERANCE = 0.3  # the root mean square gap between two halves of the nodes, in the log integral
@@ -45,7 +43,7 @@ def as_new_groups(spec: Spec, rows: Rows, fitted: Rows, most: int) -> Rows:
 
 def in_new_group(spec: Spec, rows: Rows) -> np.ndarray:
     found = np.zeros(len(rows), dtype=bool)
-    for _, block, groups in populations.bars(spec, rows):
+    for _, block, groups in bars(spec, rows):
         found |= groups.codes >= block.shape[0]
     return found
 
@@ -116,7 +114,7 @@ def integrated_logp(spec: Spec, values: Arrays, rows: Rows, rng: np.random.Gener
     fitted, alone = _split(spec, rows)
     inputs, sds = spec.row_inputs(values, fitted), populations.spreads(spec, values, alone)
     effects: dict[str, np.ndarray] = {}
-    for slot, block, groups in populations.bars(spec, alone):
+    for slot, block, groups in bars(spec, alone):
         if groups.Z.any():
             effects[slot] = effects.get(slot, 0) + block.contribution(values, groups)
     noise = rng.standard_normal((len(effects), len(next(iter(values.values()))), 1))
@@ -127,7 +125,7 @@ def integrated_logp(spec: Spec, values: Arrays, rows: Rows, rng: np.random.Gener
 
     def log_mean(which: np.ndarray, turns: np.ndarray) -> np.ndarray:
         """The rule on some of the rows, with a node for each turn."""
-        own = {name: v[:, which] if v.shape[1] > 1 else v for name, v in inputs.items()}
+        own = on_rows(inputs, which)
         taken, total = {slot: axis.take(which) for slot, axis in axes.items()}, -np.inf
         for turn in turns:
             weight: np.ndarray | float = 0.0

@@ -1,14 +1,12 @@
 """Groups that the fit has not seen: drawn from their population, or integrated out."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from credibly.design import Rows, as_frame
+from credibly.draws import quadrature
 from credibly.model import Spec
 from credibly.posterior.linear_predictor import Arrays, bar_terms, bars
 from credibly.regression import Model
@@ -70,27 +68,11 @@ def scattered(inputs: Arrays, spreads: Arrays, rng: np.random.Generator) -> dict
 
 
 def nodes(
-    inputs: Arrays, spreads: Arrays, sharpness: Mapping[str, float], reach: float
+    inputs: Arrays, spreads: Arrays, sharpness: list[float], reach: float
 ) -> Iterator[tuple[float, Arrays]]:
-    """Weights and inputs for an expectation over the groups, out to `reach` sds.
-
-    The integrand bends within 1 / `sharpness` sds. The trapezoid rule converges geometrically on
-    such integrands (Trefethen and Weideman 2014).
-    """
-    steps = [1.1 / np.hypot(1, sharpness[slot]) for slot in spreads]
-    axes = (step * np.arange(-(n := np.ceil(reach / step)), n + 1) for step in steps)
-    scores = np.array([z for z in product(*axes) if np.hypot.reduce([0, *z]) < reach + 1.1])
-    weights = np.exp(-(scores**2).sum(axis=1) / 2)
-    for weight, node in zip(weights / weights.sum(), scores, strict=True):
-        yield weight, _moved(inputs, spreads, node)
-
-
-def sobol_nodes(inputs: Arrays, spreads: Arrays) -> Iterator[tuple[float, Arrays]]:
-    """Opposite pairs of quasi-random nodes, for more slots than a grid can cover."""
-    narrow = max(sd.mean() for sd in spreads.values()) < 1
-    pairs = _sobol(len(spreads), 128 if narrow else 512)
-    for node, sign in product(pairs, (1, -1)):
-        yield 0.5 / len(pairs), _moved(inputs, spreads, sign * node)
+    """Weights and inputs for an expectation over the groups, by `quadrature.over_normals`."""
+    for scores, weight in zip(*quadrature.over_normals(sharpness, reach), strict=True):
+        yield weight, _moved(inputs, spreads, scores)
 
 
 def _moved(inputs: Arrays, spreads: Arrays, scores: Iterable) -> dict[str, np.ndarray]:
@@ -98,12 +80,3 @@ def _moved(inputs: Arrays, spreads: Arrays, scores: Iterable) -> dict[str, np.nd
         **inputs,
         **{k: inputs[k] + z * spreads[k] for k, z in zip(spreads, scores, strict=True)},
     }
-
-
-@cache
-def _sobol(width: int, count: int) -> np.ndarray:
-    """Normal scores, whitened so that their second moments are exact."""
-    from scipy.stats import qmc
-
-    scores = ndtri(qmc.Sobol(width, rng=0).random(count << (2 * width // count).bit_length()))
-    return scores @ np.linalg.inv(np.linalg.cholesky(scores.T @ scores / len(scores))).T
