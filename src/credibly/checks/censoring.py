@@ -46,7 +46,7 @@ def _censoring_hazard(y: np.ndarray, censored: np.ndarray) -> tuple[np.ndarray, 
 
 
 def paired(chunk: Chunk, within: Window) -> np.ndarray:
-    """(draws, 2, rows): the outcomes, with each censored one filled in, and a simulated set.
+    """(2, draws, rows): the outcomes, with each censored one filled in, and a simulated set.
 
     A censored outcome is drawn from within its limits by rejection, and the first try is the
     simulated set's own value. Under a right model the two sets stay exchangeable, whatever set
@@ -67,7 +67,7 @@ def paired(chunk: Chunk, within: Window) -> np.ndarray:
         fits = (low[row] <= tried) & (tried <= high[row])
         outcomes[draw[fits], row[fits]] = tried[fits]
         draw, row = draw[~fits], row[~fits]
-    return np.stack([outcomes, simulated], axis=1).clip(*within)
+    return np.stack([outcomes, simulated]).clip(*within)
 
 
 def censored_like(seen: Rows, y: np.ndarray, discrete: bool, rng: np.random.Generator) -> Rows:

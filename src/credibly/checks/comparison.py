@@ -12,9 +12,10 @@ from scipy.special import softmax
 from credibly import averaging
 from credibly.averaging.stacking import best_mixture
 from credibly.checks.cross_validation import REFITS, fitted_rows, loo
-from credibly.checks.scores import check_comparable, log_jacobian, total_and_error, with_outcomes
+from credibly.checks.scores import check_comparable, total_and_error, with_outcomes
 from credibly.errors import ModelError, warn
 from credibly.model.inference_data import is_average
+from credibly.posterior.masses import log_jacobian
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import observations
 from credibly.resources import Seed

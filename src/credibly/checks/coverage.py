@@ -86,7 +86,7 @@ def covered(
         raise ModelError("prob is empty. Give at least one probability, such as 0.95.")
     scope = scope_of(idata, data, loo)
     predictive = Predictive(idata, data, response=True, seed=seed, draws=draws)
-    weights, groups = row_weights(predictive), grouping(predictive, by, data)
+    weights, groups = row_weights(predictive.rows), grouping(predictive, by, data)
     predictive.warn_of_gaps(data)
     found = intervals(predictive, probs, loo)  # type: ignore[arg-type]
     table = _tabulated(found, probs, weights, groups.codes)

@@ -11,14 +11,15 @@ import xarray as xr
 from credibly import engines
 from credibly.checks.one_left_out import given_others, without_row
 from credibly.checks.refits import Failure, WithWarnings, map_refits, model_to_refit, reweighted
-from credibly.checks.scores import by_row, log_jacobian, total_and_error, with_outcomes
+from credibly.checks.scores import by_row, total_and_error, with_outcomes
 from credibly.design import Rows
 from credibly.draws import psis
 from credibly.errors import ModelError, check_count, listing, warn
 from credibly.model import Spec
 from credibly.model.inference_data import draws_group, is_average
 from credibly.posterior.grouping import grouping
-from credibly.posterior.leaving_out import log_densities, log_mean, logp_of_one, loo_scores
+from credibly.posterior.leaving_out import log_densities, log_mean, loo_scores
+from credibly.posterior.masses import log_jacobian
 from credibly.posterior.own_effects import as_new_groups, in_new_group
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, observations, written_out
@@ -87,7 +88,7 @@ def loo(
     futile = is_average(idata) or bad > HOPELESS * max(refits, REFITS)
     worst = np.argsort(-k)[: 0 if futile else min(refits, bad)]
     counted = are_counts(model.rows.weights)
-    under_whole = source.take(worst).stack(lambda chunk: logp_of_one(chunk, counted))
+    under_whole = source.take(worst).stack(lambda chunk: chunk.weighted_logp(counted).T)
     jobs = list(zip(worst, under_whole, strict=True))
     for row, found in zip(worst, _refit(without_row, model, jobs, executor, seed), strict=True):
         if not isinstance(found, Failure) and found.error < WORST_ERROR:
@@ -167,7 +168,7 @@ def kfold(
             "few draws reach them. Check those rows for gross errors."
         )
     few = source.thinned(max(IN_SAMPLE_DRAWS, IN_SAMPLE_WORK // len(elpd)))
-    totals = _totals(source, elpd, log_densities(few, are_counts(whole)), int(rough.sum()))
+    totals = _totals(source, elpd, log_densities(few, are_counts(whole))[0], int(rough.sum()))
     totals["elpd_i"] = totals["elpd_i"].assign_coords(fold=(totals["elpd_i"].dims, fold))
     totals["elpd_i"].attrs["whole_groups"] = by is not None
     return ELPDDataLOOKFold(**totals, good_k=None, n_folds=len(held_out))  # type: ignore[arg-type]
@@ -240,7 +241,7 @@ def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Wit
     outliers = np.flatnonzero(effective < ENOUGH_DRAWS)
     outliers = outliers[np.argsort(scores[outliers])[:OUTLIERS]]
     source = Predictive.of(model, values, seed=rng).take(outliers)
-    logs = source.stack(lambda chunk: logp_of_one(chunk, counted))
+    logs = source.stack(lambda chunk: chunk.weighted_logp(counted).T)
     for place, own in zip(outliers, logs, strict=True):
         bridged, more = given_others(spec, rows, held_out.rows[place], left, {0.0: own}, rng)
         messages += more
@@ -254,19 +255,13 @@ def _predictive_scores(
     model: Model, values: dict[str, np.ndarray], counted: bool, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log density under the draws, and how many of them it effectively rests on."""
-
-    def averaged(source: Predictive) -> np.ndarray:
-        ordered, back = source.by_largest_group()
-        found = ordered.stack(lambda chunk: np.transpose(log_mean(logp_of_one(chunk, counted))))
-        return found[back].T
-
     source = Predictive.of(model, values, seed=rng)
-    scores, effective = averaged(source)
+    scores, effective = log_densities(source, counted)
     # Few draws of a new group land near its rows where groups differ by far more than the noise.
     new = np.flatnonzero(in_new_group(model.spec, model.rows))
     if len(new) and (rounds := min(NEW_GROUP_WORK // (len(new) * source.size), ROUNDS)) > 1:
-        again = (averaged(Predictive.of(model, values, seed=rng).take(new)) for _ in range(rounds))
-        logs, sizes = np.stack(list(again), axis=-1)
+        again = (Predictive.of(model, values, seed=rng).take(new) for _ in range(rounds))
+        logs, sizes = np.stack([log_densities(own, counted) for own in again], axis=-1)
         scores[new], even_rounds = log_mean(logs)
         effective[new] = even_rounds * sizes.mean(axis=1)
     return scores, np.nan_to_num(effective)

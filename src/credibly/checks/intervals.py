@@ -10,7 +10,6 @@ from credibly.draws import psis, tables
 from credibly.errors import ModelError, warn
 from credibly.families import Family
 from credibly.posterior.distributions import Tabulated, distribution
-from credibly.posterior.leaving_out import as_left_out, logp_left_out
 from credibly.posterior.predictive import Chunk, Predictive
 from credibly.posterior.weights import are_counts, row_weights
 
@@ -34,16 +33,16 @@ class Intervals:
 def intervals(predictive: Predictive, probs: Sequence[float], loo: bool = False) -> Intervals:
     """The intervals of every complete row; with `loo`, as if that row had not been fitted."""
     ends = np.array([tables.tails(prob) for prob in probs]).T
-    counted = are_counts(row_weights(predictive))
+    counted = are_counts(row_weights(predictive.rows))
     if loo:
         psis.check_draws(predictive.size, "Leaving rows out")
-        predictive = as_left_out(predictive)
+        predictive = predictive.as_left_out()
 
     def of_chunk(chunk: Chunk) -> Intervals:
         if not loo:
             return _judged(chunk, None, ends, np.zeros(len(chunk.rows)))
         tail = psis.tail_length(predictive.size)
-        weights, k = psis.weights_without(logp_left_out(chunk, counted), tail)
+        weights, k = psis.weights_without(chunk.logp_left_out(counted).T, tail)
         return _judged(chunk, weights, ends, k)
 
     ordered, back = predictive.by_largest_group()
@@ -84,18 +83,13 @@ def _judged(chunk: Chunk, weights: np.ndarray | None, ends: np.ndarray, k: np.nd
         mass_under, mass_up_to = found.share(lower, np.less), found.share(upper, np.less_equal)
     elif weights is None and isinstance(found, Tabulated):
         _settle_close_calls(chunk, cdf_low, ends, below, above)
-    censored = (low < high) & (cdf_high > cdf_low)
-    with np.errstate(all="ignore"):
-        below = np.where(
-            censored, ((mass_under - cdf_low) / (cdf_high - cdf_low)).clip(0, 1), below
-        )
-        above = np.where(
-            censored, ((cdf_high - mass_up_to) / (cdf_high - cdf_low)).clip(0, 1), above
-        )
+    # A censored outcome counts by the shares of its range's mass that lie beyond the interval.
+    censored_mass = np.where(low < high, cdf_high - cdf_low, 0).clip(0)
+    for missed, beyond in ((below, mass_under - cdf_low), (above, cdf_high - mass_up_to)):
+        np.divide(beyond.clip(0, censored_mass), censored_mass, out=missed, where=censored_mass > 0)
     pit = (cdf_low + (cdf_high - cdf_low) * chunk.rng.random(cdf_low.shape))[:, 0]
     mass, y = (mass_up_to - mass_under).clip(0, 1), np.where(np.isinf(low), high, low)[:, 0]
-    censored_mass = (censored * (cdf_high - cdf_low))[:, 0]
-    return Intervals(lower, upper, mass, below, above, found.mean(), y, pit, censored_mass, k)
+    return Intervals(lower, upper, mass, below, above, found.mean(), y, pit, censored_mass[:, 0], k)
 
 
 def _has_atoms(family: Family, found: object) -> bool:
@@ -114,14 +108,8 @@ def _settle_close_calls(
     close = (np.abs(pit - levels) < margin).any(axis=1) & np.equal(*limits(chunk.rows))
     if source.size < 100 or not close.any():
         return
-
-    def exact(own: Chunk) -> np.ndarray:
-        inputs = own.inputs | {"y": limits(own.rows)[0][None]}
-        inputs = {name: v[:, close] if v.shape[1] > 1 else v for name, v in inputs.items()}
-        return np.exp(own.source.spec.likelihood.logcdf(inputs))
-
     try:
-        cdf = chunk.each(exact).mean(axis=0)[:, None]
+        cdf = chunk.cdf(close).mean(axis=0)[:, None]
     except ModelError:  # the family has no cdf, so the simulation stands
         return
     known = np.isfinite(cdf)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -28,7 +28,7 @@ class Replicates:
 
     @classmethod
     def of(cls, predictive: Predictive, by: object, data: object) -> Self:
-        weights = row_weights(predictive)
+        weights = row_weights(predictive.rows)
         predictive.warn_of_gaps(data)
         if by is None and (weights == 1).all():
             return cls(predictive, *grouping(predictive, None), None, window(predictive.rows))
@@ -91,8 +91,5 @@ class Replicates:
         if not self.predictive.spec.likelihood.censored:
             simulated = self.predictive.map_draws(lambda chunk: function(chunk.draws()))
             return function(self.y[None]), np.concatenate(simulated)
-        both = partial(paired, within=within)
-        pairs = self.predictive.map_draws(
-            lambda chunk: [function(sets) for sets in chunk.each(both).swapaxes(0, 1)]
-        )
+        pairs = self.predictive.map_draws(lambda chunk: [*map(function, paired(chunk, within))])
         return np.concatenate([p[0] for p in pairs]), np.concatenate([p[1] for p in pairs])

@@ -9,7 +9,6 @@ import xarray as xr
 from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.model import ROW
-from credibly.posterior import prediction
 from credibly.posterior.masses import check_same_masses, mass_rows
 from credibly.posterior.predictive import Predictive
 from credibly.regression import Model
@@ -27,12 +26,6 @@ def total_and_error(scores: np.ndarray, counts: np.ndarray, ddof: int) -> tuple[
     with np.errstate(invalid="ignore"):
         squares = counts @ (scores / counts.clip(1) - total / n) ** 2
     return float(total), float(np.sqrt(squares * n / max(n - ddof, 1)))
-
-
-def log_jacobian(source: Predictive) -> np.ndarray:
-    """What each row's log likelihood gains on its column's scale. A probability gains nothing."""
-    gains = prediction.log_jacobian(source.spec, source.frame, source.rows)
-    return gains * ~mass_rows(source) if gains.any() else gains
 
 
 def _outcome(model: Model) -> np.ndarray:

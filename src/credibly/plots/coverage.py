@@ -46,7 +46,7 @@ def draw_coverage(checked: Covered, prob: float, grouped: bool = False) -> Any:
     table, predictive, found, groups = checked
     at, response = table["prob"].tolist().index(prob), predictive.spec.design.response
     table = table[table["prob"] == prob]
-    exact, weights = np.equal(*limits(predictive.rows)), row_weights(predictive)
+    exact, weights = np.equal(*limits(predictive.rows)), row_weights(predictive.rows)
     each = 1 if predictive.spec.family.support == "categorical" else 3
     figure, panels = style.panels(each * len(table), 3, None if each == 1 else (3.3, 3.1))
     for code, row in enumerate(table.itertuples()):

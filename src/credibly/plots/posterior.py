@@ -10,11 +10,11 @@ import xarray as xr
 from credibly.checks import curves
 from credibly.draws import tables
 from credibly.errors import ModelError, listing
-from credibly.model.inference_data import specification
 from credibly.plots import style
 from credibly.plots.labels import label, label_figure, legend, name_ticks, number
 from credibly.posterior import ratings
 from credibly.posterior.predictive import Predictive, with_stand_ins
+from credibly.posterior.quantities import quantities
 from credibly.posterior.summary import inclusion, labelled_draws
 from credibly.resources import Seed, slices
 
@@ -44,9 +44,8 @@ def plot_posterior(
     >>> cr.plot_posterior(idata, ["mom_iq", "sigma"])
     """
     tables.tails(prob)
-    draws, exact = labelled_draws(idata, names), inclusion(idata)
-    if not draws and names is None:
-        raise ModelError("This average's members share no parameter. Plot each member's own fit.")
+    draws = quantities(idata) if names is None else labelled_draws(idata, names)
+    exact = inclusion(idata)
     if names is not None and len(draws) > style.FIRST_PANELS:
         return _caterpillar(draws, prob)
     included = pd.Series(1.0, list(draws))
@@ -114,8 +113,7 @@ def plot_prediction(
     tables.tails(prob)
     if data is None and (isinstance(rows, dict) or hasattr(rows, "columns")):
         rows, data = None, rows
-    data = data if data is None else with_stand_ins(specification(idata), data, kind)
-    predictive = Predictive(idata, data, groups=groups, seed=seed)
+    predictive = Predictive(idata, with_stand_ins(idata, data, kind), groups=groups, seed=seed)
     positions = _positions(predictive.index[predictive.complete], rows)
     figure, panels = style.panels(len(positions))
     entries = {}

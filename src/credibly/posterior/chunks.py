@@ -12,8 +12,8 @@ from credibly.errors import ModelError, unknown
 from credibly.families.links import Link
 from credibly.model import Spec
 from credibly.model.linear import Linear
-from credibly.posterior import centres, linear_predictor, populations, ratings
-from credibly.posterior.linear_predictor import Arrays, Product, bars
+from credibly.posterior import centres, linear_predictor, own_effects, populations, ratings
+from credibly.posterior.linear_predictor import Arrays, Product, bars, on_rows
 
 KINDS = ("response", "mean", "median", "linear")
 OUTCOMES, NEW_GROUPS, SCORES, MEMBERS = range(4)  # streams of random numbers
@@ -54,6 +54,11 @@ class Source:
     @property
     def has_closed_mean(self) -> bool:
         return bool(self.spec.family.mean) and not (self.spec.likelihood.truncated or self.members)
+
+    def check_one_scale(self, kind: str) -> None:
+        families = (member.spec.family for _, member in self.members)
+        if kind == "linear" and len({(family.link, family.log_scale) for family in families}) > 1:
+            raise ModelError("This average's members have different links. Use kind='mean'.")
 
     def generator(self, *key: int) -> np.random.Generator:
         """The random numbers that belong to `key`, whichever thread asks, and whenever."""
@@ -196,38 +201,49 @@ class Chunk:
         likelihood = self.source.spec.likelihood
         return likelihood.logp(self.inputs | likelihood.row_values(self.rows.y, self.rows.data))
 
-    def weighted_logp(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """`logp` times the rows' own weights, or these. A row of weight zero counts for nothing."""
-        weights = self.rows.data.get("weights") if weights is None else weights
-        return self.logp() if weights is None else np.where(weights > 0, self.logp(), 0) * weights
+    def weighted_logp(self, once: bool = False) -> np.ndarray:
+        """`logp` times the rows' weights, or with each row `once`. Weight zero counts for nothing."""
+        if (weights := self.rows.data.get("weights")) is None:
+            return self.logp()
+        return np.where(weights > 0, self.logp(), 0) * (1 if once else weights)
 
-    def each(self, function: Callable[["Chunk"], np.ndarray]) -> np.ndarray:
-        """Call a function that uses `inputs`, which only the chunks of a single model have."""
-        return function(self)
+    def logp_left_out(self, once: bool) -> np.ndarray:
+        """`weighted_logp` for the rows of `as_left_out`, with their new groups integrated out."""
+        spec, rows = self.source.spec, self.rows
+        alone = np.flatnonzero(own_effects.in_new_group(spec, rows) & (rows.weights > 0))
+        if not len(alone):
+            return self.weighted_logp(once)
+        everywhere = len(alone) == len(rows)
+        logs = np.empty((len(rows), self.source.size)).T if everywhere else self.weighted_logp(once)
+        logs[:, alone] = own_effects.integrated_logp(spec, self.values, rows.take(alone), self.rng)
+        return logs
+
+    def cdf(self, rows: np.ndarray) -> np.ndarray:
+        """At the outcomes of some of the rows."""
+        inputs = on_rows(self.inputs | {"y": np.atleast_2d(np.asarray(self.rows.y))}, rows)
+        return np.exp(self.source.spec.likelihood.logcdf(inputs))
 
 
 class MixedChunk(Chunk):
-    """A chunk of an average whose members have different families. Each supplies its own draws."""
+    """All the draws of an average of unlike models, on some rows. Each member supplies its own."""
 
-    def each(self, function: Callable[[Chunk], np.ndarray]) -> np.ndarray:
-        first, last, _ = self.which.indices(self.source.size)
-        places, found = [], []
-        for positions, member in self.source.members:
-            start, stop = np.searchsorted(positions, [first, last]).tolist()
-            if start < stop:
-                which = self.which if self._by_row else slice(start, stop)
-                places.append(positions[start:stop])
-                found.append(function(Chunk(member, self.part, which)))
-        return np.concatenate(found)[np.concatenate(places).argsort()]
+    def _pooled(self, method: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
+        positions, members = zip(*self.source.members, strict=True)
+        found = [method(Chunk(member, self.part, self.which), *arguments) for member in members]
+        return np.concatenate(found)[np.concatenate(positions).argsort()]
 
     def draws(self, kind: str = "response") -> np.ndarray:
-        families = (member.spec.family for _, member in self.source.members)
-        if kind == "linear" and len({(family.link, family.log_scale) for family in families}) > 1:
-            raise ModelError("This average's members have different links. Use kind='mean'.")
-        return self.each(lambda chunk: chunk.draws(kind))
+        self.source.check_one_scale(kind)
+        return self._pooled(Chunk.draws, kind)
 
     def spread_evenly(self) -> np.ndarray:
-        return self.each(Chunk.spread_evenly)
+        return self._pooled(Chunk.spread_evenly)
 
     def logp(self) -> np.ndarray:
-        return self.each(Chunk.logp)
+        return self._pooled(Chunk.logp)
+
+    def logp_left_out(self, once: bool) -> np.ndarray:
+        return self._pooled(Chunk.logp_left_out, once)
+
+    def cdf(self, rows: np.ndarray) -> np.ndarray:
+        return self._pooled(Chunk.cdf, rows)

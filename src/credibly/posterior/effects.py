@@ -225,12 +225,12 @@ def poststratify(
     table, sizes = table[filled], _sizes(given[filled])
     sets, strata = split(table, names_in(table, by))
     averager.check_size(len(strata), "Split by fewer groups.")
-    table = with_stand_ins(averager.source.spec, table, kind)
+    table = with_stand_ins(idata, table, kind)
     trials = averager.source.spec.design.own_column(TRIALS)
     if trials and (trials not in table or trials == str(weights)):
         table = table.assign(**{trials: 1})
     table, sets, sizes = table[sizes > 0], sets[sizes > 0], sizes[sizes > 0]
-    frame, complete, rows = averager.read(table)
+    frame, complete, rows = averager.source.read(table)
     news = _new_groups(averager.source, frame, rows, new_groups)
     if not complete.all():
         gaps = frame.isna().idxmax(axis=1)

@@ -4,6 +4,7 @@ A density has the outcome's units and a probability has none, so their ratio mea
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,24 @@ DRAWS = 32
 
 
 def mass_rows(source: Predictive) -> np.ndarray:
-    """Whether each row's likelihood is a probability. An average's members agree on that."""
-    single = source.members[0][1] if source.members else source
+    """Whether each row's likelihood is a probability. The fits in an average agree on that."""
+    single = source.thinned(DRAWS)
     likelihood = single.spec.likelihood
 
     def has_mass(chunk: Chunk) -> np.ndarray:
         outcomes = likelihood.row_values(chunk.rows.y, chunk.rows.data)
         return likelihood.has_mass(chunk.inputs | outcomes)
 
-    return single.thinned(DRAWS).stack(has_mass) & (single.rows.weights > 0)
+    return single.stack(has_mass) & (single.rows.weights > 0)
+
+
+def log_jacobian(source: Predictive) -> np.ndarray:
+    """What each row's weighted log likelihood gains on its column's scale, if it is a density."""
+    gains = np.zeros(len(source.rows))
+    if not source.spec.likelihood.discrete:
+        with suppress(ModelError):  # a left side such as I(a / b) is an outcome in its own right
+            gains = source.spec.design.log_jacobian(source.frame[source.complete])
+    return gains * source.rows.weights * ~mass_rows(source) if gains.any() else gains
 
 
 def check_same_masses(masses: Mapping[Any, np.ndarray], index: pd.Index | np.ndarray) -> None:

@@ -1,27 +1,24 @@
 """Predictions: as a table, or as draws in the groups that ArviZ reads."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.design import Rows
 from credibly.draws import tables
 from credibly.draws.moments import mean_and_sd
 from credibly.errors import ModelError
-from credibly.model import ROW, Spec
+from credibly.model import ROW
 from credibly.model.inference_data import (
     draws_dataset,
     draws_group,
     is_average,
     observed_name,
-    specification,
 )
 from credibly.posterior import ratings
 from credibly.posterior.distributions import Tabulated, distribution
-from credibly.posterior.masses import mass_rows
+from credibly.posterior.masses import log_jacobian
 from credibly.posterior.predictive import Chunk, Predictive, with_stand_ins
 from credibly.resources import Seed, check_memory
 
@@ -69,21 +66,21 @@ def predict(
     >>> cr.predict(idata, {"mom_iq": [80, 120]}, kind="mean")
     """
     tables.tails(prob)
-    data = data if data is None else with_stand_ins(specification(idata), data, kind)
-    predictive = Predictive(idata, data, groups=groups, seed=seed, draws=draws)
+    predictive = Predictive(
+        idata, with_stand_ins(idata, data, kind), groups=groups, seed=seed, draws=draws
+    )
     if kind == "response" and predictive.categories():
         kind = "mean"
     categories = predictive.categories(kind)
-    width, rating = len(categories or (None,)), ratings.is_rating(predictive.spec, kind)
+    rating = ratings.is_rating(predictive.spec, kind)
 
     def describe(chunk: Chunk) -> np.ndarray:
         if kind == "response":
             return _outcome_moments(chunk, prob)
-        return tables.moments(chunk.draws(kind), prob, discrete=rating)
+        return tables.moments(chunk.draws(kind), prob, rating).reshape(len(chunk.rows), -1)
 
-    ordered, back = predictive.by_largest_group()
-    found = ordered.stack(describe).reshape(-1, width, len(tables.COLUMNS))[back]
-    index = predictive.index
+    width, index = len(categories or [None]) * len(tables.COLUMNS), predictive.index
+    found = predictive.stack(describe).reshape(-1, width)
     if categories:
         index = tables.crossed(index, pd.CategoricalIndex(categories, categories, name=CATEGORY))
     found = predictive.expand(found).reshape(-1, len(tables.COLUMNS))
@@ -121,8 +118,7 @@ def posterior_predictive(
     --------
     >>> az.plot_ppc_dist(cr.posterior_predictive(idata, seed=1))
     """
-    data = data if data is None else with_stand_ins(specification(idata), data, kind)
-    predictive = Predictive(idata, data, groups=groups, seed=seed)
+    predictive = Predictive(idata, with_stand_ins(idata, data, kind), groups=groups, seed=seed)
     whole = kind == "response" and predictive.spec.likelihood.discrete
     dataset = _filled(
         idata,
@@ -155,9 +151,7 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
     >>> az.loo(cr.log_likelihood(idata))
     """
     predictive = Predictive(idata, data, response=True, seed=seed)
-    jacobian = log_jacobian(predictive.spec, predictive.frame[predictive.complete], predictive.rows)
-    if jacobian.any():
-        jacobian *= ~mass_rows(predictive)
+    jacobian = log_jacobian(predictive)
     scores = _filled(idata, predictive, lambda c: c.weighted_logp() + jacobian[c.part], "cr.loo")
     groups = {"log_likelihood": scores}
     if not is_average(idata):
@@ -166,14 +160,6 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
         dataset = draws_dataset(parameters.variables, densities, predictive.shape[0])
         groups["log_prior"] = dataset.assign_coords(_draw_labels(idata))
     return _with_groups(idata, groups)
-
-
-def log_jacobian(spec: Spec, frame: pd.DataFrame, rows: Rows) -> np.ndarray:
-    """What each row's weighted log density gains on its column's scale, if it has a density."""
-    if not spec.likelihood.discrete:
-        with suppress(ModelError):  # a left side such as I(a / b) is an outcome in its own right
-            return spec.design.log_jacobian(frame) * rows.weights
-    return np.zeros(len(rows))
 
 
 def _filled(

@@ -14,7 +14,7 @@ from credibly.errors import ModelError, check_count, unknown
 from credibly.families.family import TRIALS
 from credibly.model import Spec
 from credibly.model.inference_data import is_mixed, specification, stored_draws
-from credibly.posterior import populations
+from credibly.posterior import own_effects, populations
 from credibly.posterior.chunks import MEMBERS, Chunk, MixedChunk, Source
 from credibly.posterior.linear_predictor import Product, bars
 from credibly.regression import Model
@@ -62,8 +62,7 @@ class Predictive(Source):
         seed: Seed = None,
         draws: int | None = None,
     ) -> None:
-        self._idata = idata
-        spec = specification(idata)
+        self._idata, spec = idata, specification(idata)
         values, shape = _member_draws(idata) if is_mixed(idata) else stored_draws(idata)
         self._start(spec, values, shape, groups, seed)
         kept = self._thin(self.size if draws is None else check_count("draws", draws))
@@ -108,9 +107,9 @@ class Predictive(Source):
             self._keep(kept)
         return kept
 
-    def thinned(self, draws: int) -> Self:
-        """At most this many of a single model's draws, on the same rows."""
-        thinned = copy(self)
+    def thinned(self, draws: int) -> "Predictive":
+        """At most this many draws of a single model: this one, or an average's first member."""
+        thinned = copy(self.members[0][1] if self.members else self)
         thinned._thin(draws)
         return thinned
 
@@ -140,7 +139,7 @@ class Predictive(Source):
         """The model on its fitted rows, which a prediction for new rows has no need to read."""
         return Model.from_fit(self._idata)
 
-    def read(self, data: object, *, response: bool) -> tuple[pd.DataFrame, np.ndarray, Rows]:
+    def read(self, data: object, response: bool = False) -> tuple[pd.DataFrame, np.ndarray, Rows]:
         """`Design.read`, with only the columns that this choice of `groups` needs."""
         if self.groups == "marginal":
             return populations.read(self.model, data, response)
@@ -166,6 +165,12 @@ class Predictive(Source):
         moved.rows = rows
         return moved
 
+    def as_left_out(self) -> Self:
+        """The fitted rows as each would meet a fit without it: a group of one row is then new."""
+        moved = self.on(own_effects.as_new_groups(self.spec, self.rows, self.model.rows, most=1))
+        moved.members = tuple((draws, member.as_left_out()) for draws, member in self.members)
+        return moved
+
     @property
     def index(self) -> pd.Index:
         """The labels of all the rows, complete or not."""
@@ -181,11 +186,17 @@ class Predictive(Source):
         return self._mapped(function, [(part, _ALL) for part in parts], label)
 
     def stack(self, function: Callable[[Chunk], Any], label: str = "Predicting") -> np.ndarray:
-        """`map`, for a function that returns an array with rows first."""
-        return np.concatenate(self.map(function, label) or [np.empty(0)])
+        """`map`, for a function that returns an array with rows first, and ignores `chunk.part`."""
+        ordered, back = self.by_largest_group()
+        return np.concatenate(ordered.map(function, label) or [np.empty(0)])[back]
 
     def map_draws[T](self, function: Callable[[Chunk], T], label: str = "Simulating") -> list[T]:
-        """Call `function` in threads on chunks with some draws and all rows, in draw order."""
+        """Call `function` in threads on chunks with all rows, and some draws of a single model.
+
+        The draws come in order, or for an average of unlike models, member after member.
+        """
+        if self.members:
+            return [found for _, own in self.members for found in own.map_draws(function, label)]
         parts = slices(self.size, len(self.rows), CHUNK)
         return self._mapped(function, [(_ALL, part) for part in parts], label)
 
@@ -237,8 +248,11 @@ def _count(codes: np.ndarray) -> int:
     return int(codes.max(initial=-1)) + 1
 
 
-def with_stand_ins(spec: Spec, data: object, kind: str) -> pd.DataFrame:
+def with_stand_ins(idata: xr.DataTree, data: object, kind: str) -> Any:
     """New rows need no standard errors or trials for a prediction that does not depend on them."""
+    if data is None:
+        return None
+    spec = specification(idata)
     table, scale = as_frame(data), spec.likelihood.normal_scale
     centred = kind != "response" and scale is not None and scale.name == "identity"
     idle = ["se", TRIALS] if kind == "linear" else ["se"] if centred else []

@@ -67,9 +67,6 @@ class Averager:
         """The prediction that was asked for, from the results of `under` or `of_table`."""
         return ratings.median(self.source.spec, averages)[..., None] if self.is_rating else averages
 
-    def read(self, data: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, Rows]:
-        return self.source.read(data, response=False)
-
     def check_size(self, averages: int, advice: str) -> None:
         numbers = self.source.size * averages * self._width
         advice += " Or thin the fit: idata.isel(draw=slice(0, 100))."
@@ -77,11 +74,10 @@ class Averager:
 
     def of_table(self, data: pd.DataFrame, shares: sparse.csr_array) -> np.ndarray:
         """The exact average of each set of some complete rows."""
-        return self._pooled(lambda own: own._over(own.read(data)[2], shares))
+        return self._pooled(lambda own: own._over(own.source.read(data)[2], shares))
 
     def _pooled(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
-        if self.kind == "linear":  # refuse an average of models with different links
-            self.source.take(np.arange(1)).map(lambda chunk: chunk.draws("linear"))
+        self.source.check_one_scale(self.kind)
         return self.source.pooled(lambda source: function(replace(self, source=source)))
 
     def _over(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
@@ -172,7 +168,7 @@ class Averager:
     def _exactly(
         self, settings: Sequence[Setting], frame: pd.DataFrame, shares: sparse.csr_array
     ) -> np.ndarray:
-        own = self.read(frame)[2] if self.source.groups == "fitted" else None
+        own = self.source.read(frame)[2] if self.source.groups == "fitted" else None
         found = [self._at(one, frame, own, shares) for one in progress(settings, "Averaging")]
         return np.stack(found, axis=2)
 
@@ -181,7 +177,7 @@ class Averager:
     ) -> np.ndarray:
         """The averages at one setting: NaN for a set with a row that the data cannot identify."""
         try:
-            rows = self.read(_with(frame, setting))[2]
+            rows = self.source.read(_with(frame, setting))[2]
         except Unidentified as error:
             refused = np.asarray(error.rows)
             lost = shares @ refused > 0

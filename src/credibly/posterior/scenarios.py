@@ -201,7 +201,7 @@ def _check_values(source: Predictive, frame: pd.DataFrame, given: dict[str, list
         trial = frame.iloc[np.zeros(len(own), int)].set_axis([f"at[{k}]" for k in range(len(own))])
         trial[name] = own
         with suppress(Unidentified):  # on this row, which says nothing of the others
-            read, complete, _ = source.read(trial, response=False)
+            read, complete, _ = source.read(trial)
             if not complete.all():
                 raise ModelError(
                     f"at= has a missing value for {name!r}. Give a value in its place."
@@ -223,7 +223,7 @@ def _predictors(source: Predictive) -> pd.DataFrame:
     if source.groups == "marginal":
         ungrouped = design.read(frame.iloc[:1], response=False, groups=False)[0]
         unused = Roles(source.spec).groupings.difference(ungrouped)
-    return frame[[k for k in source.read(frame.iloc[:1], response=False)[0] if k not in unused]]
+    return frame[[k for k in source.read(frame.iloc[:1])[0] if k not in unused]]
 
 
 def _given(frame: pd.DataFrame, term: str, at: Any, kind: str) -> dict[str, list]:

@@ -8,17 +8,15 @@ import pandas as pd
 from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.families.family import TRIALS
-from credibly.posterior.predictive import Predictive
 
 MOST_COPIES = 2_000_000  # of rows, beyond the rows themselves
 
 
-def row_weights(predictive: Predictive) -> np.ndarray:
+def row_weights(rows: Rows) -> np.ndarray:
     """The complete rows' weights. A check needs at least one row that counts."""
-    weights = predictive.rows.weights
-    if not weights.any():
+    if not rows.weights.any():
         raise ModelError("There is no row to check: each misses a value, or has weight zero.")
-    return weights
+    return rows.weights
 
 
 def are_counts(weights: np.ndarray) -> bool:
