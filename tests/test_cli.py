@@ -100,6 +100,22 @@ def test_an_interval_far_from_zero_keeps_its_digits(run, tmp_path):
     assert mean == pytest.approx(20_000 + KIDS.kid_score.mean() / 100, abs=0.002)
 
 
+def test_a_narrow_terminal_gets_every_column(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    out = run(FORMULA, "--data", "kidiq", "--seed", 1)[1]
+    assert re.search(r"mean +sd +lower +upper +ess_bulk +ess_tail +r_hat +median\n", out)
+
+
+def test_marks_that_the_cells_leave_open_name_their_option(run, tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("y;x\n" + "".join(f"{1 + k % 7},{101 + 13 * k};{k}\n" for k in range(40)))
+    code, _, err = run("y ~ x", "--data", path)
+    assert (code, "--decimal" in err, "--thousands" in err) == (1, True, True)
+    for option, least, most in [("--decimal", 1, 8), ("--thousands", 1000, 8000)]:
+        out = run("y ~ 1", "--data", path, option, ",", "--seed", 1)[1]
+        assert least < float(re.search(r"\nIntercept +(\S+)", out)[1]) < most
+
+
 def test_a_warning_is_one_line(run, tmp_path):
     KIDS.assign(mom_iq=KIDS.mom_iq.mask(KIDS.index < 2)).to_csv(path := tmp_path / "kids.csv")
     code, _, err = run(FORMULA, "--data", path)

@@ -149,6 +149,8 @@ def test_a_mixed_models_finding_is_as_unsure_as_its_population_slope(read):
     # lme4 gives the slope a standard error of 1.546; the 18 fitted people alone would give 0.67.
     assert upper - lower > 5 * 2 * 1.96 * 1.546 * 0.95
     assert "Pareto" not in page.text
+    # Three or four rows are hard to leave out, as the seed falls. That is too few to matter.
+    assert "outcomes left out in turn" in page.findings
 
 
 def test_an_approximation_is_never_said_to_pass(read, made):

@@ -7,8 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from credibly import engines
-from credibly.checks.refits import refitted_draws, reweighted
+from credibly.checks.refits import reweighted
 from credibly.checks.scores import log_likelihood
+from credibly.checks.variants import only_draws
 from credibly.draws.psis import WORST_K, check_draws, pareto_k
 from credibly.errors import ModelError, warn
 from credibly.posterior.predictive import Predictive
@@ -116,7 +117,7 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
 def _draws(model: Model, of: Of, rng: np.random.Generator) -> list[np.ndarray]:
     """A refit's draws of each quantity. The summary's rows need no group effects."""
     if of is not None:
-        return list(refitted_draws(model, of, rng, {})[0].values())
+        return list(only_draws(model.fit(seed=rng), of).values())
     result = engines.sample(model.spec, model.rows, seed=rng, effects=False)
     for message in result.warnings:
         warn(message)

@@ -6,7 +6,7 @@ import signal
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,7 +19,6 @@ import xarray as xr
 from credibly.design import Rows
 from credibly.errors import ModelError, ModelWarning, warn
 from credibly.model.inference_data import is_average
-from credibly.posterior.quantities import Of, quantities
 from credibly.regression import Model
 from credibly.resources import Seed, cores, generator, one_blas_thread, progress, slices
 
@@ -34,7 +33,6 @@ _ONE_THREAD = dict.fromkeys(
 
 type Batch = list[tuple[int, Any, int]]  # each job's place, the job, and its seed
 type WithWarnings[R] = tuple[R, Sequence[str]]  # a result, and the warnings that came with it
-type Draws = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -60,32 +58,6 @@ def model_to_refit(given: object, caller: str) -> Model:
 
 def reweighted(rows: Rows, weights: np.ndarray) -> Rows:
     return replace(rows, data=rows.data | {"weights": weights})
-
-
-def refitted_draws(
-    model: Model, of: Of, seed: Seed, fitting: Mapping[str, Any]
-) -> WithWarnings[Draws]:
-    """Fit a model, and keep only the draws of some quantities."""
-    fit = model.fit(seed=seed, **fitting)
-    draws = quantities(fit, of)
-    fit.children = {}  # a tree's cycles would keep the group effects until Python next collects
-    return draws, fit.attrs["warnings"].splitlines()
-
-
-def successes[K, R](results: Mapping[K, WithWarnings[R] | Failure], described: str) -> dict[K, R]:
-    """Pass on each refit's warnings, and leave out the failed. `described` has `{}` for the key."""
-    failures = [result for result in results.values() if isinstance(result, Failure)]
-    if len(failures) == len(results):
-        raise ModelError(failures[-1].message)
-    kept = {}
-    for key, result in results.items():
-        if isinstance(result, Failure):
-            warn(f"The fit {described.format(key)} failed and is left out. {result.message}")
-            continue
-        kept[key], messages = result
-        for message in messages:
-            warn(f"{described.capitalize().format(key)}: {message}")
-    return kept
 
 
 def map_refits[S, J, R](

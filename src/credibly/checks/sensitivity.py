@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from credibly.averaging import evidence_sensitivity
 from credibly.checks.power_scaling import power_scaling
-from credibly.checks.refits import Draws, WithWarnings, map_refits, model_to_refit, successes
-from credibly.draws.tables import PROB, describe, median_last, spread
+from credibly.checks.refits import model_to_refit
+from credibly.checks.variants import Draws, Variants, tabulate, with_only
+from credibly.draws.tables import PROB, median_last, spread
 from credibly.errors import ModelError
 from credibly.model.inference_data import draws_group, is_average
 from credibly.posterior.quantities import Of, quantities
@@ -57,21 +56,8 @@ def vary_priors(
             "priors is a dict of named sets of priors, such as {'wide': {'x': 'normal(0, 5)'}, "
             f"'tight': {{'x': 'normal(0, 0.1)'}}}}, not {priors!r:.200}."
         )
-    jobs = [dict(model.with_priors(own or {}).spec.given) for own in priors.values()]
-    results = map_refits(_fit, (model, fitting), jobs, seed=seed, executor=executor)
-    return successes(dict(zip(priors, results, strict=True)), "under {!r}")
-
-
-def _fit(
-    shared: tuple[Model, dict[str, Any]], given: dict[str, str], seed: int
-) -> WithWarnings[xr.DataTree]:
-    fit = with_only(shared[0], given).fit(seed=seed, **shared[1])
-    return fit, fit.attrs["warnings"].splitlines()
-
-
-def with_only(model: Model, given: Mapping[str, str]) -> Model:
-    """The model with these priors, which have been reviewed, and defaults for the rest."""
-    return Model.of(replace(model.spec, given=given), model.frame, model.rows)
+    jobs = {name: dict(model.with_priors(own or {}).spec.given) for name, own in priors.items()}
+    return Variants(model, with_only, fitting, "under {!r}", executor).fits(jobs, seed)
 
 
 def sensitivity(
@@ -128,11 +114,3 @@ def draws_by_fit(fits: object, of: Of) -> dict[Any, Draws]:
             f"Expected a fit, or a dict of fits as cr.vary_priors returns, not {given}."
         )
     return {name: quantities(fit, of) for name, fit in fits.items()}
-
-
-def tabulate(draws: Mapping[Any, Draws], key: str, prob: float) -> pd.DataFrame:
-    """`mean sd lower upper median` on rows (key, name)."""
-    tables = [describe(np.column_stack([*own.values()]), list(own), prob) for own in draws.values()]
-    outer = pd.Index(list(draws), name=key, tupleize_cols=False).repeat([*map(len, tables)])
-    table = pd.concat(tables).rename_axis("name")
-    return table.set_index([outer, table.index])

@@ -1,7 +1,7 @@
 """One prior's scale, swept from tight to wide, and where the conclusion changes."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from itertools import pairwise
 from typing import Any
@@ -9,15 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from credibly.checks.refits import (
-    Draws,
-    WithWarnings,
-    map_refits,
-    model_to_refit,
-    refitted_draws,
-    successes,
-)
-from credibly.checks.sensitivity import tabulate, with_only
+from credibly.checks.refits import model_to_refit
+from credibly.checks.variants import Variants, only_draws, tabulate, with_only
 from credibly.draws.tables import PROB, median_last, spread, tails
 from credibly.errors import ModelError, ModelWarning, listing
 from credibly.posterior.quantities import Of
@@ -87,11 +80,10 @@ def sweep_prior(
     of = names if of is None else of
 
     def fitted(some: np.ndarray) -> pd.DataFrame:
-        jobs = [model.with_priors({name: at_scale(own)}).spec.given for own in some.tolist()]
-        results = map_refits(_refit_under, (model, of, fitting), jobs, seed=rng, executor=executor)
+        jobs = {own: model.with_priors({name: at_scale(own)}).spec.given for own in some.tolist()}
         with warnings.catch_warnings():  # the tight end of a sweep is meant to fight the data
             warnings.filterwarnings("ignore", "Under [^:]*: Prior and data conflict", ModelWarning)
-            draws = successes(dict(zip(some.tolist(), results, strict=True)), "under {!r}")
+            draws = Variants(model, with_only, fitting, "under {!r}", executor).draws(jobs, of, rng)
         return tabulate(draws, "scale", prob)
 
     if scales is not None:
@@ -102,13 +94,6 @@ def sweep_prior(
         table = pd.concat([table, fitted(_rounded(np.concatenate(closer)))])
     order = np.argsort(table.index.get_level_values("scale"), kind="stable")
     return _with_changes(table.iloc[order])
-
-
-def _refit_under(
-    shared: tuple[Model, Of, dict[str, Any]], given: Mapping[str, str], seed: int
-) -> WithWarnings[Draws]:
-    model, of, fitting = shared
-    return refitted_draws(with_only(model, given), of, seed, fitting)
 
 
 def _template(prior: str) -> Callable[[float], str]:
@@ -146,7 +131,7 @@ def _checked(scales: Sequence[float]) -> np.ndarray:
 
 def _default_scales(model: Model, names: list[str], rng: np.random.Generator) -> np.ndarray:
     """From well inside the data's own uncertainty to well beyond the estimate."""
-    draws = np.array([*refitted_draws(with_only(model, {}), names, rng, {})[0].values()])
+    draws = np.array([*only_draws(with_only(model, {}).fit(seed=rng), names).values()])
     centres = np.array([getattr(model.priors[name], "median", 0.0) for name in names])
     sds, far = draws.std(axis=1), np.abs(draws.mean(axis=1) - centres)
     return _rounded(np.geomspace(sds.min() / 30, 10 * (far + sds).max(), STEPS))

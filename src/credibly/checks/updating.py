@@ -9,15 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.checks.refits import (
-    Draws,
-    WithWarnings,
-    map_refits,
-    model_to_refit,
-    refitted_draws,
-    successes,
-)
-from credibly.checks.sensitivity import tabulate
+from credibly.checks.refits import model_to_refit
+from credibly.checks.variants import Draws, Variants, tabulate
 from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count
 from credibly.posterior.quantities import Of
@@ -73,9 +66,8 @@ def draws_by_step(
 ) -> dict[int, Draws]:
     model = model_to_refit(idata, "updating")
     fitting = fitting if isinstance(idata, Model) else fitting_of(idata, fitting)
-    steps, shared = _steps(model, after), (model, of, fitting)
-    results = map_refits(_step, shared, steps, seed=seed, executor=executor, label="Updating")
-    return successes(dict(zip(steps, results, strict=True)), "after {} rows")
+    steps = {count: count for count in _steps(model, after)}
+    return Variants(model, _on_first, fitting, "after {} rows", executor).draws(steps, of, seed)
 
 
 def _steps(model: Model, after: int | Sequence[int] | None) -> list[int]:
@@ -96,11 +88,6 @@ def _steps(model: Model, after: int | Sequence[int] | None) -> list[int]:
     if not steps or steps[-1] > total:
         raise ModelError(f"after lists numbers of rows from 0 to {total}, not {after!r:.80}.")
     return steps
-
-
-def _step(shared: tuple[Model, Of, dict[str, Any]], count: int, seed: int) -> WithWarnings[Draws]:
-    model, of, fitting = shared
-    return refitted_draws(_on_first(model, count), of, seed, fitting)
 
 
 def _on_first(model: Model, count: int) -> Model:

@@ -30,6 +30,12 @@ def labelled_texts(given: Any) -> tuple[list, list]:
     return list(map(str, texts)), texts
 
 
+def brief(value: object, digits: int = 6) -> str:
+    """A column's value as a label."""
+    text = f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    return text.removesuffix(" 00:00:00")
+
+
 def crossed(*axes: pd.Index) -> pd.Index:
     """Each entry of one index with each of the next. The last varies fastest."""
     places = np.indices([*map(len, axes)]).reshape(len(axes), -1)

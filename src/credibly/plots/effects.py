@@ -10,16 +10,7 @@ from credibly.draws import tables
 from credibly.model.inference_data import specification
 from credibly.model.spec import Spec
 from credibly.plots import style
-from credibly.plots.labels import (
-    LINE,
-    brief,
-    label,
-    label_figure,
-    legend,
-    name_ticks,
-    setting,
-    wrapped,
-)
+from credibly.plots.labels import LINE, label, label_figure, legend, name_ticks, setting, wrapped
 from credibly.posterior import ratings
 from credibly.posterior.effects import effects
 from credibly.posterior.grouping import Names
@@ -76,7 +67,7 @@ def plot_effects(
                 shift = 0.5 * ((place + 0.5) / len(order) - 0.5)
                 entries[line] = _points(own, values.get_indexer(x) + shift, rows, colours[place])
         if not curve:
-            name_ticks(own, [brief(value) for value in values])
+            name_ticks(own, [tables.brief(value) for value in values])
             own.set_xlim(-0.5, len(values) - 0.5)
         if rating:
             levels = [wrapped(level, 1.5) for level in spec.design.response.levels or ()]
@@ -90,7 +81,9 @@ def plot_effects(
     else:
         label_figure(figure, caption, term, y)
     if lines:
-        legend(figure, {brief(key): line for (key,), line in entries.items()}, "right", lines[0])
+        legend(
+            figure, {tables.brief(key): line for (key,), line in entries.items()}, "right", lines[0]
+        )
     return figure
 
 

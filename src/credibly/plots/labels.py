@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from credibly.draws.tables import brief
+
 PER_INCH = 12.5  # letters, in Matplotlib's default font
 LINE = 0.17  # inches
 MARGIN = 0.5  # inches of a panel that its axes do not fill
@@ -92,10 +94,6 @@ def setting(names: Sequence[object], values: object) -> str:
     """`sex = f`, or `sex = f, site = 2`, from an index's names and one of its entries."""
     pairs = zip(names, values if isinstance(values, tuple) else [values], strict=True)
     return ", ".join(f"{name} = {brief(value)}" for name, value in pairs)
-
-
-def brief(value: object) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
 def number(value: float, error: float = math.nan, digits: int = 3) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 import xarray as xr
 
-from credibly.checks.sensitivity import tabulate
 from credibly.checks.updating import draws_by_step
+from credibly.checks.variants import tabulate
 from credibly.draws.tables import PROB, centre, tails
 from credibly.plots.labels import label, label_figure
 from credibly.plots.shapes import draw_shape, names_in

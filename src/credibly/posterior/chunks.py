@@ -202,7 +202,7 @@ class Chunk:
         return likelihood.logp(self.inputs | likelihood.row_values(self.rows.y, self.rows.data))
 
     def weighted_logp(self, once: bool = False) -> np.ndarray:
-        """`logp` times the rows' weights, or with each row `once`. Weight zero counts for nothing."""
+        """`logp` times the weights, or with each row `once`. Weight zero counts for nothing."""
         if (weights := self.rows.data.get("weights")) is None:
             return self.logp()
         return np.where(weights > 0, self.logp(), 0) * (1 if once else weights)

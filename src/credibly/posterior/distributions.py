@@ -145,7 +145,7 @@ class NearNormal:
         within = mean_and_sd(self._means**2 * np.expm1(self.noise))[0]
         return mean, np.sqrt(within + between**2)
 
-    def _bend(self, z: np.ndarray) -> np.ndarray:
+    def _correction(self, z: np.ndarray) -> np.ndarray:
         """What the expansion adds to a normal score. It is held constant far in the tails."""
         z, (_, _, skew, kurtosis) = z.clip(-4, 4), self.shape
         second = kurtosis * (z**3 - 3 * z) / 24 - skew**2 * (2 * z**3 - 5 * z) / 36
@@ -153,14 +153,13 @@ class NearNormal:
 
     def quantiles(self, levels: np.ndarray, discrete: bool) -> np.ndarray:
         z = ndtri(levels)
-        found = self.shape[0] + self.shape[1] * (z + self._bend(z))
+        found = self.shape[0] + self.shape[1] * (z + self._correction(z))
         return np.exp(found) if self.logged else found
 
     def share(self, at: np.ndarray, compare: np.ufunc) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            z = standard = (
-                (np.log(at.clip(0)) if self.logged else at) - self.shape[0]
-            ) / self.shape[1]
-        for _ in range(3):  # the bend is slight, so iteration inverts it
-            z = standard - self._bend(z)
+            on_scale = np.log(at.clip(0)) if self.logged else at
+        z = standard = (on_scale - self.shape[0]) / self.shape[1]
+        for _ in range(3):  # the correction is slight, so iteration inverts it
+            z = standard - self._correction(z)
         return ndtr(z)

@@ -164,8 +164,8 @@ def contrasted(
         )
     second = np.where(abs(second - first) <= ROUNDING * abs(first), first, second)
     sign, operation = _HOW[how]
-    digits = 6 if len({_shown(value, 6) for value in values}) == len(values) else 15
-    shown = [_shown(value, digits) for value in values]
+    digits = 6 if len({tables.brief(value, 6) for value in values}) == len(values) else 15
+    shown = [tables.brief(value, digits) for value in values]
     labels = [f"{shown[b]} {sign} {shown[a]}" for a, b in zip(before, after, strict=True)]
     rows = strata.iloc[stratum]
     rows[values.name] = labels
@@ -299,9 +299,3 @@ def _index(averager: Averager, strata: pd.DataFrame, values: pd.Index | None = N
     if categories := averager.source.categories(averager.kind):
         axes.append(pd.Index(categories, name=averager.source.spec.design.response.name))
     return tables.crossed(*axes)
-
-
-def _shown(value: object, digits: int) -> str:
-    if isinstance(value, float):
-        return f"{value:.{digits}g}"
-    return str(value).removesuffix(" 00:00:00")

@@ -1,56 +1,50 @@
-"""Whether a question about a column is a general claim, or is about particular groups."""
+"""The parts that columns play: general or about particular groups, and free or nested."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from credibly.data.factors import label
 from credibly.model import Spec
-from credibly.posterior import nesting
 from credibly.posterior.linear_predictor import bar_terms
-from credibly.terms import Fixed, GroupTerm
+from credibly.terms import GroupTerm
+
+type Setting = Mapping[str, Any]  # the value that each of some columns takes in every row
+type Weighted = list[tuple[float, Setting]]
 
 
-@dataclass(frozen=True)
 class Roles:
-    """The parts that the data's columns play in a model's formulas."""
+    """Which columns are `groupings`, which are `general`, and which name `particular` groups.
 
-    spec: Spec
+    The general ones are in the population's terms, and are no grouping by themselves. In
+    `cond + (1 | subject:cond)`, a question about cond is not about particular groups.
+    """
 
-    @cached_property
-    def bars(self) -> list[GroupTerm]:
-        return bar_terms(self.spec)
-
-    @cached_property
-    def _terms(self) -> list[Fixed]:
-        return [term for own in self.spec.design.predictors.values() for term in own.fixed]
-
-    @cached_property
-    def groupings(self) -> set[str]:
-        return {name for bar in self.bars for name in bar.grouping}
-
-    @cached_property
-    def general(self) -> set[str]:
-        """The columns of the population's terms, unless they are also a grouping by themselves.
-
-        In `cond + (1 | subject:cond)`, a question about cond is not about particular groups.
-        """
+    def __init__(self, spec: Spec) -> None:
+        self.bars = bar_terms(spec)
+        self.groupings = {name for bar in self.bars for name in bar.grouping}
         alone = {bar.grouping[0] for bar in self.bars if len(bar.grouping) == 1}
-        return {name for term in self._terms for name in term.variables} - alone
-
-    @cached_property
-    def particular(self) -> set[str]:
-        return self.groupings - self.general
+        fixed = (term for own in spec.design.predictors.values() for term in own.fixed)
+        self.general = {name for term in fixed for name in term.variables} - alone
+        self.particular = self.groupings - self.general
 
     def relatives(self, frame: pd.DataFrame, name: str) -> list[str]:
-        """Groupings nest in groupings, and the population's factors in each other.
+        """The columns that cannot be set apart from this one, as a region cannot from a village.
 
-        A treatment given to whole groups has no relatives: every group might have had either.
+        Groupings nest in groupings, and the population's factors in each other. A treatment given
+        to whole groups has no relatives: every group might have had either.
         """
-        if name in self.particular:
-            return nesting.relatives(frame, name, self.groupings, self.particular)
-        factors = set(frame.select_dtypes("category")) - self.particular
-        return nesting.relatives(frame, name, factors, factors) if name in factors else []
+        outer, inner = self.groupings, self.particular
+        if name not in self.particular:
+            outer = inner = set(frame.select_dtypes("category")) - self.particular
+        return [
+            other
+            for other in (frame.columns.drop(name) if name in inner else ())
+            if (other in outer and _lies_within(frame[name], frame[other]))
+            or (other in inner and _lies_within(frame[other], frame[name]))
+        ]
 
     def responding(self, term: str, named: set[str]) -> list[GroupTerm]:
         """The bar terms whose groups are named, or that alone hold the effect of `term`."""
@@ -59,3 +53,39 @@ class Roles:
             for bar in self.bars
             if named & self.particular & set(bar.grouping) or term in bar.columns - self.general
         ]
+
+
+def _lies_within(inner: pd.Series, outer: pd.Series) -> bool:
+    """Whether each value of `inner` goes with a single value of `outer`."""
+    for rows in (slice(1000), slice(None)):  # most pairs of columns fail early
+        small, large = (pd.factorize(column.iloc[rows])[0] for column in (inner, outer))
+        owner = np.empty(len(small), int)
+        owner[small] = large
+        if (owner[small] != large).any():
+            return False
+    return True
+
+
+class Nest:
+    """The values that a column's relatives have at each of its levels, with the rows' weight."""
+
+    def __init__(self, frame: pd.DataFrame, weights: np.ndarray, name: str, others: list[str]):
+        keys = [frame[column].array for column in (name, *others)]
+        self.name = name
+        self._cells: dict[str, Weighted] = {}
+        for (level, *values), weight in pd.Series(weights).groupby(keys).sum().items():
+            cell = dict(zip(others, values, strict=True))
+            self._cells.setdefault(label(level), []).append((weight, cell))
+
+    def completed(self, settings: Weighted) -> Weighted:
+        """Each setting with each fitted combination of the relatives that agrees with it."""
+        return [
+            (share * weight, {**cell, **setting})
+            for share, setting in settings
+            for weight, cell in self._cells.get(label(setting[self.name]), ())
+            if agree(cell, setting)
+        ]
+
+
+def agree(first: Setting, second: Setting) -> bool:
+    return all(label(value) == label(second[k]) for k, value in first.items() if k in second)

@@ -16,8 +16,8 @@ from credibly.posterior import ratings
 from credibly.posterior.centres import Centre
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.linear_predictor import bars
-from credibly.posterior.nesting import Setting
 from credibly.posterior.predictive import Predictive
+from credibly.posterior.roles import Setting
 from credibly.resources import check_memory, progress, slices
 from credibly.terms import Groups
 

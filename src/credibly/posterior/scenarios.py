@@ -16,9 +16,8 @@ from pandas.api.types import is_list_like
 from credibly.errors import ModelError, Unidentified, listing, unknown, warn
 from credibly.families.family import TRIALS
 from credibly.posterior.grouping import FEW, Names, distinct, names_in, split
-from credibly.posterior.nesting import Nest, Setting, Shared, agree
 from credibly.posterior.predictive import GROUPS, Predictive
-from credibly.posterior.roles import Roles
+from credibly.posterior.roles import Nest, Roles, Setting, Weighted, agree
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.weights import quantiles, trial_weights
 from credibly.resources import Seed
@@ -94,7 +93,7 @@ class Scenarios:
         """A level's average is over the combinations that it has with its relatives."""
         cells: list[tuple[int, float, Setting]] = []
         for place, setting in enumerate(asked):
-            own: Shared = [(1.0, setting)]
+            own: Weighted = [(1.0, setting)]
             for nest in self.nests:
                 own = nest.completed(own)
             cells += [(place, weight, cell) for weight, cell in own if weight]
@@ -172,18 +171,24 @@ def scenarios(
     nests = [Nest(frame, weights, name, related[name]) for name in given if related[name]]
     held, note = frozenset[str](), ""
     if groups == HELD:
-        responding = roles.responding(term, {*related}.union(*related.values()))
-        moved = {*given}.union(*(related[name] for name in given))
-        held = frozenset(b.source for b in roles.bars if b.columns & moved and b not in responding)
-        sloped = {bar.group: None for bar in responding if term in bar.columns - {*bar.grouping}}
-        if responding and not held:
-            groups = "fitted"
-        elif sloped:
-            note = f"own slopes by {', '.join(sloped)}"
+        groups, held, note = _holding(roles, term, given, related)
     averager = Averager(source, kind, per_trial, held)
     _check_count(averager, prod(map(len, given.values())), len(parts))
     _check_values(source, frame, given)
     return Scenarios(averager, groups, note, frame, weights, sets, parts, given, by, nests)
+
+
+def _holding(
+    roles: Roles, term: str, given: dict[str, list], related: dict[str, list[str]]
+) -> tuple[str, frozenset[str], str]:
+    """What the default comes to, the bar terms whose effects it holds, and any exception."""
+    responding = roles.responding(term, named={*related}.union(*related.values()))
+    moved = {*given}.union(*(related[name] for name in given))
+    held = frozenset(b.source for b in roles.bars if b.columns & moved and b not in responding)
+    if responding and not held:
+        return "fitted", held, ""
+    sloped = {bar.group: None for bar in responding if term in bar.columns - {*bar.grouping}}
+    return HELD, held, f"own slopes by {', '.join(sloped)}" if sloped else ""
 
 
 def _check_count(averager: Averager, settings: int, parts: int) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from credibly.design import MAIN
-from credibly.draws.tables import COLUMNS, spread
+from credibly.draws.tables import COLUMNS, brief, spread
 from credibly.errors import ModelError, warn
 from credibly.families.family import TRIALS
-from credibly.plots.labels import brief, number
+from credibly.plots.labels import number
 from credibly.posterior.effects import contrasted
 from credibly.posterior.scenarios import QUARTILES, scenarios, spanning
 from credibly.posterior.weights import trial_weights
@@ -78,8 +78,8 @@ def _predictors(subject: Subject) -> list[str]:
     keys = [k for k in spec.design.predictors if k == MAIN or _moves_the_mean(subject, k)]
     used = {name for k in keys for t in spec.design.predictors[k].fixed for name in t.variables}
     names = tuple(name for name in names if name in used)
-    if subject.is_average:
-        scores, otherwise = subject.idata["models"]["inclusion"].to_series().to_dict(), 1
+    if subject.term_weights is not None:
+        scores, otherwise = subject.term_weights, 1
     elif len(names) > MOST_PREDICTORS:
         z = (subject.summary["median"] / spread(subject.summary)).abs()
         held = spec.parameters.listed
@@ -143,8 +143,7 @@ def _has_mean(subject: Subject) -> bool:
     """A mean that has no formula may take milliseconds a row, and so minutes in all."""
     family = subject.model.family
     closed = family.mean is not None and "quantile" not in family.constants
-    # The linear predictors of different fits may be on different scales.
-    return closed or _in_points(subject) or subject.is_average_of_fits
+    return closed or _in_points(subject) or not subject.has_one_link
 
 
 def _by_category(subject: Subject) -> bool:

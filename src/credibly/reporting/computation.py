@@ -18,6 +18,12 @@ _METHODS = {
 
 
 def computation(section: Section, subject: Subject) -> None:
+    diagnostics(section, subject)
+    if not section.findings:
+        section.findings.append(Finding("passed", "The computation shows no sign of trouble."))
+
+
+def diagnostics(section: Section, subject: Subject) -> None:
     attrs, table = subject.idata.attrs, subject.summary
     section.say(
         f"The results rest on {subject.draws:,} random draws. "
@@ -36,10 +42,6 @@ def computation(section: Section, subject: Subject) -> None:
     section.findings += [Finding("caution", text) for text in cautions]
     for text in cautions:
         section.say(text)
-    if subject.is_average_of_fits:
-        section.decline("An average of fits does not keep the checks of each fit's computation.")
-    elif not cautions:
-        section.findings.append(Finding("passed", "The computation shows no sign of trouble."))
     section.tabulate(
         "Diagnostics",
         table,

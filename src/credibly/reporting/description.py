@@ -3,42 +3,25 @@
 import platform
 from importlib.metadata import version
 
-from credibly.averaging.layout import stored_models
 from credibly.design import Rows
 from credibly.model import Spec, display
 from credibly.reporting.parts import MOST_ROWS, Section, Table
 from credibly.reporting.subject import Subject
 
 LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas")
+INTRODUCTION = (
+    "The formula names the outcome, left of the ~, and what predicts it. The priors say which "
+    "values were thought plausible beforehand. Those marked default were chosen by the software to "
+    "be wide, given the scale of the data."
+)
 
 
 def model(section: Section, subject: Subject) -> None:
-    section.say(
-        "The formula names the outcome, left of the ~, and what predicts it. The priors say which "
-        "values were thought plausible beforehand. Those marked default were chosen by the "
-        "software to be wide, given the scale of the data."
-    )
-    rows = subject.model.rows
-    if subject.is_average_of_fits:
-        models = stored_models(subject.idata)
-        for name, text in zip(models["name"].values, models["specification"].values, strict=True):
-            _describe(section, Spec.from_json(str(text)), rows, f"{name}: ")
-    elif subject.is_average:
-        own_priors = subject.idata.attrs["evidence"] == "marginal"
-        section.say(
-            "This is the largest model. The results average over it and the models that leave "
-            "out some of its terms."
-        )
-        if not own_priors:
-            section.say("Their weights use no priors of the analyst's, so none are shown.")
-        _describe(section, subject.model.spec, rows, priors=own_priors)
-    else:
-        _describe(section, subject.model.spec, rows)
+    section.say(INTRODUCTION)
+    describe(section, subject.model.spec, subject.model.rows)
 
 
-def _describe(
-    section: Section, spec: Spec, rows: Rows, name: str = "", priors: bool = True
-) -> None:
+def describe(section: Section, spec: Spec, rows: Rows, name: str = "", priors: bool = True) -> None:
     for heading, lines in display.sections(spec, rows).items():
         if priors or heading != "Priors":
             omitted = len(lines[MOST_ROWS:])

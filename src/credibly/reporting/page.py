@@ -8,10 +8,10 @@ import xarray as xr
 
 from credibly.draws import tables
 from credibly.errors import ModelError, ModelWarning
-from credibly.model.inference_data import draws_group
+from credibly.model.inference_data import draws_group, is_average
 from credibly.plots.style import unshown
 from credibly.posterior.storage import Location, destination, replacing
-from credibly.reporting import description, estimates, predictions
+from credibly.reporting import averages, description, estimates, predictions
 from credibly.reporting.comparisons import comparisons
 from credibly.reporting.computation import computation
 from credibly.reporting.parts import Finding, Section
@@ -21,9 +21,9 @@ from credibly.resources import Seed, whole_seed
 
 type Writer = Callable[[Section, Subject], None]
 
-_SECTIONS: dict[str, Writer] = {
+_SECTIONS: dict[str, Writer | None] = {
     "Model and priors": description.model,
-    "Models weighed": estimates.weighed,
+    "Models weighed": None,
     "Comparisons": comparisons,
     "Estimates": estimates.estimates,
     "Computation": computation,
@@ -31,6 +31,16 @@ _SECTIONS: dict[str, Writer] = {
     "Coverage": predictions.covering,
     "Sensitivity": sensitivity,
     "Seed and versions": description.provenance,
+}
+_OF_AVERAGE = _SECTIONS | {
+    "Model and priors": averages.largest_model,
+    "Models weighed": averages.weighed,
+    "Sensitivity": averages.other_weightings,
+}
+_OF_FITS = _OF_AVERAGE | {
+    "Model and priors": averages.each_model,
+    "Computation": averages.pooled_computation,
+    "Sensitivity": averages.no_sensitivity,
 }
 _NEED_ROWS = (comparisons, predictions.checks, predictions.covering, sensitivity)
 
@@ -69,14 +79,16 @@ def report(
     tables.tails(prob)
     destination(path)  # refuse a bad path before the work
     own = int(idata.attrs.get("seed", 0))
-    subject = Subject(idata, prob, whole_seed(own if seed is None else seed))
+    kind, writers = Subject, _SECTIONS
+    if is_average(idata):
+        of_fits = "name" in idata["models"]
+        kind, writers = (
+            (averages.AverageOfFits, _OF_FITS) if of_fits else (averages.Average, _OF_AVERAGE)
+        )
+    subject = kind(idata, prob, whole_seed(own if seed is None else seed))
     subject.summary  # noqa: B018  (a fit that cannot be summarised is an error, not a gap)
     with unshown():
-        sections = [
-            _written(heading, writer, subject)
-            for heading, writer in _SECTIONS.items()
-            if subject.is_average or writer is not estimates.weighed
-        ]
+        sections = [_written(heading, own, subject) for heading, own in writers.items() if own]
     page = _rendered(title or f"A Bayesian regression of {subject.outcome}", subject, sections)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
@@ -113,7 +125,7 @@ def _rendered(title: str, subject: Subject, sections: list[Section]) -> str:
     design = subject.model.spec.design
     return environment.from_string(source).render(
         title=title,
-        formulas=() if subject.is_average_of_fits else design.formulas,
+        formulas=subject.formulas,
         rows=f"{len(subject.model.rows):,}",
         dropped=f"{design.dropped:,}" if design.dropped else "",
         results=[pair for pair in findings if pair[0].tone == "result"],

@@ -125,7 +125,9 @@ def _coverage(subject: Subject, probs: list[float]) -> tuple[Covered, bool, str]
         with warnings.catch_warnings():  # the section counts such rows in its own words
             warnings.filterwarnings("ignore", ".*Pareto k", ModelWarning)
             found = covered(subject.thinned, probs, None, True, None, subject.seed)
-        if (rough := found.intervals.pareto_k > WORST_K).mean() <= MOST_ROUGH:
+        rough = found.intervals.pareto_k > WORST_K
+        # Chance gives the count inside 50% intervals an sd of sqrt(n) / 2, which hides that many.
+        if rough.sum() <= max(MOST_ROUGH * len(rough), len(rough) ** 0.5 / 2):
             how = "Each row is predicted as if it had been left out of the fit."
             how += f" That is only rough for {rough.sum():,} of them." if rough.any() else ""
             return found, True, how

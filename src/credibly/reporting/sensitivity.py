@@ -2,23 +2,16 @@
 
 import pandas as pd
 
-from credibly.averaging.layout import stored_models
 from credibly.checks import sensitivity as checks
 from credibly.checks.power_scaling import NOTABLE
 from credibly.priors import Prior
-from credibly.reporting.parts import Finding, Section, fixed, percent, series
+from credibly.reporting.parts import Finding, Section, fixed, series
 from credibly.reporting.subject import Subject
 
 
 def sensitivity(section: Section, subject: Subject) -> None:
     priors = subject.model.priors.values()
-    if subject.is_average_of_fits:
-        section.decline(
-            "Sensitivity to the priors was not checked: an average of fits has no one set of them."
-        )
-    elif subject.is_average:
-        _of_average(section, subject)
-    elif subject.approximation:
+    if subject.approximation:
         section.decline("Sensitivity to the priors was not checked: that needs an exact fit.")
     elif all(isinstance(prior, Prior) and not prior.proper for prior in priors):
         section.decline("Every prior is flat, so none can be made stronger or weaker as a check.")
@@ -58,29 +51,3 @@ def leaning(table: pd.DataFrame) -> list[Finding]:
         for words, chosen in kinds.items()
         if chosen.any()
     ] or [Finding("passed", "Slightly stronger or weaker priors hardly move the estimates.")]
-
-
-def _of_average(section: Section, subject: Subject) -> None:
-    if stored_models(subject.idata)["forced"].all():
-        section.decline("Every term is in every model, so there is no weighting to vary.")
-        return
-    table = checks.sensitivity(subject.idata)
-    ranges = pd.DataFrame({"own": table.iloc[0], "low": table.min(), "high": table.max()})
-    choices = "; ".join(" with ".join(choice) for choice in table.index[1:])
-    section.say(f"The models were weighted again, by other evidence or priors: {choices}.")
-    section.tabulate(
-        "The weight of the models that have each term",
-        ranges.assign(name=ranges.index),
-        {
-            "name": ("Term", str),
-            "own": ("As reported", percent),
-            "low": ("Lowest", percent),
-            "high": ("Highest", percent),
-        },
-    )
-    crossing = ranges.index[(ranges["low"] < 0.5) & (ranges["high"] >= 0.5)]
-    section.findings.append(
-        Finding("caution", f"Whether to include {series(crossing)} depends on the weighting.")
-        if len(crossing)
-        else Finding("passed", f"{len(table) - 1} other weightings favour the same terms.")
-    )

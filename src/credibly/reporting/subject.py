@@ -1,12 +1,12 @@
 """The fit that a report is about, and the facts that its sections share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 import xarray as xr
 
-from credibly.model.inference_data import is_average
 from credibly.posterior.summary import summary
 from credibly.regression import Model
 
@@ -40,12 +40,18 @@ class Subject:
         return f"{100 * self.prob:g}%"
 
     @property
-    def is_average(self) -> bool:
-        return is_average(self.idata)
+    def formulas(self) -> Sequence[str]:
+        return self.model.spec.design.formulas
 
     @property
-    def is_average_of_fits(self) -> bool:
-        return self.is_average and "name" in self.idata["models"]
+    def has_one_link(self) -> bool:
+        """Whether all the draws' linear predictors are on one scale."""
+        return True
+
+    @property
+    def term_weights(self) -> dict[str, float] | None:
+        """The probability of each term that may be left out, if any may be."""
+        return None
 
     @property
     def approximation(self) -> str | None:
