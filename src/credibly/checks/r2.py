@@ -62,7 +62,7 @@ def r2(
         explained, covariance = _row_by_row(source, shares, outcomes - centre, centre)
     total = (shares @ (outcomes - centre) ** 2).sum() + shares @ within
     explained, left = explained.clip(0), (total - 2 * covariance + explained).clip(0)
-    return tables.describe(explained / (explained + left), ["r2"], prob)
+    return tables.describe(explained / (explained + left), ["r2"], prob, bounded=True)
 
 
 def _row_by_row(

@@ -12,10 +12,13 @@ MOST_SHARE = 0.5  # of the variance that they may hold
 NEAR = 30  # median absolute deviations, within which no draw is extreme
 
 
-def mean_and_sd(draws: np.ndarray, ends: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_sd(
+    draws: np.ndarray, ends: np.ndarray | None = None, bounded: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row of (quantities, draws), with NaN in place of noise.
 
     `ends` is each row's least and greatest draw, (quantities, 2), where those are at hand.
+    What is `bounded`, as a probability is, always has both.
     """
     size = draws.shape[1]
     if ends is None:
@@ -28,7 +31,7 @@ def mean_and_sd(draws: np.ndarray, ends: np.ndarray | None = None) -> tuple[np.n
         furthest = abs(ends - mean[:, None]).max(axis=1)
         tame = np.isfinite(sd) & (furthest <= min(8, np.sqrt(size) / 2) * sd)
         suspects = np.flatnonzero(~tame & ~np.isnan(ends[:, 1]) & (size > 1))
-        if len(suspects):
+        if len(suspects) and not bounded:
             no_mean, no_sd = _ruled_by_few(draws[suspects])
             mean[suspects[no_mean]], sd[suspects[no_sd]] = np.nan, np.nan
     return mean, sd

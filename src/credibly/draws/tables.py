@@ -64,19 +64,21 @@ def quantiles(
         return np.where(low == high, low, low + (high - low) * (place % 1))
 
 
-def moments(draws: np.ndarray, prob: float = PROB, discrete: bool = False) -> np.ndarray:
+def moments(
+    draws: np.ndarray, prob: float = PROB, discrete: bool = False, bounded: bool = False
+) -> np.ndarray:
     """`COLUMNS` for each quantity in (draws, ...), as an array (quantities, 5)."""
     ordered = in_order(draws)
     points = quantiles(ordered, [*tails(prob), 0.5], discrete)
     points[np.isnan(ordered[:, -1])] = np.nan
-    return np.column_stack([*mean_and_sd(ordered, ordered[:, [0, -1]]), points])
+    return np.column_stack([*mean_and_sd(ordered, ordered[:, [0, -1]], bounded), points])
 
 
 def describe(
-    draws: np.ndarray, index: object = None, prob: float = PROB, discrete: bool = False
+    draws: np.ndarray, index: object = None, prob: float = PROB, **kind: bool
 ) -> pd.DataFrame:
-    """A row of `COLUMNS` for each quantity in (draws,) or (draws, quantities)."""
-    return pd.DataFrame(moments(draws, prob, discrete), index=index, columns=COLUMNS)
+    """`moments` as a table, for (draws,) or (draws, quantities)."""
+    return pd.DataFrame(moments(draws, prob, **kind), index=index, columns=COLUMNS)
 
 
 def median_last(table: pd.DataFrame) -> pd.DataFrame:

@@ -99,7 +99,7 @@ def _panels(count: int, levels: int) -> tuple[Any, list[Any]]:
 def _quantity(spec: Spec, kind: str, by_category: bool, per_trial: bool) -> str:
     response = spec.design.response
     if per_trial:
-        return f"{'probability' if kind == 'mean' else 'median share'} of {response.name}"
+        return f"{'probability' if kind == 'mean' else 'median trial'} of {response.name}"
     if kind == "mean" and spec.family.support == "binary":
         return f"P({response.name} = {(response.levels or '01')[1]})"
     words = {"mean": "probability of" if by_category else "mean", "linear": "linear predictor of"}

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from credibly.design import Rows
 from credibly.errors import ModelError, unknown
+from credibly.families.family import TRIALS
 from credibly.families.links import Link
 from credibly.model import Spec
 from credibly.model.linear import Linear
@@ -54,6 +55,11 @@ class Source:
     @property
     def has_closed_mean(self) -> bool:
         return bool(self.spec.family.mean) and not (self.spec.likelihood.truncated or self.members)
+
+    def is_bounded(self, kind: str) -> bool:
+        """Whether draws of this kind lie in a finite range, as probabilities do."""
+        finite = self.spec.family.support in ("binary", "ordered", "categorical", "unit")
+        return kind != "linear" and (finite or TRIALS in self.spec.likelihood.data)
 
     def check_one_scale(self, kind: str) -> None:
         families = (member.spec.family for _, member in self.members)

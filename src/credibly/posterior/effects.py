@@ -170,7 +170,10 @@ def contrasted(
     rows = strata.iloc[stratum]
     rows[values.name] = labels
     index = _index(averager, rows)
-    table = tables.describe(operation(second, first), index, prob, averager.is_rating)
+    bounded = how == "difference" and averager.source.is_bounded(averager.kind)
+    table = tables.describe(
+        operation(second, first), index, prob, discrete=averager.is_rating, bounded=bounded
+    )
     table = tables.median_last(table.assign(p_greater=(second > first).mean(axis=0).ravel()))
     unit = "in categories" if in_steps else ""
     return _captioned(table, averager, asked.groups, asked.note, unit), before, after
@@ -268,7 +271,8 @@ def _new_groups(source: Predictive, frame: pd.DataFrame, rows: Rows, allowed: bo
 
 
 def _described(averager: Averager, draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
-    table = tables.describe(draws, index, prob, discrete=averager.is_rating)
+    bounded = averager.source.is_bounded(averager.kind)
+    table = tables.describe(draws, index, prob, discrete=averager.is_rating, bounded=bounded)
     return ratings.labelled(averager.source.spec, table) if averager.is_rating else table
 
 

@@ -77,7 +77,8 @@ def predict(
     def describe(chunk: Chunk) -> np.ndarray:
         if kind == "response":
             return _outcome_moments(chunk, prob)
-        return tables.moments(chunk.draws(kind), prob, rating).reshape(len(chunk.rows), -1)
+        found = tables.moments(chunk.draws(kind), prob, rating, predictive.is_bounded(kind))
+        return found.reshape(len(chunk.rows), -1)
 
     width, index = len(categories or [None]) * len(tables.COLUMNS), predictive.index
     found = predictive.stack(describe).reshape(-1, width)
@@ -96,7 +97,13 @@ def _outcome_moments(chunk: Chunk, prob: float) -> np.ndarray:
     with np.errstate(all="ignore"):
         mean, sd = found.mean_and_sd()
         if simulated and chunk.source.has_closed_mean:
-            mean = mean_and_sd(chunk.draws("mean").T)[0]
+            mean, between = mean_and_sd(
+                chunk.draws("mean").T, None, chunk.source.is_bounded("mean")
+            )
+            if (
+                likelihood.discrete
+            ):  # counts have an sd in each draw, so only their means can lack one
+                sd = np.where(np.isnan(between), sd, found.sd())
     return np.column_stack([mean, np.where(np.isnan(mean), np.nan, sd), points])
 
 

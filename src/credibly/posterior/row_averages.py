@@ -85,8 +85,9 @@ class Averager:
         new = (g.codes.max(initial=0) >= b.shape[0] for _, b, g in bars(self.source.spec, rows))
         if self._is_linear and not any(new):  # all new groups' draws at once might not fit
             return self._at_average_row(rows, shares)[..., None]
-        if self.per_trial:  # a row set to no trials still has a probability
-            rows = replace(rows, data=rows.data | {TRIALS: rows.data[TRIALS].clip(1)})
+        if self.per_trial:  # a median is one trial's, and a row of no trials has a probability
+            most = 1 if self.kind == "median" else None
+            rows = replace(rows, data=rows.data | {TRIALS: rows.data[TRIALS].clip(1, most)})
         total, by_row = np.zeros((shape[1], shape[0], shape[2])), sparse.csc_array(shares)
         for batch in slices(len(rows), shape[0] * shape[2], BATCH):
             for sets, sums in self._partial_sums(rows.take(batch), by_row[:, batch]):

@@ -75,7 +75,7 @@ class Scenarios:
         frame, weights, sets = self.frame.copy(deep=False), self.weights, self.sets
         roles = Roles(self.averager.source.spec)
         bars = [bar for bar in roles.bars if bar.source in self.averager.held]
-        held = [name for name in settings[0] if any(name in bar.variables for bar in bars)]
+        held = [name for name in settings[0] if any(name in bar.columns for bar in bars)]
         # A row far out on a column would be carried all the way back along a slope not its own.
         for name in set(held) - roles.groupings:
             if frame[name].dtype.kind in "iufmM":
