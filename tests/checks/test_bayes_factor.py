@@ -111,3 +111,9 @@ def test_a_smooth_is_tested_whole():
         cr.bayes_factor(model, model.spec.design.predictors[""].fixed[1].name, seed=1).iloc[0],
         exact,
     )
+
+
+def test_a_term_may_be_spelt_as_in_the_formula():
+    model = cr.Model("y ~ factor(g)", {"y": NOISE, "g": G % 3}, priors=PRIORS)
+    written, named = (cr.bayes_factor(model, term, seed=1) for term in ("factor(g)", "g"))
+    assert written.equals(named)

@@ -120,6 +120,7 @@ def _testable(linears: list[Linear]) -> dict[str, Tested]:
         columns = tuple(range(len(labels))[first.predictor.columns[term.name]])
         if first.priors[columns[0]] is not None:  # thresholds leave no intercept to test
             found[term.name] = coefficients(term, columns)
+            found.setdefault(term.source, found[term.name])
             found |= {labels[column]: coefficients(term, (column,)) for column in columns}
     for at, part in blocks.items():
         names = part.sd_names
