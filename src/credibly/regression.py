@@ -16,7 +16,8 @@ from credibly.design import MAIN, Rows
 from credibly.errors import check_count, warn
 from credibly.families import Family, registry
 from credibly.model import Spec, Variable, display, graph, inference_data
-from credibly.model.review import review, reviewed
+from credibly.model.defaults import Defaults
+from credibly.model.review import reviewed
 from credibly.priors.prior import Written
 from credibly.resources import Seed, check_memory, generator, slices, whole_seed
 
@@ -77,10 +78,16 @@ class Model:
         return cls.of(inference_data.specification(idata), inference_data.stored_frame(idata))
 
     def with_priors(self, priors: Mapping[str, object]) -> Self:
-        """This model with `priors` laid over its own."""
-        model = self.of(self.spec.with_priors(priors), self.frame, self.rows)
-        review(model.spec, model.rows)
-        return model
+        """This model with `priors` laid over its own, as if `Model` had been given them."""
+        spec, rows = self.spec, self.rows
+        if spec.design.left_out:  # a prior may identify a column that an empty cell left out
+            design = replace(spec.design, aliases={})
+            rows = design.rows(self.frame)
+            spec = replace(spec, design=design, defaults=Defaults.learn(design, rows, spec.family))
+        spec, rows = reviewed(spec.with_priors(priors), self.frame, rows)
+        if spec.design.aliases == self.spec.design.aliases:
+            spec = replace(self.spec, given=spec.given)  # an update may have moved its centring
+        return self.of(spec, self.frame, rows)
 
     @property
     def formula(self) -> str | list[str]:

@@ -168,3 +168,31 @@ def test_a_common_smooth_and_one_for_each_level(right):
     found = cr.predict(model.fit(seed=1), kind="mean")
     assert ((found["mean"] - truth).abs() < 4 * found["sd"]).all()
     assert found["sd"].mean() < 0.1 * np.sqrt(20 / 300)  # of least squares on all 20 columns
+
+
+@pytest.mark.parametrize("key", ["f:g[C, y]", "f:g", "slopes", "f", "sigma"])
+def test_later_priors_keep_the_columns_that_the_same_priors_keep_at_first(key):
+    priors = {key: "normal(0, 1)"}
+    later = cr.Model("y ~ f * g", GAP).with_priors(priors)
+    assert later.spec.json == cr.Model("y ~ f * g", GAP, priors=priors).spec.json
+    assert ("f:g[C, y]" in later.priors) == (key not in ("f", "sigma"))
+    assert later.rows.matrices[""].X.shape[1] == len(later.slopes) + 1
+
+
+@pytest.mark.parametrize(("right", "data"), [("f * g", GAP), ("f + school", NESTED)])
+def test_a_models_own_defaults_change_nothing(right, data):
+    model = cr.Model(f"y ~ {right}", data)
+    assert model.with_priors(model.priors).spec.json == model.spec.json
+
+
+def test_a_flat_prior_gives_the_column_up_again():
+    model = cr.Model("y ~ f * g", GAP, priors={"f:g": "normal(0, 1)"})
+    assert model.with_priors({"f:g": "flat"}).spec.design.left_out == ("f:g[C, y]",)
+
+
+def test_prior_draws_of_a_model_with_an_empty_cell_take_one_row():
+    prior = cr.Model("y ~ f * g", GAP).prior_predictive(draws=20, seed=1)
+    design = cr.Model.from_fit(prior).spec.design
+    assert design.grown(GAP.head(1)).left_out == ("f:g[C, y]",)
+    with pytest.raises(Unidentified):
+        design.grown({"f": "C", "g": "y", "y": 1.0})

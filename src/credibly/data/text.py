@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from itertools import islice
 
 import numpy as np
@@ -35,10 +35,7 @@ _MANY = 20  # more levels than a factor of hand-written numbers or times plausib
 
 def as_number(text: str) -> Decimal | None:
     """The exact number that some text spells, if it spells one."""
-    try:
-        return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
-    except InvalidOperation:
-        return None
+    return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None
 
 
 def fold(text: str) -> str:

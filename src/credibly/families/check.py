@@ -1,11 +1,12 @@
 """Test a family against itself: its density, its CDF, its simulator, its mean and its median."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.integrate import tanhsinh
 
 from credibly.errors import ModelError, unknown
 from credibly.families.family import TRIALS, Family, Scale
@@ -151,39 +152,16 @@ def _masses(likelihood: Likelihood, values: Values, drawn: np.ndarray, *knots: f
             max(least, -(2**17)), min(most, max(2**17, 2 * drawn.max(initial=0))) + 1
         )
         return _Masses(counts, density(counts), counts * density(counts))
-    atoms = _atoms(density, drawn)
+    distinct, repeats = np.unique(drawn, return_counts=True)
+    atoms = distinct[repeats > 2] if len(drawn) else np.zeros(1)
+    if len(atoms):  # such as a hurdle's zero, or a censoring limit
+        atoms = atoms[likelihood.has_mass({**values, "y": atoms[None]})]
     steps = np.geomspace(1e-30, 1e12, 170)
     centre = likelihood.parameters(values)[likelihood.slots[0]].item()
     around = [origin + side * steps for origin in (0, 1, centre) for side in (-1, 1)]
-    pieces = _integrated(density, np.unique(np.concatenate([*around, drawn[::500], atoms, knots])))
+    ends = np.unique(np.concatenate([*around, drawn[::500], atoms, knots]))
+    mass = tanhsinh(density, ends[:-1], ends[1:], atol=1e-8).integral
+    moment = tanhsinh(lambda y: y * density(y), ends[:-1], ends[1:], atol=1e-8, rtol=1e-6).integral
+    pieces = np.nan_to_num([ends[1:], mass, moment])  # neighbouring floats have nothing between
     whole = np.hstack([pieces, [atoms, density(atoms), atoms * density(atoms)]])
     return _Masses(*whole[:, np.argsort(whole[0], kind="stable")])
-
-
-def _atoms(density: Callable, drawn: np.ndarray) -> np.ndarray:
-    """Values with a probability of their own, as a hurdle's zero or a censoring limit has."""
-    distinct, counts = np.unique(drawn, return_counts=True)
-    candidates = distinct[counts > 2] if len(drawn) else np.zeros(1)
-    step = 1e-9 * np.abs(candidates) + 1e-100
-    below, at, above = density(np.array([candidates - step, candidates, candidates + step]))
-    return candidates[~np.isclose(at, below, 1e-3, 0) & ~np.isclose(at, above, 1e-3, 0)]
-
-
-def _integrated(density: Callable, knots: np.ndarray) -> np.ndarray:
-    """Gauss-Legendre rules between knots, halved wherever Simpson's rule disagrees."""
-    inner, weights = np.polynomial.legendre.leggauss(6)
-    # Simpson's rule reaches nearly to the ends, and so sees a jump that the other would miss.
-    nodes = np.append(inner, [-1 + 1e-6, 0, 1 - 1e-6])
-    lower, upper, pieces = knots[:-1], knots[1:], []
-    for depth in range(41):
-        middle, half = (lower + upper) / 2, (upper - lower) / 2
-        y = middle[:, None] + half[:, None] * nodes
-        heights = density(y) * half[:, None]
-        mass, moment = heights[:, :6] @ weights, (heights * y)[:, :6] @ weights
-        split = np.abs(mass - heights[:, 6:] @ [1 / 3, 4 / 3, 1 / 3]) > 1e-7
-        split &= depth < 40 and len(y) < 50_000
-        pieces.append(np.array([upper, mass, moment])[:, ~split])
-        if not split.any():
-            break
-        lower, upper = np.r_[lower[split], middle[split]], np.r_[middle[split], upper[split]]
-    return np.hstack(pieces)

@@ -18,12 +18,13 @@ from credibly.families.density import Density
 from credibly.families.family import LINK, THRESHOLDS, TRIALS, Family
 from credibly.families.links import LINKS, Link, link_onto
 from credibly.families.truncation import drawing_within
-from credibly.kernels import Kernel, Tensor, sized
+from credibly.kernels import Kernel, Tensor, Values, sized
 from credibly.kernels.rewrites import stabilised
 from credibly.kernels.slopes import with_slopes
 from credibly.kernels.variables import batched, is_random
 from credibly.priors import Bounds
 
+CENSORING = ("cens", "cens_upper")
 _FROM_THE_LEFT_SIDE = ("se", "lb", "ub")
 
 
@@ -80,6 +81,11 @@ class Distribution:
     @property
     def censored(self) -> bool:
         return "cens" in self.additions
+
+    def row_values(self, y: np.ndarray | None, data: Values) -> dict[str, np.ndarray]:
+        """The values that come from the rows, each of shape (1, rows)."""
+        values = {name: data[name][None] for name in (*self.data, *CENSORING) if name in data}
+        return values if y is None else values | {"y": y[None]}
 
     def _arguments(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The values under the names, and on the scales, that the family's functions take."""

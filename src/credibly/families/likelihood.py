@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from credibly.errors import ModelError
 from credibly.families.density import INTERVAL, LEFT, RIGHT, reach
-from credibly.families.distribution import Distribution
+from credibly.families.distribution import CENSORING, Distribution
 from credibly.families.family import TRIALS, Family
 from credibly.families.outcomes import check_outcomes
 from credibly.families.truncation import draw_within
@@ -21,7 +21,6 @@ from credibly.kernels.slopes import slopes
 from credibly.priors import POSITIVE, REAL, UNIT
 from credibly.resources import slices
 
-_CENSORING = ("cens", "cens_upper")
 _SUMMED = 2**20  # probabilities that are added up together
 _WITNESSES = 32  # draws that are enough to show an atom
 
@@ -34,11 +33,6 @@ class Likelihood(Distribution):
 
     def __reduce__(self) -> tuple:
         return _kept, tuple(getattr(self, field.name) for field in fields(self))
-
-    def row_values(self, y: np.ndarray | None, data: Values) -> dict[str, np.ndarray]:
-        """The values that come from the rows, each of shape (1, rows)."""
-        values = {name: data[name][None] for name in (*self.data, *_CENSORING) if name in data}
-        return values if y is None else values | {"y": y[None]}
 
     @cached_property
     def _kernels(self) -> dict[Any, Kernel]:
@@ -110,7 +104,7 @@ class Likelihood(Distribution):
 
     def logcdf(self, values: Values) -> np.ndarray:
         """log P(Y <= y). A `ModelError` says so if PyMC has none for this family."""
-        return self._by_rows("logcdf", {k: v for k, v in values.items() if k not in _CENSORING})[0]
+        return self._by_rows("logcdf", {k: v for k, v in values.items() if k not in CENSORING})[0]
 
     def gradient(self, values: Values) -> list[np.ndarray]:
         """Each row's log density, then its derivative in each slot and each scalar."""
@@ -158,7 +152,7 @@ class Likelihood(Distribution):
         if self.discrete:
             return np.ones(y.shape[1], dtype=bool)
         values = {name: value[:: 1 + len(value) // _WITNESSES] for name, value in values.items()}
-        exact = {name: value for name, value in values.items() if name not in _CENSORING}
+        exact = {name: value for name, value in values.items() if name not in CENSORING}
         step = 1e-14 * np.abs(y) + 1e-300
         below, at, above = (self.logp({**exact, "y": y + side * step}) for side in (-1, 0, 1))
         found = (
@@ -194,7 +188,8 @@ class Likelihood(Distribution):
 
     def check(self, y: pd.Series, data: Values) -> None:
         """Refuse outcomes that the family cannot give."""
-        check_outcomes(likelihood_of(self.family, levels=self.levels), y, data)
+        plain = likelihood_of(self.family, levels=self.levels)
+        check_outcomes(plain, plain.logp, y, data)
 
 
 def _spread(values: Values, names: tuple[str, ...]) -> dict[str, np.ndarray]:

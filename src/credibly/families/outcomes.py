@@ -1,27 +1,29 @@
 """Refuse outcomes that a family cannot give."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from credibly.errors import ModelError, rows_at_fault, warn
 from credibly.families.density import INTERVAL, RIGHT
+from credibly.families.distribution import Distribution
 from credibly.families.family import TRIALS
 from credibly.families.supports import SUPPORTS
 from credibly.kernels import Values
+from credibly.resources import slices
 
-if TYPE_CHECKING:
-    from credibly.families.likelihood import Likelihood
+type LogDensity = Callable[[Values], np.ndarray]
 
-_ROUNDS, _PROBES, _TILE = 16, 32, 2048
+_ROUNDS, _PROBES = 16, 32
+_TOGETHER = 2**16  # densities that are found at once
 _LOW_NU = 2 / 3  # a free nu readily falls this far
 
 
-def check_outcomes(likelihood: "Likelihood", y: pd.Series, data: Values) -> None:
-    """`likelihood` is the family's own, with nothing added by a formula."""
-    family, values = likelihood.family, y.to_numpy()
+def check_outcomes(plain: Distribution, logp: LogDensity, y: pd.Series, data: Values) -> None:
+    """`plain` is the family's own distribution, with nothing added by a formula."""
+    family, values = plain.family, y.to_numpy()
     support = SUPPORTS[family.support]
     code = data.get("cens", np.zeros(len(y)))
     from_zero = np.isin(code, (RIGHT, INTERVAL)) & (values == 0)  # "somewhere above zero"
@@ -34,14 +36,14 @@ def check_outcomes(likelihood: "Likelihood", y: pd.Series, data: Values) -> None
             )
 
     refuse(f"takes {support.words}", ~support.holds(values) & ~from_zero)
-    refuse("takes whole numbers", likelihood.discrete & (values % 1 != 0))
-    if TRIALS in likelihood.data:
+    refuse("takes whole numbers", plain.discrete & (values % 1 != 0))
+    if TRIALS in plain.data:
         refuse("takes no more successes than trials", values > data[TRIALS])
     if family.built_in and family.name == "student_t" and "se" not in data and len(y) >= 20:
         _warn_of_ties(y, code == 0, family.constants.get("nu", _LOW_NU))
     if not family.built_in and len(y):
-        _check_elementwise(likelihood, values, data)
-        impossible = _impossible(likelihood, values, data, np.flatnonzero(code == 0))
+        _check_elementwise(plain, logp, values, data)
+        impossible = _impossible(plain, logp, values, data, np.flatnonzero(code == 0))
         refuse("gives no finite density to some outcomes, whatever its parameters", impossible)
 
 
@@ -59,15 +61,15 @@ def _warn_of_ties(y: pd.Series, seen: np.ndarray, nu: float) -> None:
         )
 
 
-def _check_elementwise(likelihood: "Likelihood", y: np.ndarray, data: Values) -> None:
+def _check_elementwise(plain: Distribution, logp: LogDensity, y: np.ndarray, data: Values) -> None:
     """A sum or a mean in a user's function would mix rows and draws, with no sign of it."""
     rows = np.linspace(0, len(y) - 1, 7).astype(int)
-    values = likelihood.row_values(y[rows], {k: data[k][rows] for k in likelihood.data})
-    values |= _probes(likelihood, y[rows], y.std() or 1.0, _PROBES, np.random.default_rng(0))
+    values = plain.row_values(y[rows], {k: data[k][rows] for k in plain.data})
+    values |= _probes(plain, y[rows], y.std() or 1.0, _PROBES, np.random.default_rng(0))
     corner = np.s_[: _PROBES // 2, :4]
     try:
-        whole = likelihood.logp(values)[corner]
-        part = likelihood.logp({name: value[corner] for name, value in values.items()})
+        whole = logp(values)[corner]
+        part = logp({name: value[corner] for name, value in values.items()})
     except ModelError:
         raise
     except (ValueError, IndexError, AssertionError):  # its arrays' shapes do not match
@@ -76,30 +78,29 @@ def _check_elementwise(likelihood: "Likelihood", y: np.ndarray, data: Values) ->
         if np.allclose(whole, part, equal_nan=True):
             return
     raise ModelError(
-        f"Family {likelihood.family.name!r} does not work element by element: one row's density "
+        f"Family {plain.family.name!r} does not work element by element: one row's density "
         "depends on other rows. Take no sum or mean over its arguments, pass data in columns=, "
         "and stack any components with pm.math.stack([a, b], axis=-1)."
     )
 
 
 def _impossible(
-    likelihood: "Likelihood", y: np.ndarray, data: Values, pending: np.ndarray
+    plain: Distribution, logp: LogDensity, y: np.ndarray, data: Values, pending: np.ndarray
 ) -> np.ndarray:
     """Which of the pending rows have no finite density under any of 512 varied parameter values."""
     rng, spread = np.random.default_rng(0), y.std() or 1.0
     for attempt in range(_ROUNDS):
         kept = [pending[:0]]
-        for start in range(0, len(pending), _TILE):
-            rows = pending[start : start + _TILE]
-            values = likelihood.row_values(y[rows], {k: data[k][rows] for k in likelihood.data})
-            probes = _probes(likelihood, y[rows], spread, _PROBES if attempt else 2, rng)
-            kept.append(rows[~np.isfinite(likelihood.logp(values | probes)).any(axis=0)])
+        for rows in (pending[span] for span in slices(len(pending), _PROBES, _TOGETHER)):
+            values = plain.row_values(y[rows], {k: data[k][rows] for k in plain.data})
+            probes = _probes(plain, y[rows], spread, _PROBES if attempt else 2, rng)
+            kept.append(rows[~np.isfinite(logp(values | probes)).any(axis=0)])
         pending = np.concatenate(kept)
     return np.isin(np.arange(len(y)), pending)
 
 
 def _probes(
-    likelihood: "Likelihood", y: np.ndarray, spread: float, count: int, rng: np.random.Generator
+    plain: Distribution, y: np.ndarray, spread: float, count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """Values of the kinds that parameters take: shares, shapes, and on the outcome's scale."""
 
@@ -109,9 +110,9 @@ def _probes(
         kinds = [u, u, 1 + wide, wide * size, u * np.abs(y), y + spread * (u - 0.5), -wide * size]
         return np.choose(rng.integers(len(kinds), size=(count, 1)), kinds)
 
-    found = {name: varied(y[[np.abs(y).argmax()]]) for name in likelihood.scalars}
-    found |= {name: np.full((count, 1), float(k)) for k, name in enumerate(likelihood.thresholds)}
-    for slot, link in likelihood.links.items():
+    found = {name: varied(y[[np.abs(y).argmax()]]) for name in plain.scalars}
+    found |= {name: np.full((count, 1), float(k)) for k, name in enumerate(plain.thresholds)}
+    for slot, link in plain.links.items():
         with np.errstate(all="ignore"):
             found[slot] = np.nan_to_num(link.forward(varied(y)), posinf=0, neginf=0)
     return found

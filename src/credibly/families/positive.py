@@ -76,7 +76,9 @@ def _weibull(mu: Tensor, shape: Tensor) -> Tensor:
         return check_parameters(pt.switch(y > 0, below, -np.inf), mu > 0, shape > 0)
 
     def draw(mu: Tensor, shape: Tensor) -> Tensor:
-        return pm.Weibull.dist(shape, pt.exp(log_scale(mu, shape)))
+        # At a small shape the scale underflows where the hazard's power overflows.
+        hazard = pm.Exponential.dist(pt.ones_like(mu + shape))
+        return pt.exp(log_scale(mu, shape) + pt.log(hazard) / shape)
 
     return custom(draw, mu, shape, logp=logp, logcdf=logcdf)
 

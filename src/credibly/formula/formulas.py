@@ -46,15 +46,16 @@ class Formulas:
         names = dict.fromkeys(name for formulas in (self, *others) for name in formulas.names)
         return replace(self.with_parts(self.left, sides), names=tuple(names))
 
-    def expressions(self, response: bool, groups: bool, weights: bool) -> Iterator[Expression]:
+    def expressions(
+        self, *, response: bool = True, groups: bool = True, weights: bool = True
+    ) -> Iterator[Expression]:
         yield from self.left.expressions(response=response, weights=weights)
         for side in self.sides.values():
             yield from side.expressions(groups=groups)
 
-    def variables(
-        self, *, response: bool = True, groups: bool = True, weights: bool = True
-    ) -> tuple[str, ...]:
-        read = variables(self.expressions(response, groups, weights))
+    def variables(self, **wanted: bool) -> tuple[str, ...]:
+        """The columns that the `expressions` and the family read."""
+        read = variables(self.expressions(**wanted))
         return tuple(dict.fromkeys([*read, *self.family_columns]))
 
     @cached_property
@@ -65,7 +66,7 @@ class Formulas:
     def only_in(self, addition: str) -> frozenset[str]:
         """The columns that nothing but one addition of the left side reads."""
         node = self.left.additions.get(addition)
-        others = variables(e for e in self.expressions(True, True, True) if e is not node)
+        others = variables(e for e in self.expressions() if e is not node)
         return frozenset(node.variables if node else ()) - {*others, *self.family_columns}
 
     @cached_property
@@ -73,7 +74,7 @@ class Formulas:
         """Columns that serve only as labels: as a grouping, or inside `C()`."""
         sides = self.sides.values()
         groups = [e for side in sides for bar in side.bars for e in bar.group]
-        rest = [*self.expressions(True, False, True), *(e for e in groups if e.op != "column")]
+        rest = [*self.expressions(groups=False), *(e for e in groups if e.op != "column")]
         rest += [e for side in sides for bar in side.bars for p in bar.effects for e in p]
         measured = {name for e in rest for name in _measured(e)}
         return frozenset(self.variables()) - measured - set(self.family_columns)
@@ -87,7 +88,7 @@ class Formulas:
     @cached_property
     def enumerated(self) -> frozenset[str]:
         """Columns whose levels the formula lists, as in `C(f, levels=[...])`."""
-        nodes = (node for e in self.expressions(True, True, True) for node in e.walk())
+        nodes = (node for e in self.expressions() for node in e.walk())
         return frozenset(variables(node for node in nodes if "levels" in node.args))
 
 

@@ -129,10 +129,14 @@ class Prior(Written):
             lower, upper = np.exp(self.whole("logcdf", np.array(self.support)))
             mass = (1 if np.isinf(self.support[1]) else upper) - np.nan_to_num(lower)
         else:
-            span = self.whole("draw", np.zeros(4000), np.random.default_rng(0))
-            ends = np.clip([span.min() - np.ptp(span), span.max() + np.ptp(span)], *self.support)
-            points = np.linspace(ends[0], ends[1], 100_001)
-            mass = np.trapezoid(np.exp(self.whole("logp", points)), points)
+            from scipy.integrate import tanhsinh  # slow to import, and seldom needed
+
+            def density(x: np.ndarray) -> np.ndarray:
+                return np.exp(self.whole("logp", x.ravel())).reshape(x.shape)
+
+            drawn = self.whole("draw", np.zeros(100), np.random.default_rng(0))
+            ends = np.unique(np.clip([-np.inf, *drawn, np.inf], *self.support))
+            mass = tanhsinh(density, ends[:-1], ends[1:], atol=1e-12).integral.sum()
         return float(np.log(mass)) if mass > 0 else -np.inf
 
     def whole(self, what: str, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
