@@ -280,3 +280,24 @@ def test_what_pandas_writes_comes_back(tmp_path_factory, rows, separator):
     table = pd.DataFrame(rows, columns=["x", "n", "g"]).assign(g=lambda t: "g" + t["g"])
     table.to_csv(path := tmp_path_factory.mktemp("csv") / "t.csv", sep=separator, index=False)
     assert_frame_equal(read_table(path, decimal="."), table, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\n0,5\n1,25\n2\n", {"x": [0.5, 1.25, 2]}),
+        ("x\n0,5\n1,25\n", {"x": [0.5, 1.25]}),
+        ("x\n1,200.5\n980\n", {"x": [1200.5, 980]}),
+        (
+            '"x" "y"\n"Mazda RX4" 0,5 2\n"Fiat" 2,5 3\n',
+            {"unnamed_1": ["Mazda RX4", "Fiat"], "x": [0.5, 2.5], "y": [2, 3]},
+        ),
+        ("x,y\n1,2,\n3,4,\n", {"x": [1, 3], "y": [2, 4]}),
+        ("x\uff0cy\n1\uff0c2\n3\uff0c4\n", {"x": [1, 3], "y": [2, 4]}),
+        ("# made by logger, v2\nx,y,z\n1,2,3\n3,4,5\n", {"x": [1, 3], "y": [2, 4], "z": [3, 5]}),
+        ("Pilot study\nx,y\n1,2\n3,4\n", {"x": [1, 3], "y": [2, 4]}),
+    ],
+)
+def test_the_one_way_to_split_the_lines(tmp_path, text, expected):
+    (tmp_path / "a.csv").write_text(text, encoding="utf-8")
+    assert read_table(tmp_path / "a.csv").to_dict("list") == expected

@@ -8,6 +8,7 @@ from hypothesis import given, strategies as st
 
 import credibly as cr
 from credibly.design import Design
+from credibly.design.relearning import relearnt
 
 RNG = np.random.default_rng(0)
 SURVEY = pd.DataFrame(
@@ -126,3 +127,24 @@ def test_other_numbers_are_not_rounded(y):
 def test_one_kind_of_censoring_for_every_row():
     rows = Design.learn("y | cens('interval', y2=top) ~ 1", {"y": [1, 2], "top": [3, 4]})[2]
     assert (rows.data["cens"].tolist(), rows.data["cens_upper"].tolist()) == ([2, 2], [3, 4])
+
+
+def test_a_tiny_outcome_is_not_made_zero():
+    y = [1e-13, 1, 2, 5]
+    assert cr.Model("y ~ 1", {"y": y}, "gamma").rows.y.tolist() == y
+
+
+@pytest.mark.parametrize("left", ["k/n | weights(n)", "p | weights(n)", "I(1 - q)", "k"])
+def test_shares_of_trials_are_counted_as_advised(left):
+    data = pd.DataFrame({"k": [1, 15, 13, 29], "n": [49, 22, 23, 35]})
+    data = data.assign(p=data.k / data.n, q=1 - data.k / data.n)
+    with pytest.raises(cr.ModelError) as error:
+        cr.Model(f"{left} ~ 1", data, "binomial")
+    rows = cr.Model(f"{str(error.value).split('`')[1]} ~ 1", data, "binomial").rows
+    assert (rows.y.tolist(), rows.data["trials"].tolist()) == (data.k.tolist(), data.n.tolist())
+
+
+def test_a_formula_keeps_its_meaning_when_it_is_learnt_again():
+    data = {"y": [1.0, 2.0, 4.0, 3.0], "w": [0.5, 0.5, 1.5, 2.5]}
+    design, frame, _ = Design.learn("y | weights(w) ~ 1", data)
+    assert relearnt(design, frame[2:], [])[2].weights.tolist() == [1.5, 2.5]

@@ -99,3 +99,9 @@ def test_a_family_is_recalled_where_its_recorded_density_underflowed():
     assert any(-np.inf < float(value) < -745 for value in recorded["fingerprint"])
     recorded["fingerprint"] = ["-inf" if float(v) < -745 else v for v in recorded["fingerprint"]]
     assert registry.recall(recorded) is family
+
+
+def test_a_weibull_of_tiny_shape_draws_numbers():
+    values = {"mu": np.zeros((1, 1000)), "shape": np.full((1, 1), 1e-3)}
+    drawn = likelihood_of(cr.families.weibull).simulate(values, np.random.default_rng(0))
+    assert np.isfinite(drawn).all()

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched, chain, islice
@@ -20,8 +21,9 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-SEPARATORS = "\t;,|"  # a tie goes to the first: a comma is the likelier to be part of a cell
+SEPARATORS = "\t;,|\uff0c\uff1b"  # a tie goes to the first: a comma may well be part of a cell
 SAMPLE = 100  # lines, which settle the separator and the number of columns
+_ONE_NUMBER = re.compile(r"[-+]?[\d.,\uff0c]*")
 
 
 def read_table(
@@ -127,6 +129,8 @@ def _text_cells(
         width = max(multimode(_widths(top, separator)), default=1)
         if _has_row_names(top, separator, width):
             top[0] = f'""{separator}{top[0]}'
+        elif _rows_end_in_separator(top, separator, width):
+            top[0] = f"{top[0].rstrip()}{separator}\n"
         rows = _rows(chain(top, lines), separator, width, skip)
         # Python's strings take several times the memory of pandas's, so few are held at once.
         parts = [pd.DataFrame(part, dtype="str") for part in batched(rows, 2**20 // width)]
@@ -142,10 +146,17 @@ def _widths(lines: list[str], separator: str) -> list[int]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The mark that splits most lines alike. Spaces must split all, and leave a number in each."""
+    """The mark that splits most lines alike, unless it is absent from the top and within numbers.
+
+    Spaces must split all lines alike, and leave a number in each.
+    """
     best = max(SEPARATORS, key=lambda mark: _evenness(lines, mark))
-    if _evenness(lines, best):
+    top, *rest = [line.strip() for line in lines if line.strip()] or [""]
+    if _evenness(lines, best) and (best in top or best in "\t;|"):
         return best
+    numbered = all(line.startswith(f"{at}{best}") for at, line in enumerate(rest, 1))
+    if all(map(_ONE_NUMBER.fullmatch, rest)) and not numbered:
+        return "\t"  # one column, which any other mark leaves whole
     header, *rows = _split(lines, " ") or [[]]
     spaced = len(header) > 1 and len({*map(len, rows)}) == 1 and all(map(_has_number, rows))
     return " " if spaced else best
@@ -166,6 +177,11 @@ def _has_row_names(lines: list[str], separator: str, width: int) -> bool:
     return separator != "," and names == [str(at + 1) for at in range(len(rows))]
 
 
+def _rows_end_in_separator(lines: list[str], separator: str, width: int) -> bool:
+    header, *rows = _split(lines, separator) or [[]]
+    return len(header) == width - 1 > 1 and not any(row[-1] for row in rows)
+
+
 def _evenness(lines: list[str], separator: str) -> int:
     """The most lines that this mark splits into one number of cells."""
     return max(Counter(n for n in _widths(lines, separator) if n > 1).values(), default=0)
@@ -180,7 +196,7 @@ def _rows(lines: Iterable[str], separator: str, width: int, skip: int) -> Iterat
             if len(row) == width:
                 begun = True
                 yield row
-            elif (filled := sum(map(bool, row))) and (begun or not is_title(filled, width)):
+            elif any(row) and (begun or not _is_remark(row, width)):
                 raise ModelError(
                     f"Line {line}, {separator.join(row)[:200]!r}, does not have as many cells as "
                     f"the others: {len(row)} and not {width}. Mend it or its quotes, or give "
@@ -192,3 +208,7 @@ def _rows(lines: Iterable[str], separator: str, width: int, skip: int) -> Iterat
             f"The quotes from line {line} on do not pair up ({error}). Mend them or, if spaces "
             "divide the cells, give separator=' '."
         ) from error
+
+
+def _is_remark(row: list[str], width: int) -> bool:
+    return row[0].startswith("#") or is_title(sum(map(bool, row)), width)

@@ -21,7 +21,8 @@ _FAR_FROM_ONE = 1.5  # weights with such a mean, or its inverse, change an sd by
 def whole_if_nearly(x: np.ndarray, *, counts: bool = False) -> np.ndarray:
     """Whole numbers, if all differ from such only by rounding, as `15/22 * 22` does.
 
-    Known `counts` may also have passed through single precision.
+    Known `counts` may also have passed through single precision. Any other number is not made
+    zero, since 1e-20 is a proper outcome for a gamma.
     """
     # The first few spare most columns a pass over the rest.
     if any(abs(remainder(value, 1)) > 1e-3 for value in x[:8].tolist()):
@@ -29,7 +30,8 @@ def whole_if_nearly(x: np.ndarray, *, counts: bool = False) -> np.ndarray:
     if ((whole := x.round()) == x).all():
         return x
     size = np.abs(whole)
-    allowed = min(1e-12 * size.max(), 1e-6) + counts * np.minimum(1e-6 * size, 1e-3)
+    allowed = min(1e-12 * size.max(), 1e-6)
+    allowed = allowed + np.minimum(1e-6 * size, 1e-3) if counts else allowed * (size > 0)
     return whole + 0.0 if (np.abs(x - whole) <= allowed).all() else x  # + 0.0: no negative zero
 
 
@@ -79,7 +81,7 @@ def _weights(node: Expression, scaled: bool | None, scope: Scope) -> np.ndarray:
 
     if scaled:
         return weights / scope.memory.recall("weights scale", mean)
-    unsaid = scaled is None and scope.memory.learning and (weights >= 0).all()
+    unsaid = scaled is None and scope.memory.new and (weights >= 0).all()
     if unsaid and (weights % 1).any() and not 1 / _FAR_FROM_ONE < mean() < _FAR_FROM_ONE:
         raise ModelError(
             f"The weights {node.source} are fractional, with a mean of {mean():.3g}, so these "
@@ -118,7 +120,7 @@ def _censoring(left: Left, scope: Scope) -> np.ndarray:
     codes = table[factor.codes]
     wanted = "'left', 'none', 'right' or 'interval' (or -1, 0, 1, 2), as the censoring"
     scope.require(node, ~np.isnan(codes), wanted)
-    if scope.memory.learning and "cens_upper" not in left.additions:
+    if scope.memory.new and "cens_upper" not in left.additions:
         _check_not_status(left.y, node, scope)
     return codes
 

@@ -107,6 +107,10 @@ class _Keeping(Memory):
     earlier: Mapping[str, Any] = field(default_factory=dict)
     terms: Mapping[str, type[Term]] = field(default_factory=dict)  # that own some of those keys
 
+    @property
+    def new(self) -> bool:
+        return False
+
     def recall(self, key: str, learn: Callable[[], Any]) -> Any:
         def merged() -> Any:
             old = self.earlier[key]

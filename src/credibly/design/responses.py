@@ -40,7 +40,7 @@ def learn_response(left: Left, outcome: Outcome, scope: Scope, *, ordered: bool)
     """Settle what the outcome's values stand for."""
     levels = None
     if outcome != "number" and not (outcome == "binary" and "trials" in left.additions):
-        levels = tuple(scope.memory.recall(_KEY, lambda: _levels(left.y, outcome, scope, ordered)))
+        levels = tuple(scope.memory.recall(_KEY, lambda: _levels(left, outcome, scope, ordered)))
     additions = {key: node.source for key, node in left.additions.items()}
     name, read = bare(left.y).name, frozenset(left.y.variables)
     return Response(name, read, levels, additions, left.keeps_sigma, left.source)
@@ -54,7 +54,8 @@ def describe(levels: tuple[str, ...], outcome: Outcome) -> str:
     return f"categories {listing(levels, 24)}; the reference is {levels[0]!r}"
 
 
-def _levels(y: Expression, outcome: Outcome, scope: Scope, ordered: bool) -> list[str]:
+def _levels(left: Left, outcome: Outcome, scope: Scope, ordered: bool) -> list[str]:
+    y = left.y
     value, declared = scope.value(y), "levels" in y.args
     if outcome == "binary" and not isinstance(value, Factor):
         numbers = scope.column(y)
@@ -63,8 +64,9 @@ def _levels(y: Expression, outcome: Outcome, scope: Scope, ordered: bool) -> lis
             return ["False", "True"] if value.dtype == bool else ["0", "1"]
         found = np.unique(numbers)
         if len(found) != 2 or (found % 1).any():
-            counts = f"write `{y.source} | trials(n)` with family='binomial'"
-            scope.require(y, binary, f"0 or 1 (for counts of successes, {counts})")
+            shares = found[0] >= 0 and found[-1] <= 1
+            advice = f"write `{_with_trials(left, shares)}` with family='binomial'"
+            scope.require(y, binary, f"0 or 1 (for successes out of trials, {advice})")
     if declared or "ref" in y.args:
         coding = Coding.learn(y, scope)
         levels = [coding.levels[at] for at in (coding.omitted, *coding.kept)]
@@ -87,6 +89,17 @@ def _levels(y: Expression, outcome: Outcome, scope: Scope, ordered: bool) -> lis
             f"Declare them: C({y.source}, levels=[...])."
         )
     return levels
+
+
+def _with_trials(left: Left, shares: bool) -> str:
+    """The left side for counts of successes, or for shares, whose trials R gives as weights."""
+    y = left.y
+    if not shares:
+        return f"{y.source} | trials(n)"
+    if y.op == "/":
+        return "{} | trials({})".format(*(own.source for own in y.operands))
+    n = left.additions["weights"].source if "weights" in left.additions else "n"
+    return f"I(({y.source}) * ({n})) | trials({n})"
 
 
 def _increasing(levels: list[str]) -> bool:

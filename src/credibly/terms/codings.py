@@ -67,7 +67,7 @@ class Coding:
         contrast = _contrast(node, len(levels))
         default = levels[-1 if contrast == "sum" else 0]
         ref = label(node.option("ref", default, str, int, float, bool))
-        if scope.memory.learning:
+        if scope.memory.new:
             _check_position(node, levels)
         if ref not in levels:
             raise unknown(f"level of {name} called", ref, levels)

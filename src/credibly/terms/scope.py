@@ -29,6 +29,11 @@ class Memory:
     learning: bool = False
     _positions: dict[str, dict[str, int]] = field(default_factory=dict, repr=False, compare=False)
 
+    @property
+    def new(self) -> bool:
+        """Whether the formula has just been typed, so that its writer can say what it means."""
+        return self.learning
+
     def recall(self, key: str, learn: Callable[[], Any]) -> Any:
         if self.learning and key not in self.values:
             self.values[key] = learn()
