@@ -28,10 +28,13 @@ def quantiles(model, fit):
 
 def widened(model):
     """The model with every default t prior a hundred times as wide, and normal."""
+    centred = {name for term in model.spec.parameters.terms for name in term.centred}
     priors = {
         name: f"normal({prior.arguments['mu']}, {WIDER * prior.arguments['sigma']})"
         for name, prior in model.priors.items()
-        if getattr(prior, "distribution", "") == "StudentT" and prior.arguments["nu"] == 3
+        if getattr(prior, "distribution", "") == "StudentT"
+        and prior.arguments["nu"] == 3
+        and name not in centred
     }
     return model.with_priors(priors)
 

@@ -15,8 +15,8 @@ def awkward(kind):
     """A formula, table and family whose slope on x is clear, and far larger than its sd implies."""
     rng, n = np.random.default_rng(3), 400
     g, (z, noise) = np.arange(n) % 25, rng.normal(size=(2, n))
-    dose, year = np.exp(2.5 * z), 2000 + np.arange(n) // 25
-    latent, slopes = 2 * dose + rng.logistic(size=n), rng.normal(1, 1, 25)[g]
+    dose = np.exp(2.5 * z)
+    latent = 2 * dose + rng.logistic(size=n)
     return {
         "logit": ("y ~ x", {"x": dose, "y": latent > 2}, "bernoulli"),
         "ordered": ("y ~ x", {"x": dose, "y": np.digitize(latent, [1, 3])}, "cumulative"),
@@ -36,24 +36,38 @@ def awkward(kind):
             {"g": g, "x": 60 * z[:25][g] + noise, "y": noise + rng.normal(0, 0.5, n)},
             "normal",
         ),
-        "years": (
-            "y ~ x + (x | g)",
-            {"g": g, "x": year, "y": slopes * (year - 2008) + 3 * z[:25][g] + noise},
-            "normal",
-        ),
         "through zero": ("y ~ 0 + x", {"x": 5 + z, "y": 1000 + noise}, "normal"),
     }[kind]
 
 
 @pytest.mark.parametrize(
-    "kind", ["logit", "ordered", "decay", "censored", "copies", "panel", "years", "through zero"]
+    "kind", ["logit", "ordered", "decay", "censored", "copies", "panel", "through zero"]
 )
 def test_defaults_agree_with_wide_priors(kind):
     model = cr.Model(*awkward(kind))
-    priors = {name: "normal(0, 1e5)" for name in model.priors if not name.startswith("cor")}
+    priors = dict.fromkeys(model.priors, "normal(0, 1e5)")
     default, wide = (cr.summary(own.fit(seed=1)) for own in (model, model.with_priors(priors)))
     gaps = (default["median"] - wide["median"]).abs() / wide["sd"]
     assert gaps.max() < 0.4, gaps.idxmax()
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson"])
+def test_varying_slopes_on_a_year_are_those_on_the_years_since_its_mean(family):
+    rng, (year, g) = np.random.default_rng(3), np.divmod(np.arange(400), 25)
+    eta = 2 + rng.normal(0.02, 0.02, 25)[g] * (year - 7.5) + rng.normal(0, 0.5, 25)[g]
+    y = rng.poisson(np.exp(eta)) if family == "poisson" else rng.normal(eta, 0.3)
+    far, near = (
+        cr.Model("y ~ x + (x | g)", {"g": g, "x": year + shift, "y": y}, family).fit(seed=1)
+        for shift in (2000, -7.5)
+    )
+    assert "Do not rely" not in far.attrs["warnings"]
+    for name in ("x", "sd(x|g)"):
+        expected = near.posterior[name].values
+        assert far.posterior[name].values.mean() == pytest.approx(
+            expected.mean(), abs=expected.std() / 5
+        )
+    ours, theirs = (cr.predict(fit, kind="linear") for fit in (far, near))
+    assert ((ours["mean"] - theirs["mean"]).abs() / theirs["sd"]).max() < 0.2
 
 
 def test_varying_slopes_on_columns_of_very_different_sizes():

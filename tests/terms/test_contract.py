@@ -16,15 +16,21 @@ RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
     {"x": RNG.uniform(-2, 2, 120), "z": RNG.normal(size=120), "g": [*range(12)] * 10}
 )
+DATA["year"] = 2000 + 5 * DATA.x
 DATA["y"] = np.sin(2 * DATA.x) + RNG.normal(size=12)[DATA.g] + RNG.normal(0, 0.7, 120)
 
 
-def grouped(draw, term):
+def grouped(draw, term, x=DATA.x):
     indicators = np.eye(12)[DATA.g]
-    value = indicators @ draw["r(1|g)"] + DATA.x * (indicators @ draw["r(x|g)"])
+    value = indicators @ draw["r(1|g)"] + x * (indicators @ draw["r(x|g)"])
     sds, rho = np.array([draw["sd(1|g)"], draw["sd(x|g)"]]), draw["cor(1,x|g)"]
-    population = stats.multivariate_normal(cov=np.outer(sds, sds) * [[1, rho], [rho, 1]])
-    return value, population.logpdf(np.c_[draw["r(1|g)"], draw["r(x|g)"]]).sum()
+    population = stats.multivariate_normal(cov=[[1, rho], [rho, 1]])
+    standard = np.c_[draw["r(1|g)"], draw["r(x|g)"]] / sds
+    return value, population.logpdf(standard).sum() - 12 * np.log(sds).sum()
+
+
+def far_from_zero(draw, term):
+    return grouped({name.replace("year", "x"): v for name, v in draw.items()}, term, DATA.year)
 
 
 def smooth(draw, term):
@@ -49,6 +55,7 @@ def shrunk(draw, term):
 # The right side and priors; by hand, the value and its effects' log density; gradients a draw.
 EXAMPLES = {
     "GroupTerm": ("(x | g)", {}, grouped, 100),
+    "CentredGroupTerm": ("(year | g)", {}, far_from_zero, 100),
     "Smooth": ("s(x)", {}, smooth, 150),
     "Shrinkage": ("x + z", {"slopes": "horseshoe()"}, shrunk, 300),
 }

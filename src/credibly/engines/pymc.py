@@ -73,6 +73,10 @@ class _Program:
     lock: Any = field(compare=False, default_factory=threading.Lock)  # over the shared variables
 
     @cached_property
+    def free(self) -> dict[Variable, Tensor]:
+        return {v: rv for v, rv in self.variables.items() if rv in self.model.rvs_to_values}
+
+    @cached_property
     def starts(self) -> dict[str, Tensor]:
         shapes = {v.name: (STARTS, len(v.labels))[: 1 + len(v.dims)] for v in self.variables}
         return {name: pytensor.shared(np.zeros(own), shape=own) for name, own in shapes.items()}
@@ -90,7 +94,7 @@ class _Program:
         options = {}
         if self.searched:
             pick = pm.DiscreteUniform.dist(0, STARTS - 1)
-            given = {rv: self.starts[v.name][pick] for v, rv in self.variables.items()}
+            given = {rv: self.starts[v.name][pick] for v, rv in self.free.items()}
             options = {"initial_points": given, "jitter_rvs": set()}
         with COMPILING:
             return nutpie.compile_pymc_model(self.model, **options)
@@ -98,7 +102,7 @@ class _Program:
     @cached_property
     def coordinates(self) -> list[Tensor]:
         """Each variable's unconstrained value. Side by side they are w."""
-        return [self.model.rvs_to_values[rv] for rv in self.variables.values()]
+        return [self.model.rvs_to_values[rv] for rv in self.free.values()]
 
     @cached_property
     def log_density(self) -> Any:
@@ -190,7 +194,7 @@ class _Target:
         return defined(np.array(densities) + self.constant)
 
     def position(self, w: np.ndarray) -> np.ndarray:
-        pairs = zip(self.program.variables, self._parts(w), strict=True)
+        pairs = zip(self.program.free, self._parts(w), strict=True)
         return np.hstack([part for variable, part in pairs if not variable.varying])
 
     def peak(self, w: np.ndarray) -> Approximation:

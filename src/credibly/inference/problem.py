@@ -101,7 +101,7 @@ class Problem:
         return tuple(
             Groups.single(self._centred(linear, [*linear.shrinkage.slopes]))
             if block is linear.shrinkage
-            else self.rows.matrices[linear.key].arrays[linear.terms.index(block)]
+            else block.operator(self.rows.matrices[linear.key].arrays[linear.terms.index(block)])
             for block, linear, _ in self.spec.parameters.blocks
         )
 

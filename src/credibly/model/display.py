@@ -95,6 +95,7 @@ def _priors(spec: Spec) -> Iterator[tuple[str, ...]]:
             if linear.centred[column]:
                 intercept = linear.has_intercept and column == 0
                 where[label] = "at the predictors' means" if intercept else "on centred columns"
+        where |= {name: "at the predictors' means" for own in linear.terms for name in own.centred}
     for name, prior in parameters.priors.items():
         notes = ["default" * prior.default, where.get(name, ""), _truncation(prior)]
         yield name, "~", str(prior), "; ".join(filter(None, notes))

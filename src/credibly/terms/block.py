@@ -46,9 +46,18 @@ class Block(Term):
     def shape(self) -> tuple[int, int]:
         return 1, len(self.effects[0].labels)
 
+    @property
+    def origin(self) -> np.ndarray:
+        """The values of Z's columns from which engines measure them."""
+        return np.zeros(self.shape[1])
+
+    def operator(self, arrays: Groups) -> Groups:
+        """The rows' share of the effects as engines see them."""
+        return arrays._replace(Z=arrays.Z - self.origin) if self.origin.any() else arrays
+
     @cached_property
     def sd_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(sd for _, sd in self._with_sds()))
+        return tuple(dict.fromkeys(self.prefix + own.sd for own in self.parameters if own.sd))
 
     @cached_property
     def hyperpriors(self) -> tuple[Prior, ...]:

@@ -1,12 +1,14 @@
 """`(x | g)`: effects for each group, drawn from one normal population."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 
 from credibly.data.factors import Factor, cross
 from credibly.errors import warn
@@ -20,10 +22,10 @@ from credibly.terms.codings import bare
 from credibly.terms.correlation import Correlation
 from credibly.terms.declaring import Graph
 from credibly.terms.fixed import Columns, learn_fixed, matrix
-from credibly.terms.names import dimension_of, escape
-from credibly.terms.scaling import ALLOWANCE, effect_scale
+from credibly.terms.names import Variable, dimension_of, escape
+from credibly.terms.scaling import ALLOWANCE, column_scale, effect_scale
 from credibly.terms.scope import Scope
-from credibly.terms.term import Draws, Parameter, Typical, weak_prior
+from credibly.terms.term import Draws, Parameter, Term, Typical, weak_prior
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +36,7 @@ class GroupTerm(Block):
     group: str  # `g`, `a:b`
     levels: tuple[str, ...]
     coefficients: list[Columns]  # the columns that its effects multiply
+    means: tuple[float, ...] = ()  # of those columns, if any lies far from zero
     dimension: str = ""
 
     @classmethod
@@ -45,7 +48,7 @@ class GroupTerm(Block):
             limits.within(width, limits.EFFECTS, f"effects in {bar.source:.200}", advice)
         levels = scope.memory.recall(_key(bar), lambda: _grouping(bar, scope).present())
         nodes = map(bare, bar.group)
-        return cls(
+        term = cls(
             source=bar.source,
             columns=frozenset(variables(n for p in (*bar.effects, bar.group) for n in p)),
             bar=bar,
@@ -53,6 +56,19 @@ class GroupTerm(Block):
             levels=tuple(levels),
             coefficients=coefficients,
         )
+        key = f"means {bar.source}"
+        if scope.memory.learning and (means := term._far_means(scope)):
+            scope.memory.recall(key, lambda: means)
+        return replace(term, means=tuple(scope.memory.values.get(key, ())))
+
+    def _far_means(self, scope: Scope) -> list[float]:
+        if not (self.bar.correlated and self.labels[0] == "1" and self.labels[1:] and len(scope)):
+            return []
+        slopes = matrix(self.coefficients, scope).T[1:]
+        far = any(
+            abs(z.mean()) > ALLOWANCE * column_scale(z - z.mean()) for z in slopes if np.ptp(z)
+        )
+        return [0.0, *slopes.mean(axis=1).tolist()] if far else []
 
     @property
     def key(self) -> str:
@@ -93,15 +109,11 @@ class GroupTerm(Block):
         return *sds, *cors, *effects
 
     def defaults(self, arrays: Groups, typical: Typical) -> tuple[str, ...]:
-        """The intercepts also have to offset what slopes predict far from where they are measured.
-
-        That is at zero, and at other groups' values of the predictors.
-        """
-        Z, sizes = arrays.Z, np.array([1 / effect_scale(z, arrays.codes) for z in arrays.Z.T])
-        if len(Z):
-            constant = np.ptp(Z, axis=0) == 0
-            origin = np.linalg.norm((Z.mean(axis=0) * sizes)[~constant])
-            sizes[constant] = max(typical.between, origin / ALLOWANCE)
+        """The intercepts also have to offset what slopes predict at other groups' predictors."""
+        sizes = [
+            typical.between if label == "1" else 1 / effect_scale(z, arrays.codes)
+            for label, z in zip(self.labels, arrays.Z.T, strict=True)
+        ]
         return tuple(weak_prior(typical.reach * size) for size in sizes)
 
     def value(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
@@ -111,10 +123,16 @@ class GroupTerm(Block):
         )
         return sum(rest, first)
 
-    def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Self:
+    def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Term:
         clash = self.group in taken
         dimension = dimension_of(f"{self.group}_group") if clash else escape(self.group)
-        return replace(super().bound(prefix, priors, taken), dimension=dimension)
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        own["dimension"] = dimension
+        # The user's priors on the slopes' sds mean the same wherever the intercepts are.
+        given = list(priors.values())
+        centred = self.means and given[0].default and given[-1].default
+        kind = CentredGroupTerm if centred else GroupTerm
+        return Term.bound(kind(**own), prefix, priors, taken)
 
     @property
     def addends(self) -> list[str]:
@@ -179,17 +197,18 @@ class GroupTerm(Block):
         return {variable.name: effects[..., k] for k, variable in enumerate(self.effects)}
 
     def declare_effects(self, graph: Graph) -> None:
-        """r = sd * (root @ z), so each effect is normal given those before it."""
         if not self.correlation:
             return super().declare_effects(graph)
+        rows = zip(self.sd_names, self.correlation.declare(graph), strict=True)
+        return self._declare_given(graph, [[graph.values[sd] * x for x in row] for sd, row in rows])
+
+    def _declare_given(self, graph: Graph, root: list[list[Tensor]]) -> None:
+        """r = root @ z, so each effect is normal given those before it."""
         z: list[Tensor] = []
-        rows = self.correlation.declare(graph)
-        for effect, name, (*before, last) in zip(self.effects, self.sd_names, rows, strict=True):
-            sd = graph.values[name]
-            location = sd * sum(entry * own for entry, own in zip(before, z, strict=True))
-            drawn = graph.declare(effect, univariate("normal(0, 1)"), location, sd * last)
-            z.append((drawn - location) / (sd * last))
-        return None
+        for effect, (*before, last) in zip(self.effects, root, strict=True):
+            location = sum(entry * own for entry, own in zip(before, z, strict=True))
+            drawn = graph.declare(effect, univariate("normal(0, 1)"), location, last)
+            z.append((drawn - location) / last)
 
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
         values = self._hyper_by_name(np.column_stack([p.draw(size, rng) for p in self.hyperpriors]))
@@ -202,6 +221,69 @@ class GroupTerm(Block):
     def log_prior(self, values: Mapping[str, np.ndarray]) -> Draws:
         correlations = self.correlation.log_prior(values) if self.correlation else {}
         return super().log_prior(values) | correlations
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CentredGroupTerm(GroupTerm):
+    """The same under default priors, where zero lies far from a slope's column.
+
+    With x a year, intercepts at zero are almost a multiple of the slopes. A prior that kept their
+    correlation from -1 would hold the slopes' sd at zero. So the defaults apply where x is at its
+    mean, and engines work there. The intercepts at zero are derived.
+    """
+
+    @property
+    def origin(self) -> np.ndarray:
+        return np.array(self.means)
+
+    @cached_property
+    def centred(self) -> dict[str, str]:
+        assert self.correlation is not None
+        moved = self.sd_names[0], *self.correlation.names[: self.shape[1] - 1]
+        return {name: f"{name}_centered" for name in moved}
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        unlisted = (Variable(name, varying=True) for name in self.centred.values())
+        return *GroupTerm.variables.func(self), *unlisted  # type: ignore[attr-defined]
+
+    @property
+    def _uncentring(self) -> np.ndarray:
+        matrix = np.eye(self.shape[1])
+        matrix[0] -= self.origin
+        return matrix
+
+    def _at_zero(self, covariance: Tensor) -> dict[str, Any]:
+        """The intercepts' sd and correlations, from the effects' covariance at zero."""
+        sds = [covariance[..., k, k] ** 0.5 for k in range(self.shape[1])]
+        correlations = (covariance[..., 0, k] / (sds[0] * sds[k]) for k in range(1, len(sds)))
+        return dict(zip(self.centred, [sds[0], *correlations], strict=True))
+
+    def _hyper_by_name(self, hyper: np.ndarray) -> Draws:
+        values, root = super()._hyper_by_name(hyper), self._uncentring @ self.root(hyper)
+        centred = {new: values[name] for name, new in self.centred.items()}
+        return values | centred | self._at_zero(root @ root.mT)
+
+    def report(self, hyper: np.ndarray, effects: np.ndarray) -> Draws:
+        return super().report(hyper, effects @ self._uncentring.T)
+
+    def log_prior(self, values: Mapping[str, np.ndarray]) -> Draws:
+        return super().log_prior({**values, **{k: values[new] for k, new in self.centred.items()}})
+
+    def declare(self, graph: Graph) -> None:
+        assert self.correlation is not None
+        sds = [
+            graph.declare(Variable(self.centred.get(variable.name, variable.name)), prior)
+            for variable, prior in self._with_priors()
+        ]
+        names = tuple(self.centred.get(name, name) for name in self.correlation.names)
+        rows = replace(self.correlation, names=names).declare(graph)
+        padded = pt.stack([pt.stack([*row, *[0.0] * (len(rows) - len(row))]) for row in rows])
+        root = graph.hold(self._uncentring) @ (pt.stack(sds)[:, None] * padded)
+        for name, value in self._at_zero(root @ root.T).items():
+            graph.values[name] = pm.Deterministic(Variable(name).stored, value)
+        root = pt.linalg.cholesky(root @ root.T)
+        self._declare_given(graph, [[root[k, c] for c in range(k + 1)] for k in range(len(rows))])
 
 
 def warn_of_origins(terms: Sequence[GroupTerm], scope: Scope) -> None:

@@ -40,10 +40,15 @@ class Shrinkage(Block):
                 "Slopes share one horseshoe. Write the same one for each, or key 'slopes'."
             )
         overall = univariate(f"cauchy(0, {prior.scale})").within(POSITIVE, GLOBAL)
-        term = cls(
-            source="", columns=frozenset(), prior=prior, slopes=(*shrunk,), units=units[[*shrunk]]
+        return cls(
+            source="",
+            columns=frozenset(),
+            prefix=prefix,
+            priors={prefix + GLOBAL: overall},
+            prior=prior,
+            slopes=(*shrunk,),
+            units=units[[*shrunk]],
         )
-        return term.bound(prefix, {GLOBAL: overall}, frozenset())
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:

@@ -6,7 +6,7 @@ That is enough to fit it through PyMC, and to predict, simulate, print and save 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -122,7 +122,7 @@ class Term:
     def __hash__(self) -> int:
         return hash(self.source)
 
-    def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Self:
+    def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> "Term":
         """This term in one linear predictor. `taken` is the names that other variables have."""
         return replace(self, prefix=prefix, priors={prefix + k: v for k, v in priors.items()})
 
@@ -136,11 +136,16 @@ class Term:
 
     @cached_property
     def effects(self) -> tuple[Variable, ...]:
-        return tuple(variable for variable in self.variables if variable.varying)
+        return tuple(v for own, v in zip(self.parameters, self.variables, strict=False) if own.sd)
+
+    @cached_property
+    def centred(self) -> dict[str, str]:
+        """The variables whose priors are on others, at the predictors' means, and those names."""
+        return {}
 
     @property
     def ranges(self) -> dict[str, Bounds]:
-        pairs = zip(self.parameters, self.variables, strict=True)
+        pairs = zip(self.parameters, self.variables, strict=False)
         return {k: own.bounds for own, variable in pairs if not own.sd for k in variable.labels}
 
     def _with_priors(self) -> Iterator[tuple[Variable, Prior]]:
