@@ -49,7 +49,7 @@ def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:
         k, smoothed = _smoothed(top[:, 1:], top[:, :1])
         total = body + smoothed.sum(axis=1)
         elpd = most + np.log(least * (draws - tail + (smoothed / top[:, 1:]).sum(axis=1)) / total)
-    k = _settled(k, total, tail, draws)
+    k = _overruled(k, total, tail, draws)
     hopeless = ~np.isfinite(elpd)  # the likelihood spans more than floats can
     elpd[hopeless], k[hopeless] = log_likelihood[hopeless].min(axis=1), np.inf
     return np.column_stack([elpd, within, k])
@@ -68,11 +68,11 @@ def weights_without(log_likelihood: np.ndarray, tail: int) -> tuple[np.ndarray, 
         k, smoothed = _smoothed(top[:, 1:], top[:, :1])
     weights[each, places[:, 1:]] = smoothed
     total = weights.sum(axis=1)
-    k = _settled(k, total, tail, weights.shape[1])
+    k = _overruled(k, total, tail, weights.shape[1])
     return np.multiply(weights, 1 / total[:, None], out=weights), k
 
 
-def _settled(k: np.ndarray, total: np.ndarray, tail: int, draws: int) -> np.ndarray:
+def _overruled(k: np.ndarray, total: np.ndarray, tail: int, draws: int) -> np.ndarray:
     """Overrule k where it misleads. `total` is the sum of weights whose largest is one.
 
     Tied weights have no tail to fit, and are harmless unless a few of them carry the sum. Nor

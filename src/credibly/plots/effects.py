@@ -40,7 +40,7 @@ def plot_effects(
     >>> cr.plot_effects(idata, "mom_iq", by="mom_hs")
     """
     table = effects(idata, term, at, by, kind, prob=prob, points=points, **options)
-    spec, names = specification(idata), list(table.index.names)
+    spec = specification(idata)
     outcome, rating = spec.design.response.name, ratings.is_rating(spec, kind)
     if rating and not ratings.is_numbered(spec):
         for column in ("lower", "upper", "median"):
@@ -48,11 +48,8 @@ def plot_effects(
     centre = "median" if rating else tables.centre(table)
     caption = (table.columns.name or "").replace("groups held", _HELD)
     table["centre"] = table[centre]
-    by_category = len(names) > 1 and names[-1] == outcome
-    term = str(names.pop(-1 - by_category))
-    lines = [names.pop()] if by_category else []
-    if not by_category and names and len(table.index.unique(names[-1])) <= MOST_LINES:
-        lines = [names.pop()]
+    by_category = len(table.index.names) > 1 and table.index.names[-1] == outcome
+    term, lines, names = _layout(table.index, by_category)
     parts, values = _parts(table, names), table.index.unique(term)
     curve = values.dtype.kind in "iufmM" and len(values) > 2 and not table.attrs.get("factor")
     figure, axes = _panels(len(parts), 0 if curve else len(values))
@@ -85,6 +82,17 @@ def plot_effects(
             figure, {tables.brief(key): line for (key,), line in entries.items()}, "right", lines[0]
         )
     return figure
+
+
+def _layout(index: pd.Index, by_category: bool) -> tuple[str, list, list]:
+    """The index's level along x, the one that tells lines apart if any, and the panels' levels."""
+    if by_category:
+        *panels, term, category = index.names
+        return str(term), [category], panels
+    *panels, term = index.names
+    if panels and len(index.unique(panels[-1])) <= MOST_LINES:
+        return str(term), panels[-1:], panels[:-1]
+    return str(term), [], panels
 
 
 def _panels(count: int, levels: int) -> tuple[Any, list[Any]]:

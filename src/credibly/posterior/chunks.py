@@ -149,12 +149,12 @@ class Chunk:
     @cached_property
     def _spreads(self) -> Arrays:
         marginal = self.source.groups == "marginal"
-        return populations.spreads(self.source.spec, self.values, self.rows) if marginal else {}
+        return populations.group_sds(self.source.spec, self.values, self.rows) if marginal else {}
 
     @cached_property
     def inputs(self) -> dict[str, np.ndarray]:
         """The likelihood's inputs, without the outcome. A marginal row has a group of its own."""
-        return populations.scattered(self._fixed, self._spreads, self.rng)
+        return populations.in_own_groups(self._fixed, self._spreads, self.rng)
 
     def draws(self, kind: str = "response") -> np.ndarray:
         """Outcomes before any censoring, or their mean, median or linear predictor.

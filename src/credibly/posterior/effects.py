@@ -148,14 +148,7 @@ def contrasted(
     count = len(values) ** 2 // 2 if pairs == "all" else len(values)
     averager.check_size(count * len(strata), "Give fewer values in at=, or ask for fewer pairs.")
     draws = asked.draws()[0]
-    known = enumerate(~np.isnan(draws).all(axis=(0, 3)))
-    places = [(k, *pair) for k, own in known for pair in _PAIRS[pairs](np.flatnonzero(own))]
-    if not places:
-        raise ModelError(
-            f"The data identify no two values of {values.name!r} at the same levels of the other "
-            "predictors. Hold those at levels that occur with both, through at=."
-        )
-    stratum, before, after = np.transpose(places)
+    stratum, before, after = _identified_pairs(draws, pairs, values.name)
     first, second = draws[:, stratum, before], draws[:, stratum, after]
     if how == "ratio" and not (first > 0).all():
         raise ModelError(
@@ -177,6 +170,18 @@ def contrasted(
     table = tables.median_last(table.assign(p_greater=(second > first).mean(axis=0).ravel()))
     unit = "in categories" if in_steps else ""
     return _captioned(table, averager, asked.groups, asked.note, unit), before, after
+
+
+def _identified_pairs(draws: np.ndarray, pairs: str, term: object) -> np.ndarray:
+    """(3, pairs): each one's stratum, and the places of the values that it goes from and to."""
+    known = enumerate(~np.isnan(draws).all(axis=(0, 3)))
+    places = [(k, *pair) for k, own in known for pair in _PAIRS[pairs](np.flatnonzero(own))]
+    if not places:
+        raise ModelError(
+            f"The data identify no two values of {term!r} at the same levels of the other "
+            "predictors. Hold those at levels that occur with both, through at=."
+        )
+    return np.transpose(places)
 
 
 def poststratify(

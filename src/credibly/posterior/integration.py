@@ -12,7 +12,7 @@ from credibly.draws.quadrature import over_interval
 from credibly.errors import ModelError
 from credibly.families.likelihood import Likelihood
 from credibly.posterior.linear_predictor import Arrays
-from credibly.posterior.populations import nodes, scattered
+from credibly.posterior.populations import in_own_groups, nodes
 from credibly.resources import slices
 
 PILOT = 16  # simulated outcomes, which show where a distribution lies
@@ -38,7 +38,7 @@ class Outcomes:
 
     def simulate(self, count: int) -> np.ndarray:
         inputs = {k: np.broadcast_to(v, (len(self), count)) for k, v in self.inputs.items()}
-        return self.likelihood.simulate(scattered(inputs, self.spreads, self.rng), self.rng)
+        return self.likelihood.simulate(in_own_groups(inputs, self.spreads, self.rng), self.rng)
 
     def density(self, y: np.ndarray) -> np.ndarray:
         """At outcomes of shape (distributions or 1, any)."""

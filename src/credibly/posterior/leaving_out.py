@@ -12,13 +12,8 @@ from credibly.posterior.weights import are_counts
 
 def log_densities(source: Predictive, counted: bool) -> np.ndarray:
     """(2, rows): `log_mean` of the likelihood of one observation of each row, over the draws."""
-    return (
-        source.stack(
-            lambda chunk: np.transpose(log_mean(chunk.weighted_logp(counted).T)), "Scoring"
-        )
-        .reshape(-1, 2)
-        .T
-    )
+    found = source.stack(lambda c: np.transpose(log_mean(c.weighted_logp(counted).T)), "Scoring")
+    return found.reshape(-1, 2).T
 
 
 def log_mean(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Which rows a fit scores by a probability, and which by a density.
 
-A density has the outcome's units and a probability has none, so their ratio means nothing.
+A density has the outcome's units and a probability has none, so their ratio means nothing, and
+only a density has a Jacobian.
 """
 
 from collections.abc import Mapping

@@ -112,7 +112,7 @@ def integrated_logp(spec: Spec, values: Arrays, rows: Rows, rng: np.random.Gener
     `rows` come from `as_new_groups`, and `values` from a fit that has seen them.
     """
     fitted, alone = _split(spec, rows)
-    inputs, sds = spec.row_inputs(values, fitted), populations.spreads(spec, values, alone)
+    inputs, sds = spec.row_inputs(values, fitted), populations.group_sds(spec, values, alone)
     effects: dict[str, np.ndarray] = {}
     for slot, block, groups in bars(spec, alone):
         if groups.Z.any():

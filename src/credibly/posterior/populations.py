@@ -52,7 +52,7 @@ def effects(
     return [np.hstack(pair) for pair in zip(found, drawn, strict=True)], places
 
 
-def spreads(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
+def group_sds(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     """The sd over groups of each linear predictor that has any: sqrt of the sum of z' R R' z."""
     variances: dict[str, np.ndarray] = {}
     for slot, block, groups in bars(spec, rows):
@@ -62,7 +62,9 @@ def spreads(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     return {slot: np.sqrt(variance) for slot, variance in variances.items()}
 
 
-def scattered(inputs: Arrays, spreads: Arrays, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def in_own_groups(
+    inputs: Arrays, spreads: Arrays, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
     """The inputs of rows that each belong to new groups of their own."""
     return _moved(inputs, spreads, (rng.standard_normal(inputs[slot].shape) for slot in spreads))
 

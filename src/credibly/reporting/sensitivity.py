@@ -41,10 +41,10 @@ def _of_fit(section: Section, subject: Subject) -> None:
 
 def leaning(table: pd.DataFrame) -> list[Finding]:
     prior, data = table["prior"] >= NOTABLE, table["likelihood"] >= NOTABLE
+    conflicting, weak = prior & data, prior & ~data
     kinds = {
-        "The priors as well as the data sway {}: other priors may give other answers.": prior
-        & data,
-        "The data say little about {}, so the priors decide the answer.": prior & ~data,
+        "The priors as well as the data sway {}: other priors may give other answers.": conflicting,
+        "The data say little about {}, so the priors decide the answer.": weak,
     }
     return [
         Finding("caution", words.format(series(table["name"][chosen])))
