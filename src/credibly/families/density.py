@@ -183,7 +183,8 @@ class Density:
     def _from_pymc(self, what: Callable, variable: Tensor, y: Tensor) -> Tensor:
         """PyMC may need a variable for each outcome: to invert `mu + noise`, or in a mixture."""
         given = [value for name, value in self.values.items() if name != "y"]
-        if any(all(map(le, value.broadcastable, y.broadcastable)) for value in given):
+        alike = any(all(map(le, value.broadcastable, y.broadcastable)) for value in given)
+        if alike or isinstance(variable.owner.op, pm.Discrete):
             with suppress(RuntimeError):
                 return _fixed(what(variable, y, warn_rvs=False))
         shape = pt.broadcast_shape(y, *given)
