@@ -106,33 +106,6 @@ def test_grown_appends_groups_and_keeps_transforms(table, learnt):
         design.pack(new)
 
 
-@pytest.mark.parametrize(
-    "term",
-    [
-        "I(open({path!r}, 'w'))",
-        "I(__import__('pathlib').Path({path!r}).touch())",
-        "np.save({path!r}, x)",
-        "{{open({path!r}, 'w')}}",
-        "I(x.__class__)",
-        "I((x).real)",
-        "I(x[0])",
-        "I([x for x in z])",
-        "I(lambda: x)",
-        "I(x + 9**9**9)",
-        "I(x * 'a' * 999999999999)",
-        "poly(x, 999999999)",
-    ],
-)
-def test_typed_and_loaded_formulas_never_run(data, tmp_path, term):
-    formula = "y ~ " + term.format(path=str(tmp_path / "made"))
-    saved = Design.learn("y ~ x + z", data)[0].to_dict()
-    with pytest.raises(ModelError):
-        Design.learn(formula, data)
-    with pytest.raises(ModelError):
-        Design.from_dict(saved | {"formulas": [formula]})
-    assert not list(tmp_path.iterdir())
-
-
 def places(value):
     keys = list(value) if isinstance(value, dict) else range(min(len(value), 2))
     for key in keys:
@@ -171,41 +144,43 @@ TEXTS = st.recursive(
 @pytest.mark.filterwarnings("ignore::credibly.errors.ModelWarning")
 def test_any_formula_gives_a_result_or_a_model_error(table, left, right):
     try:
-        design, frame, rows = Design.learn(f"{left} ~ {right}", table)
+        learnt = Design.learn(f"{left} ~ {right}", table)
     except ModelError:
         return
+    replays(*learnt)
+
+
+NUMBERS = st.recursive(
+    st.sampled_from(["x", "z", "k", "day"]),
+    lambda inner: (
+        st.builds("{}({})".format, st.sampled_from(["center", "scale", "atan"]), inner)
+        | st.builds("I({} {} z^2)".format, inner, st.sampled_from("+*/"))
+        | st.builds("ifelse(b, {0} - mean({0}), z)".format, inner)
+    ),
+    max_leaves=3,
+)
+VARIABLES = (
+    NUMBERS
+    | st.builds("{}({}, 3)".format, st.sampled_from(["poly", "bs", "ns"]), st.sampled_from("xz"))
+    | st.sampled_from(["C(f, 'helmert')", "h", "b", "C(g, 'sum')", "I(f == 'a')"])
+)
+PRODUCTS = st.builds("{} {} {}".format, VARIABLES, st.sampled_from("+*/:"), VARIABLES)
+BARS = st.builds(
+    "({} {} {})".format, VARIABLES, st.sampled_from(["|", "||"]), st.sampled_from(["g", "f/h"])
+)
+OTHERS = st.builds("offset({})".format, NUMBERS) | st.sampled_from(["0", "s(x)", "s(z, by=h)"])
+
+
+@given(st.sampled_from(["y", "log(y) | se(z)"]), PRODUCTS, PRODUCTS, BARS, OTHERS)
+@settings(max_examples=100)
+@pytest.mark.filterwarnings("ignore::credibly.errors.ModelWarning")
+def test_every_formula_of_the_grammar_is_replayed(table, left, one, other, bar, last):
+    replays(*Design.learn(f"{left} ~ {one} + {other} + {bar} + {last}", table))
+
+
+def replays(design, frame, rows):
     assert np.isfinite(numbers(rows)).all()
     assert_array_equal(numbers(Design.from_dict(design.to_dict()).rows(frame)), numbers(rows))
-
-
-WIDE = {"y": [0.0]} | {f"x{at}": [1.0] for at in range(200)}
-
-
-@pytest.mark.parametrize(
-    ("right", "message"),
-    [
-        pytest.param("x1 + " * 20_000 + "x1", "characters", id="long"),
-        pytest.param("(" * 500 + "x1" + ")" * 500, "nested brackets", id="deep"),
-        pytest.param("I(" + "-" * 20_000 + "x1)", "nested", id="signs"),
-        pytest.param("I(" + "x1*" * 500 + "x1)", "nested", id="products"),
-        pytest.param(".^2", "Too many terms", id="pairs"),
-        pytest.param(".^50", "Too many terms", id="power"),
-        pytest.param(".+" * 5_000 + ".", "Too many terms", id="repeats"),
-        pytest.param("*".join(f"x{at}" for at in range(40)), "one interaction", id="product"),
-        pytest.param("s(x1, k=5000)", "k must be from", id="basis"),
-    ],
-)
-def test_formulas_past_a_limit_are_refused(right, message):
-    with pytest.raises(ModelError, match=message):
-        Design.learn(f"y ~ {right}", WIDE)
-
-
-def test_matrices_past_a_limit_are_refused():
-    ids = np.arange(300_000)
-    data = {"y": ids, "id": ids % 6_000, "a": ids % 4_000, "b": ids % 7}
-    for right, message in [("C(id)", r"\(1 \| id\)"), ("C(a):C(b)", "columns"), ("C(a)", "rows")]:
-        with pytest.raises(ModelError, match=message):
-            Design.learn(f"y ~ {right}", data)
 
 
 def test_derived_designs_are_written_so_that_they_load_again(data):

@@ -210,6 +210,8 @@ def test_counts_without_a_cdf_are_drawn_and_summed_in_little_memory():
     own = likelihood_of(cr.families.beta_binomial, additions=frozenset({"lb"}))
     exact = stats.betabinom(400, 5, 95)
     values = arrays(p=np.full((20, 200), special.logit(0.05)), phi=100, trials=400, lb=90)
+    # Tracing would make it many times slower to prepare the graphs.
+    own.simulate({name: value[:2, :20] for name, value in values.items()}, np.random.default_rng(0))
     tracemalloc.start()
     drawn = own.simulate(values, np.random.default_rng(0))
     peak = tracemalloc.get_traced_memory()[1]
