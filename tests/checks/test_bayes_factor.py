@@ -117,3 +117,11 @@ def test_a_term_may_be_spelt_as_in_the_formula():
     model = cr.Model("y ~ factor(g)", {"y": NOISE, "g": G % 3}, priors=PRIORS)
     written, named = (cr.bayes_factor(model, term, seed=1) for term in ("factor(g)", "g"))
     assert written.equals(named)
+
+
+def test_the_evidence_for_varying_slopes_does_not_depend_on_the_column_s_origin():
+    y, priors = NOISE + np.sin(G) + Z * np.cos(G), {"sd(x|g)": "exponential(1)"}
+    models = (cr.Model("y ~ x + (x | g)", {"y": y, "x": x, "g": G}) for x in (Z, Z + 2000))
+    tables = [cr.bayes_factor(m.with_priors(priors), "sd(x|g)", seed=1) for m in models]
+    near, far = (table.iloc[0] for table in tables)
+    assert abs(near["bf10"] - far["bf10"]) < 4 * np.hypot(near["mcse"], far["mcse"])

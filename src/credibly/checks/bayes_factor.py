@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -175,16 +175,13 @@ def _null(spec: Spec, tested: Tested) -> Spec:
 def _cut_off(spec: Spec, rows: Rows, tested: Tested) -> Rows:
     """The rows, changed so that their likelihood does not depend on what is tested."""
     own, columns = rows.matrices[tested.key], [*tested.columns]
+    linears = [linear for linear in spec.parameters.linears if linear.key == tested.key]
     groups = list(own.arrays)
     for place, effects in tested.effects:
         groups[place] = groups[place]._replace(Z=groups[place].Z.copy())
-        groups[place].Z[:, effects] = 0
+        groups[place].Z[:, effects] = cast(Block, linears[0].terms[place]).origin[effects]
     # Priors are on centred coefficients, whose columns are X @ uncentring. Zero those.
-    changes = [
-        linear.uncentring[:, columns] @ linear.centring[columns]
-        for linear in spec.parameters.linears
-        if linear.key == tested.key
-    ]
+    changes = [linear.uncentring[:, columns] @ linear.centring[columns] for linear in linears]
     if not np.allclose(changes, changes[0]):
         raise ModelError("To test a term, give all of the outcome's categories the same priors.")
     changed = replace(own, X=own.X - own.X @ changes[0], arrays=tuple(groups))
