@@ -65,6 +65,15 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def keep_freed_memory() -> None:
+    """Having freed one large block, glibc keeps smaller ones for reuse.
+
+    Otherwise each temporary array gets fresh pages, which cost more than the arithmetic on them.
+    """
+    np.empty(2**21)
+
+
 _limits: list[Any] = []  # the first holds BLAS's own setting
 _changing = threading.Lock()
 
@@ -75,6 +84,7 @@ def one_blas_thread() -> Iterator[None]:
 
     The setting is global, so the last context to end, in any thread, restores it.
     """
+    keep_freed_memory()
     with _changing:
         _limits.append(None if _limits else _blas().limit(limits=1, user_api="blas"))
     try:

@@ -84,6 +84,20 @@ def test_a_thousandfold_change_in_three_replicates():
     assert fit.posterior["f"].mean() == pytest.approx(high - low, abs=0.4)
 
 
+@pytest.mark.parametrize("family", ["gamma", "weibull", "lognormal"])
+def test_a_vast_fold_change_in_three_replicates(family):
+    data = pd.DataFrame({"y": [1, 1.2, 0.9, 5e6, 5.2e6, 4.9e6], "f": list("aaabbb")})
+    low, high = np.log(data.groupby("f").y.mean())
+    fit = cr.Model("y ~ f", data, family).fit(seed=1)
+    assert fit.posterior["f"].median() == pytest.approx(high - low, abs=0.1)
+
+
+def test_a_table_of_counts_has_the_defaults_of_its_rows_written_out():
+    counts = cr.Model("k | trials(10000) ~ f", {"k": [2, 9998], "f": ["a", "b"]}, "binomial")
+    rows = {"y": np.repeat([1, 0, 1, 0], [2, 9998, 9998, 2]), "f": np.repeat(["a", "b"], 10000)}
+    assert counts.priors == cr.Model("y ~ f", rows, "bernoulli").priors
+
+
 @pytest.mark.parametrize("rows", [2, 3, 30])
 def test_the_collapsed_engine_draws_under_the_heavy_tails_and_not_their_stand_ins(rows):
     y = np.random.default_rng(rows).normal(size=rows)

@@ -149,3 +149,12 @@ def test_prior_predictive_draws_follow_the_priors():
     expected = special.expit(cuts - slope[:, None] * X[0]).mean(axis=0)
     seen = (ordinal.prior_predictive["r"].values[0, :, :1] <= np.arange(3)).mean(axis=0)
     np.testing.assert_allclose(seen, expected, atol=4 * 0.5 / np.sqrt(3000))
+
+
+def test_a_shift_with_its_own_formula_is_not_taken_for_part_of_the_noise():
+    data = {"y": 1 + np.random.default_rng(0).lognormal(size=40), "f": list("ab") * 20}
+    model = cr.Model(["y ~ 1", "ndt ~ f"], data, "shifted_lognormal")
+    fit = model.fit(draws=20, seed=1)
+    theirs = pm.compute_log_likelihood(fit.copy(), model=model.to_pymc(), progressbar=False)
+    ours = cr.log_likelihood(fit)
+    np.testing.assert_allclose(theirs.log_likelihood["y"], ours.log_likelihood["y"])

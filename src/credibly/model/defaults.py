@@ -70,7 +70,8 @@ class Defaults:
                 spread = draws.std() / WIDTH if onto.range == REAL else 0.5
                 own, link = Scale(float(np.median(draws)), spread, scale.y), onto.name
             sides = outcome_sides(family, rows) if key == MAIN else None
-            predictors[key] = _for_predictor(predictor, rows.matrices[key], own, link, sides)
+            spare = len(rows) - len(predictor.labels) - bool(family.parameters)
+            predictors[key] = _for_predictor(predictor, rows.matrices[key], own, link, sides, spare)
         return cls(predictors, {name: str(p) for name, p in priors.items()}, ranges, len(rows))
 
     def to_dict(self) -> dict[str, Any]:
@@ -89,8 +90,14 @@ class Defaults:
 
 
 def _for_predictor(
-    predictor: Predictor, matrices: Matrices, scale: Scale, link: str, sides: Sides | None
+    predictor: Predictor,
+    matrices: Matrices,
+    scale: Scale,
+    link: str,
+    sides: Sides | None,
+    spare: int,
 ) -> PredictorDefaults:
+    """`spare` is the rows that are left after one for each coefficient, and one for a scatter."""
     X = matrices.X
     centring = centre(predictor, X, bound_outliers=link == "log")
     changes = typical_changes(predictor, matrices, centring, sides)
@@ -101,8 +108,8 @@ def _for_predictor(
     apart = np.hypot(max(changes.between.values(), default=1), np.linalg.norm(changes.offsets))
     digits = 6 + int(np.log10(1 + abs(scale.centre) / scale.spread))
     intercept = weak_prior(scale.spread * apart, f"{scale.centre:.{digits}g}")
-    # With no more rows than columns no slope is clear, and it is the priors' job to shrink them.
-    slope = weak_prior if len(X) > X.shape[1] else lambda size: f"normal(0, {WIDTH * size:.6g})"
+    # With too few rows no slope is clear, and it is the priors' job to shrink them.
+    slope = weak_prior if spare >= 0 else lambda size: f"normal(0, {WIDTH * size:.6g})"
     coefficients = tuple(
         intercept if column in constant else slope(reach / size)
         for column, size in enumerate(changes.scales)

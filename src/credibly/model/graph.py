@@ -93,10 +93,10 @@ def _observe(graph: Graph, name: str, spec: Spec, rows: Rows) -> None:
     size = pt.as_tensor([len(rows)])
     rows, inputs = _inputs(graph, spec, rows)
     weights = rows.data.get("weights")
-    variable = sized(likelihood.distribution(inputs), size)
+    variable = likelihood.distribution(inputs)
     plain = not (likelihood.censored or likelihood.truncated or graph.replaceable)
     if plain and weights is None and is_drawn(variable):
-        pm.modelcontext(None).register_rv(variable, name, observed=rows.y, dims=(ROW,))
+        pm.modelcontext(None).register_rv(sized(variable, size), name, observed=rows.y, dims=(ROW,))
         return
 
     def named(parts: tuple) -> dict[str, Any]:

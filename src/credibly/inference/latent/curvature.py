@@ -70,7 +70,9 @@ class Curvature:
             shifts = self.designs[slot] @ moves[self.spans[slot]]
             if slot in self.indicators:
                 shifts += self.indicators[slot] @ effects
-            total = np.square(shifts).mean(axis=1)
+            # Far from the mode the rows say little, and a wide blur would overflow a log link.
+            widest = 2 * self.problem.spec.parameters.linears[slot].spread
+            total = np.square(shifts).mean(axis=1).clip(max=widest**2)
             if np.any(total):
                 # Signs alternate at a different pace in each slot, so that no two correlate.
                 signs = 1 - 2 * (rows // slot % 2 if slot else 0)
