@@ -121,7 +121,8 @@ def test_a_term_may_be_spelt_as_in_the_formula():
 
 def test_the_evidence_for_varying_slopes_does_not_depend_on_the_column_s_origin():
     y, priors = NOISE + np.sin(G) + Z * np.cos(G), {"sd(x|g)": "exponential(1)"}
-    models = (cr.Model("y ~ x + (x | g)", {"y": y, "x": x, "g": G}) for x in (Z, Z + 2000))
+    columns = Z - Z.mean(), Z + 2000
+    models = (cr.Model("y ~ x + (x | g)", {"y": y, "x": x, "g": G}) for x in columns)
     tables = [cr.bayes_factor(m.with_priors(priors), "sd(x|g)", seed=1) for m in models]
     near, far = (table.iloc[0] for table in tables)
     assert abs(near["bf10"] - far["bf10"]) < 4 * np.hypot(near["mcse"], far["mcse"])
