@@ -18,7 +18,7 @@ from credibly.posterior import own_effects, populations
 from credibly.posterior.chunks import MEMBERS, Chunk, MixedChunk, Source
 from credibly.posterior.linear_predictor import Product, bars
 from credibly.regression import Model
-from credibly.resources import Seed, in_threads, slices, whole_seed
+from credibly.resources import Seed, in_threads, keep_freed_memory, slices, whole_seed
 
 GROUPS = ("fitted", "zero", "marginal")
 CHUNK = 2**17  # numbers in a chunk: small enough for the cache, large beside Python's overhead
@@ -203,9 +203,7 @@ class Predictive(Source):
     def _mapped[T](
         self, function: Callable[[Chunk], T], parts: list[tuple[slice, slice]], label: str
     ) -> list[T]:
-        # Having freed one large block, glibc keeps smaller ones for reuse. Otherwise each of a
-        # chunk's temporaries gets fresh pages, which adds about a tenth to the time.
-        np.empty(16 * CHUNK)
+        keep_freed_memory()
         kind = MixedChunk if self.members else Chunk
         return in_threads(lambda part: function(kind(self, *part)), parts, label)
 
