@@ -65,6 +65,12 @@ def test_vague_priors_can_be_simulated(known):
     assert not np.isnan(known.likelihood().simulate(values, np.random.default_rng(0))).any()
 
 
+@pytest.mark.parametrize("tiny", [0, 1e-300, 1e-30])
+def test_a_scale_or_shape_that_underflowed_can_be_simulated(known, tiny):
+    values = known.values(np.array([-50, 0, 3, 50]), **dict.fromkeys(known.scalars, tiny))
+    assert not np.isnan(known.likelihood().simulate(values, np.random.default_rng(0))).any()
+
+
 @pytest.mark.parametrize("added", ["cens cens_upper", "lb", "ub", "cens cens_upper lb ub"])
 @pytest.mark.parametrize("known", ["normal", "hurdle_gamma", "poisson"], indirect=True)
 def test_each_way_to_censor_and_truncate(known, added, slopes_agree):

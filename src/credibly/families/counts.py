@@ -10,6 +10,7 @@ from credibly.families.family import Scale
 from credibly.kernels import Tensor
 
 _NO_EXTRA_VARIANCE = 1e10  # at a greater precision, the log gammas would cancel to noise
+_ALL_ZEROS = 1e-9  # at a lesser one, NumPy refuses to draw a negative binomial
 
 
 def _dispersion(scale: Scale) -> str:
@@ -69,7 +70,7 @@ def _negative_binomial(mu: Tensor, alpha: Tensor) -> Tensor:
         return check_parameters(pt.switch(y < 0, -np.inf, below), mu > 0, alpha > 0)
 
     return custom(
-        lambda mu, alpha: pm.NegativeBinomial.dist(mu=mu, alpha=alpha),
+        lambda mu, alpha: pm.NegativeBinomial.dist(mu=mu, alpha=pt.maximum(alpha, _ALL_ZEROS)),
         *(mu, pt.minimum(alpha, _NO_EXTRA_VARIANCE)),
         logp=logp,
         logcdf=logcdf,

@@ -180,6 +180,9 @@ class Likelihood(Distribution):
     def _drawable(self, values: Values) -> Values:
         """Hold parameters from a vague prior where NumPy can still draw: counts end near 1e13."""
         held = dict(values)
+        for name in self.scalars:
+            if self.family.range(name) == POSITIVE:  # a gamma(0.01, 0.01) draw can underflow
+                held[name] = np.maximum(values[name], 1e-100)
         for slot, link in self.links.items():
             if link.range in (UNIT, POSITIVE):
                 most = 1 - 1e-15 if link.range == UNIT else 1e13 if self.discrete else 1e100

@@ -1,4 +1,4 @@
-"""Sums and slopes of rows' log densities, with faster forms for logistic regression."""
+"""Sums and derivatives of rows' log densities, with faster forms for logistic regression."""
 
 from collections.abc import Callable
 
