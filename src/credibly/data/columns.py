@@ -1,6 +1,5 @@
 """What is learnt about each data column, so that new data are read in the same way."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from credibly.data import text
-from credibly.data.factors import Factor, compact, label, labels_of, positions
+from credibly.data.factors import Factor, compact, factorise, label, labels_of, positions
 from credibly.errors import ModelError, rows_at_fault
 
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -17,37 +16,6 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 def is_text(values: pd.Series) -> bool:
     return values.dtype.kind not in "bifmM"
-
-
-def factorise(values: pd.Series) -> tuple[np.ndarray, Sequence[Any]]:
-    """Codes (-1 for missing or blank) and JSON-safe levels, in declared or else sorted order."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, found = values.array.codes, values.dtype.categories
-    else:
-        codes, found = pd.factorize(values, sort=values.dtype != object)
-    levels = found.tolist()
-    text_only = isinstance(found.dtype, pd.StringDtype) and all(map(str.strip, levels))
-    if text_only or found.dtype.kind in "iu":
-        return codes, levels
-    levels = [_simple(value) for value in levels]
-    distinct = {label(v): v for v in levels if not (isinstance(v, str) and not v.strip())}
-    if values.dtype == object:
-        distinct = dict(sorted(distinct.items(), key=lambda v: (isinstance(v[1], str), v[1])))
-    elif len(distinct) == len(levels):
-        return codes, levels
-    at = positions(distinct)
-    return np.array([*(at.get(label(v), -1) for v in levels), -1])[codes], list(distinct.values())
-
-
-def _simple(value: Any) -> Any:
-    if type(value) in (str, int, bool):
-        return value
-    if isinstance(value, pd.Timestamp):
-        return str(value).removesuffix(" 00:00:00")
-    value = value.item() if isinstance(value, np.number | np.bool_) else value
-    if isinstance(value, float) and np.isfinite(value):
-        return int(value) if value.is_integer() else value
-    return value if isinstance(value, int) else str(value)
 
 
 @dataclass(frozen=True)
@@ -161,8 +129,7 @@ class Labels:
     def operand(self, values: Any) -> Factor:
         if isinstance(values, pd.Categorical) and values.dtype is self.dtype:
             return Factor(values.codes, self.labels)
-        codes, levels = factorise(pd.Series(values))
-        return Factor(codes, labels_of(levels))
+        return Factor.of(values)
 
     def pack(self, values: Any) -> np.ndarray:
         factor = self.operand(values)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,14 +17,10 @@ class Factor:
     labels: Sequence[str]
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Factor":
-        """Numbers or booleans as labels, in their sorted order."""
-        codes, found = pd.factorize(values, sort=True, use_na_sentinel=False)
-        labels = labels_of(found.tolist())
-        distinct = positions(dict.fromkeys(labels))
-        if len(distinct) < len(labels):
-            codes = np.array([distinct[name] for name in labels])[codes]
-        return cls(codes, list(distinct))
+    def of(cls, values: Any) -> "Factor":
+        """An array's values as labels, in their declared or else their sorted order."""
+        codes, levels = factorise(pd.Series(values))
+        return cls(codes, labels_of(levels))
 
     def compact(self) -> "Factor":
         """Without the unused labels."""
@@ -40,6 +37,37 @@ class Factor:
         new = positions(unseen, len(known))
         table = [new[name] if name in new else known[name] for name in present.labels]
         return np.array(table, dtype=np.int64)[present.codes], unseen
+
+
+def factorise(values: pd.Series) -> tuple[np.ndarray, Sequence[Any]]:
+    """Codes (-1 for missing or blank) and JSON-safe levels, in declared or else sorted order."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, found = values.array.codes, values.dtype.categories
+    else:
+        codes, found = pd.factorize(values, sort=values.dtype != object)
+    levels = found.tolist()
+    text_only = isinstance(found.dtype, pd.StringDtype) and all(map(str.strip, levels))
+    if text_only or found.dtype.kind in "iu":
+        return codes, levels
+    levels = [_simple(value) for value in levels]
+    distinct = {label(v): v for v in levels if not (isinstance(v, str) and not v.strip())}
+    if values.dtype == object:
+        distinct = dict(sorted(distinct.items(), key=lambda v: (isinstance(v[1], str), v[1])))
+    elif len(distinct) == len(levels):
+        return codes, levels
+    at = positions(distinct)
+    return np.array([*(at.get(label(v), -1) for v in levels), -1])[codes], list(distinct.values())
+
+
+def _simple(value: Any) -> Any:
+    if type(value) in (str, int, bool):
+        return value
+    if isinstance(value, pd.Timestamp):
+        return str(value).removesuffix(" 00:00:00")
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    if isinstance(value, float) and np.isfinite(value):
+        return int(value) if value.is_integer() else value
+    return value if isinstance(value, int) else str(value)
 
 
 def compact[T](codes: np.ndarray, levels: Sequence[T]) -> tuple[np.ndarray, Sequence[T]]:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from credibly.data import text
-from credibly.data.columns import Labels, Numbers, factorise, is_text
-from credibly.data.factors import compact, labels_of
+from credibly.data.columns import Labels, Numbers, is_text
+from credibly.data.factors import compact, factorise, labels_of
 from credibly.data.frames import plain
 from credibly.data.times import Times, parse_dates
 from credibly.errors import ModelError, unknown, warn

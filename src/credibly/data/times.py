@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from credibly.data import text
-from credibly.data.columns import factorise, is_text
-from credibly.data.factors import label
+from credibly.data.columns import is_text
+from credibly.data.factors import factorise, label
 from credibly.errors import ModelError
 
 _SECOND = 1_000_000  # times are held in microseconds

@@ -80,7 +80,7 @@ def _weights(node: Expression, scaled: bool | None, scope: Scope) -> np.ndarray:
         return float(counted.mean()) if len(counted) else 1.0
 
     if scaled:
-        return weights / scope.memory.recall("weights scale", mean)
+        return weights / float(scope.memory.recall("weights scale", mean))
     unsaid = scaled is None and scope.memory.new and (weights >= 0).all()
     if unsaid and (weights % 1).any() and not 1 / _FAR_FROM_ONE < mean() < _FAR_FROM_ONE:
         raise ModelError(
@@ -101,7 +101,7 @@ def _status(surv: Expression, time: Expression, scope: Scope) -> np.ndarray:
             f"Surv({time.source}, {node.source} == {value.labels[-1]!r})."
         )
     status = scope.column(node)
-    event = scope.memory.recall("event status", lambda: 2.0 if (status == 2).any() else 1.0)
+    event = float(scope.memory.recall("event status", lambda: 2.0 if (status == 2).any() else 1.0))
     good = (status == event) | (status == event - 1)
     if scope.memory.learning and not good.all():
         raise ModelError(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from credibly.data.columns import Labels, factorise
-from credibly.data.factors import labels_of
+from credibly.data.columns import Labels
+from credibly.data.factors import factorise, labels_of
 from credibly.data.frames import as_frame
 from credibly.data.intake import read_columns
 from credibly.design.design import Design
