@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -78,28 +78,6 @@ class Fixed:
                 out *= own.columns(scope)
             scope.require(own.node, np.isfinite(out), f"small enough for {self.name}")
 
-    @property
-    def term(self) -> Self:
-        return self
-
-
-Columns = Fixed
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Line(Fixed):
-    """A smooth's line as a fixed term."""
-
-    line: Any = field(compare=False)
-    numeric = property(lambda self: self.line.numbers)
-    categorical = property(lambda self: self.line.factors)
-
-    def spelt_out(self) -> Self:
-        return replace(self, name=self.line.long_names[0], factors=frozenset(self.line.long_names))
-
-    def fill(self, out: np.ndarray, scope: Scope) -> None:
-        self.line.fill(out, scope)
-
 
 def counting(n: int) -> tuple[str, ...]:
     return tuple(str(at + 1) for at in range(n))
@@ -141,7 +119,6 @@ def learn_fixed(
     width = 0
     for nodes in products:
         added = given[nodes] if nodes in given else [_coded(nodes, spanned, scope, intercept)]
-        added = [t if isinstance(t, Fixed) else _Line(**vars(t.term), line=t) for t in added]
         terms += added
         width += len(column_labels(added))
         check_size(width, len(scope))

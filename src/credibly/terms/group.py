@@ -14,14 +14,13 @@ from credibly.data.factors import Factor, cross
 from credibly.errors import warn
 from credibly.formula import limits
 from credibly.formula.algebra import Bar
-from credibly.formula.expressions import Expression, variables
+from credibly.formula.expressions import Expression, bare, variables
 from credibly.kernels import Tensor
 from credibly.priors import POSITIVE, Lkj, Prior, Written, univariate
 from credibly.terms.block import Block, Covariance, Groups
-from credibly.terms.codings import bare
 from credibly.terms.correlation import Correlation
 from credibly.terms.declaring import Graph
-from credibly.terms.fixed import Columns, learn_fixed, matrix
+from credibly.terms.fixed import Fixed, column_labels, learn_fixed, matrix
 from credibly.terms.names import Variable, dimension_of, escape
 from credibly.terms.scaling import ALLOWANCE, column_scale, effect_scale
 from credibly.terms.scope import Scope
@@ -35,7 +34,7 @@ class GroupTerm(Block):
     bar: Bar
     group: str  # `g`, `a:b`
     levels: tuple[str, ...]
-    coefficients: list[Columns]  # the columns that its effects multiply
+    coefficients: list[Fixed]  # the columns that its effects multiply
     means: tuple[float, ...] = ()  # of those columns, if any lies far from zero
     dimension: str = ""
 
@@ -43,7 +42,7 @@ class GroupTerm(Block):
     def of(cls, bar: Bar, scope: Scope) -> Self:
         coefficients = learn_fixed(bar.effects, scope, intercept="1")
         if scope.memory.learning:
-            group, width = bar.grouping_source, sum(len(own.term.labels) for own in coefficients)
+            group, width = bar.grouping_source, len(column_labels(coefficients))
             advice = f"For a factor f with many levels, write (1 | {group}) + (1 | {group}:f)."
             limits.within(width, limits.EFFECTS, f"effects in {bar.source:.200}", advice)
         levels = scope.memory.recall(_key(bar), lambda: _grouping(bar, scope).present())
@@ -78,7 +77,7 @@ class GroupTerm(Block):
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """Of one group's effects: `1`, `x`, `f[b]`."""
-        return tuple(label for own in self.coefficients for label in own.term.labels)
+        return column_labels(self.coefficients)
 
     @property
     def grouping(self) -> tuple[str, ...]:
@@ -290,7 +289,7 @@ def warn_of_origins(terms: Sequence[GroupTerm], scope: Scope) -> None:
     """Warn where zero is further from a varying slope's column than that column's range is wide."""
     with_intercept = {term.key for term in terms if "1" in term.labels}
     for term in terms if len(scope) else ():
-        for slope in (own.term for own in term.coefficients if term.key in with_intercept):
+        for slope in term.coefficients if term.key in with_intercept else ():
             if len(slope.tree) != 1 or slope.levels:
                 continue
             x = scope.column(slope.tree[0])

@@ -1,44 +1,43 @@
 """`s(x)`: a straight line among the fixed columns, and a penalised curve beside it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from credibly.errors import ModelError
-from credibly.formula.expressions import Expression
+from credibly.formula.expressions import Expression, bare
 from credibly.priors import POSITIVE
 from credibly.terms import bases
 from credibly.terms.block import Block, Groups
-from credibly.terms.codings import Coding, bare, learn_coding
+from credibly.terms.codings import Coding, learn_coding
 from credibly.terms.fixed import Fixed, check_size, counting
 from credibly.terms.scope import Scope, size
 from credibly.terms.term import Parameter, Typical, weak_prior
 
 
-@dataclass(frozen=True)
-class Line:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Line(Fixed):
     """The standardised variable, in a column for each level of `by`."""
 
-    term: Fixed
     x: Expression
     by: Coding | None
     states: list[bases.State]  # for each level
 
     @property
-    def numbers(self) -> frozenset[Expression]:
+    def numeric(self) -> frozenset[Expression]:
         return frozenset([self.x])
 
     @property
-    def factors(self) -> frozenset[Expression]:
+    def categorical(self) -> frozenset[Expression]:
         return frozenset([bare(self.by.node)] if self.by else [])
 
-    @property
-    def long_names(self) -> list[str]:
+    def spelt_out(self) -> Self:
         """`s(x, by=f)` beside `s(x)` is `s(x):f`."""
-        return [":".join([self.term.name, *(by.name for by in self.factors)])]
+        name = ":".join([self.name, *(by.name for by in self.categorical)])
+        return replace(self, name=name, factors=frozenset([name]))
 
     def fill(self, out: np.ndarray, scope: Scope) -> None:
         out[:] = 0.0
@@ -75,8 +74,8 @@ class Smooth(
 
         states = scope.memory.recall(call.source, lambda: [*map(basis, range(len(names)))])
         levels = coding.levels if coding else None
-        fixed = Fixed(name, levels, frozenset([name]), columns, call.source, (call,))
-        line = Line(fixed, x, coding, states)
+        about = (name, levels, frozenset([name]), columns, call.source, (call,))
+        line = Line(*about, x=x, by=coding, states=states)
         curves = (
             cls(source=call.source, columns=columns, name=own, line=line, level=level)
             for level, own in enumerate(names)

@@ -74,7 +74,7 @@ class Term:
 
     @classmethod
     def learn(cls, call: Expression, scope: Scope) -> Sequence[Any]:
-        """The terms, and any `fixed.Columns`, that a call stands for.
+        """The terms, and any `Fixed`, that a call stands for.
 
         This runs again, on no rows, when a fit is loaded. So whatever it takes from the rows must
         pass through `scope.memory.recall`, which saves it as JSON.
