@@ -19,7 +19,7 @@ DEPENDENT = 1e-13  # the share of a column's variance that is rounding error
 
 
 def reviewed(spec: Spec, frame: pd.DataFrame, rows: Rows) -> tuple[Spec, Rows]:
-    """A new model, less the columns that empty cells or nesting make redundant, after `review`."""
+    """The model less its redundant columns, if the rows and the user's own priors identify it."""
     if doubtful := _doubtful_columns(spec, rows):
         with one_blas_thread():
             design = spec.design.without_redundant(doubtful, frame) if len(rows) else spec.design
@@ -35,12 +35,6 @@ def reviewed(spec: Spec, frame: pd.DataFrame, rows: Rows) -> tuple[Spec, Rows]:
             "and predictions that the data cannot identify are refused."
         )
     return spec, rows
-
-
-def review(spec: Spec, rows: Rows) -> None:
-    """Refuse a model that its rows and the user's own priors do not identify."""
-    _check_all_columns(spec, rows)
-    _check_model(spec, rows)
 
 
 def _check_model(spec: Spec, rows: Rows) -> None:
