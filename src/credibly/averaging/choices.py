@@ -114,11 +114,9 @@ def _nearest(idata: xr.DataTree, candidates: Candidates, best: np.ndarray) -> np
         masks = np.vstack(
             list(candidates.models()) if candidates.count <= _ALL_TRIED else [best, drawn]
         )
+        scorer = stored_scorer(idata, candidates, idata.attrs["evidence"])
         with np.errstate(all="ignore"):
-            evidence, _, moments = stored_scorer(idata, candidates, idata.attrs["evidence"]).score(
-                masks
-            )
-        assert moments is not None
+            evidence, _, moments = scorer.score(masks)
         masks, means = masks[np.isfinite(evidence)], moments.mean[np.isfinite(evidence)]
     else:
         masks, means = drawn, pd.DataFrame(draws).groupby(index).mean().to_numpy()

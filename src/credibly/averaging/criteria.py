@@ -44,7 +44,8 @@ def observations(rows: Rows) -> float:
 
 def parameter_count(model: Model) -> int:
     """Coefficients, family parameters, sds and correlations, whatever their priors."""
-    return len(replace(model.spec, given={}).parameters.top_level)
+    parameters = replace(model.spec, given={}).parameters
+    return len(parameters.top_level) + sum(len(term.ranges) for term in parameters.others)
 
 
 def penalty(criterion: str, n: float) -> float:

@@ -6,17 +6,23 @@ import numpy as np
 import xarray as xr
 
 from credibly.averaging.scoring import Moments
+from credibly.draws.moments import mean_and_sd
 from credibly.errors import ModelError
 from credibly.model.inference_data import is_average, specification
 
 
 def inclusion_group(
-    labels: Sequence[str], probability: np.ndarray, error: np.ndarray, moments: Moments | None
+    labels: Sequence[str],
+    probability: np.ndarray,
+    error: np.ndarray,
+    moments: Moments,
+    draws: np.ndarray | None = None,
 ) -> xr.Dataset:
-    mean = sd = np.full(len(labels), np.nan)
-    if moments:
-        mean, variance = moments.mean, moments.square - moments.mean**2
-        sd = np.sqrt(np.where(variance >= 1e-9 * mean**2, variance, np.nan))  # or else, rounding
+    """Means and sds are from the `moments` where those are known, and else from the `draws`."""
+    mean, variance = moments.mean, moments.square - moments.mean**2
+    sd = np.sqrt(np.where(variance >= 1e-9 * mean**2, variance, np.nan))  # or else, rounding
+    if draws is not None:
+        mean, sd = np.where(np.isnan([mean, sd]), mean_and_sd(draws.T), [mean, sd])
     columns = {"probability": probability, "error": error, "mean": mean, "sd": sd}
     return xr.Dataset({k: ("label", v) for k, v in columns.items()}, {"label": texts(labels)})
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from credibly.averaging.candidates import Candidates, spread
 from credibly.averaging.criteria import observations
-from credibly.averaging.measures import LEAST_RSS, Posterior, measure_of
+from credibly.averaging.measures import LEAST_RSS, measure_of
 from credibly.averaging.scoring import Moments, Scorer, Scores, distinct
 from credibly.averaging.submodels import Draws, by_name
 from credibly.errors import ModelError
@@ -72,12 +72,12 @@ class LeastSquares(Scorer):
             loadings = self.loadings.T[columns].mT
             shift, noise = np.matvec(loadings, slopes), np.square(loadings @ inverses).sum(axis=2)
             second = own.t_square[:, None] * shift**2 + own.noise[:, None] * noise
-            mean[rows], square[rows] = self.moments(own.t[:, None] * shift, second, own)
+            mean[rows], square[rows] = self.moments(own.t[:, None] * shift, second, own.of_sigma)
         return Scores(evidence, likelihood, Moments(mean, square))
 
-    def moments(self, first: np.ndarray, second: np.ndarray, own: Posterior) -> Moments:
+    def moments(self, first: np.ndarray, second: np.ndarray, scale: Moments) -> Moments:
         """The reported moments, from those of `loadings @ b` and of sigma."""
-        sigma, variance = self.unit * own.sigma[:, None], self.unit**2 * own.variance[:, None]
+        sigma, variance = self.unit * scale.mean, self.unit**2 * scale.square
         square = second + self.origin * (self.origin + 2 * first)
         square += variance * np.square(self.jitter).sum(axis=1)
         return Moments(np.hstack([self.origin + first, sigma]), np.hstack([square, variance]))

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from credibly.averaging.criteria import CRITERIA, penalty
+from credibly.averaging.scoring import Moments
 from credibly.resources import slices
 
 G_PRIORS = ("g", "hyper_g", "zellner_siow", "eb_local")
@@ -28,6 +29,10 @@ class Posterior(NamedTuple):
     noise: np.ndarray  # of t sigma²
     sigma: np.ndarray
     variance: np.ndarray
+
+    @property
+    def of_sigma(self) -> Moments:
+        return Moments(self.sigma[:, None], self.variance[:, None])
 
 
 class Measure:

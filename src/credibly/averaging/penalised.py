@@ -8,7 +8,7 @@ import numpy as np
 from credibly.averaging.candidates import Candidates, spread
 from credibly.averaging.criteria import check_maximum, observations, penalty
 from credibly.averaging.refitting import Refitted
-from credibly.averaging.scoring import Scores, distinct
+from credibly.averaging.scoring import Scores, distinct, unknown_moments
 from credibly.averaging.submodels import Draws, by_name, merged
 from credibly.errors import ModelError
 from credibly.inference.importance import glm_draws
@@ -49,7 +49,7 @@ class Penalised(Refitted):
         maxima = self._maxima(masks, par + penalties)
         if maxima.max() == np.inf:
             check_maximum(self.candidates.submodel(masks[maxima.argmax()]), np.inf)
-        return Scores(maxima - penalties, maxima)
+        return Scores(maxima - penalties, maxima, unknown_moments(len(masks)))
 
     def _maxima(self, masks: np.ndarray, par: np.ndarray) -> np.ndarray:
         included, maxima = spread(masks, self.owners), np.full(len(masks), -np.inf)

@@ -6,7 +6,7 @@ import numpy as np
 
 from credibly import engines
 from credibly.averaging.candidates import Candidates
-from credibly.averaging.scoring import Scorer, Scores, distinct
+from credibly.averaging.scoring import Scorer, Scores, distinct, unknown_moments
 from credibly.averaging.submodels import Draws, merged, thinned
 from credibly.engines.evidence import Evidence, evidence
 from credibly.inference.likelihood.ascent import Par
@@ -37,7 +37,7 @@ class Refitted(Scorer):
         models, index = distinct(masks[places])
         for number, mask in enumerate(progress(models, "Fitting the models drawn")):
             own, model = places[index == number], self.candidates.submodel(mask)
-            if not model.spec.parameters.top_level:
+            if not model.spec.parameters.variables:
                 continue
             values, warnings = self._fit(model, len(own))
             if len(own) >= len(masks) / 100:
@@ -61,13 +61,14 @@ class MarginalLikelihood(Refitted):
             model = self.candidates.submodel(mask)
             self._known[mask.tobytes()] = (
                 evidence(model.spec, model.rows, self.rng)
-                if model.spec.parameters.top_level
+                if model.spec.parameters.variables
                 else Evidence(maximum(model.spec, model.rows), 0.0)
             )
         return self._known[mask.tobytes()]
 
     def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
-        return Scores(np.array([self._evidence(m).log for m in masks]), np.full(len(masks), np.nan))
+        logs = np.array([self._evidence(mask).log for mask in masks])
+        return Scores(logs, np.full(len(masks), np.nan), unknown_moments(len(masks)))
 
     def errors(self, masks: np.ndarray) -> np.ndarray:
         return np.array([self._evidence(mask).error for mask in masks])

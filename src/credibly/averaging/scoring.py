@@ -17,12 +17,16 @@ class Moments(NamedTuple):
     square: np.ndarray
 
 
+def unknown_moments(*shape: int) -> Moments:
+    return Moments(*np.full((2, *shape, 1), np.nan))
+
+
 class Scores(NamedTuple):
     """For each of some models. An unidentified one has minus infinity."""
 
     log_evidence: np.ndarray
     log_likelihood: np.ndarray  # at its maximum
-    moments: Moments | None = None
+    moments: Moments
 
 
 class Scorer:

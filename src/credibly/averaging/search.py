@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from credibly.averaging.model_priors import ModelPrior
-from credibly.averaging.scoring import Scorer, distinct
+from credibly.averaging.scoring import Scorer, distinct, unknown_moments
 from credibly.averaging.tally import KEPT, Found, none_identified
 from credibly.resources import progress
 
@@ -127,7 +127,9 @@ def search(chains: Chains, scorer: Scorer, prior: ModelPrior, size: int) -> Foun
         "r_hat": r_hat,
         "models": len(states),
     }
-    return Found(inclusion, error, *_best(states, shares, scorer, prior), drawn, None, attrs)
+    return Found(
+        inclusion, error, *_best(states, shares, scorer, prior), drawn, unknown_moments(), attrs
+    )
 
 
 def _agreement(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,6 @@ from credibly.averaging.measures import G_PRIORS
 from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.weighing import weigh
 from credibly.errors import ModelError, warn
-from credibly.inference.likelihood.maximum import is_linear
 from credibly.resources import generator
 
 
@@ -24,6 +24,7 @@ def evidence_sensitivity(idata: xr.DataTree) -> pd.DataFrame:
     """Inclusion probabilities under the other measures of evidence, and the other model priors.
 
     The first row is the average's own. Each later one changes either the evidence or the prior.
+    An evidence that these models do not have is left out.
 
     Returns
     -------
@@ -40,19 +41,19 @@ def evidence_sensitivity(idata: xr.DataTree) -> pd.DataFrame:
     if "name" in models:
         return _of_fits(idata, own)
     candidates = stored_candidates(idata)
-    evidences = [*CRITERIA, *(G_PRIORS if is_linear(candidates.model.spec) else ())]
+    evidences = [*CRITERIA, *G_PRIORS]
     priors = ["uniform", "beta_binomial(1, 1)", "bernoulli(0.2)"]
     choices = [(evidence, own[1]) for evidence in evidences if evidence != own[0]]
     choices += [(own[0], p) for p in priors if p.replace(" ", "") != own[1].replace(" ", "")]
     rows = {own: models["inclusion"].values[models["forced"].values == 0]}
-    scorers = {
-        evidence: stored_scorer(idata, candidates, evidence) for evidence in {own[0], *evidences}
-    }
+    scorer_for = cache(partial(stored_scorer, idata, candidates))
     for evidence, text in choices:
         prior = model_prior_of(json.loads(text) if text.startswith("{") else text, candidates)
-        rows[evidence, text] = weigh(scorers[evidence], prior, "auto", 0).inclusion
-        while scorers[evidence].warnings:
-            warn(f"Under {evidence} and {text}: {scorers[evidence].warnings.pop()}")
+        with suppress(ModelError):  # these models have no such evidence
+            scorer = scorer_for(evidence)
+            rows[evidence, text] = weigh(scorer, prior, "auto", 0).inclusion
+            while scorer.warnings:
+                warn(f"Under {evidence} and {text}: {scorer.warnings.pop()}")
     return _table(rows, list(candidates.terms))
 
 

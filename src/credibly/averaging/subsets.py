@@ -32,7 +32,9 @@ def average_subsets(
     groups = {
         "posterior": inference_data.draws_dataset(spec.parameters.variables, values, chains),
         "sample_stats": inference_data.draws_dataset(map(Variable, stats), stats, chains),
-        "inclusion": layout.inclusion_group(spec.parameters.labels, *by_label, found.moments),
+        "inclusion": layout.inclusion_group(
+            spec.parameters.labels, *by_label, found.moments, spec.parameters.columns(values)
+        ),
         "models": models,
     }
     messages = list(dict.fromkeys(scorer.warnings))

@@ -19,7 +19,7 @@ class Found(NamedTuple):
     best: np.ndarray  # models, the most probable first
     probability: np.ndarray  # of each of those
     drawn: np.ndarray  # a model for each draw
-    moments: Moments | None
+    moments: Moments  # of the mixture, NaN where not known
     attrs: dict[str, Any]
 
 
@@ -36,15 +36,13 @@ class Tally:
         self.rng, self.peak, self.total, self.count = rng, -np.inf, 0.0, 0
         self.included, self.drawn = np.zeros(terms), np.zeros((size, terms), bool)
         self.best, self.scores = np.zeros((0, terms), bool), np.zeros(0)
-        self._sums: np.ndarray | None = None  # of the moments, and of the weight that has none
+        self._sums = np.zeros((2, 1))  # of the moments
 
     @property
     def log_total(self) -> float:
         return float(self.peak + np.log(self.total)) if self.total else -np.inf
 
-    def add(
-        self, masks: np.ndarray, scores: np.ndarray, moments: Moments | None = None
-    ) -> np.ndarray:
+    def add(self, masks: np.ndarray, scores: np.ndarray, moments: Moments) -> np.ndarray:
         """Count models with these log posteriors, and give their weights."""
         self.count += int(np.isfinite(scores).sum())
         peak = max(self.peak, scores.max())
@@ -54,10 +52,7 @@ class Tally:
         mass = weights.sum()
         self.total = self.total * fade + mass
         self.included = self.included * fade + np.einsum("m,mt->t", weights, masks)
-        if moments:
-            both = np.array(moments)
-            sums = weights @ np.array([np.nan_to_num(both), np.isnan(both)])
-            self._sums = sums if self._sums is None else self._sums * fade + sums
+        self._sums = self._sums * fade + weights @ np.array(moments)
         self._redraw(masks, weights, mass / self.total)
         self._rank(masks, scores)
         return weights
@@ -81,10 +76,7 @@ class Tally:
     def found(self) -> Found:
         if not self.total:
             raise none_identified()
-        moments = None
-        if self._sums is not None:
-            known, lacking = self._sums / self.total
-            moments = Moments(*np.where(lacking > NEGLIGIBLE, np.nan, known))
+        moments = Moments(*self._sums / self.total)
         inclusion = np.minimum(self.included / self.total, 1)
         probability = np.exp(self.scores - self.log_total)
         return Found(inclusion, 0 * inclusion, self.best, probability, self.drawn, moments, {})

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from credibly.averaging.least_squares import LeastSquares
-from credibly.averaging.measures import LEAST_RSS, Posterior
+from credibly.averaging.measures import LEAST_RSS
 from credibly.averaging.model_priors import ModelPrior
-from credibly.averaging.scoring import Moments
-from credibly.averaging.tally import NEGLIGIBLE, Tally
+from credibly.averaging.tally import Found, Tally, none_identified
 from credibly.inference.likelihood.identification import LEAST_PIVOT
 from credibly.resources import progress
 
@@ -44,32 +43,24 @@ class _Sums(NamedTuple):
 
 class Tree:
     def __init__(self, scorer: LeastSquares, prior: ModelPrior, tally: Tally) -> None:
-        self.scorer, self.candidates, self.prior, self.tally = (
-            scorer,
-            scorer.candidates,
-            prior,
-            tally,
-        )
-        self.sigmas = np.zeros(3)  # sums of sigma, of its square, and of the weight without one
+        self.scorer, self.prior, self.tally = scorer, prior, tally
+        self.candidates = scorer.candidates
 
-    def enumerate(self) -> Moments:
-        """Give every identified model to the tally, and return the mixture's moments."""
+    def enumerate(self) -> Found:
+        """The posterior over the identified models, with the mixture's exact moments."""
         scorer, forced = self.scorer, int((self.scorer.owners < 0).sum())
         masks, zero = np.zeros((len(self.candidates), 1), bool), np.zeros(1, np.int16)
         top = _Nodes(scorer.root[..., None], masks, zero, zero, np.zeros(1))
         if not self._identified(top, forced)[0]:
-            return Moments(np.zeros(0), np.zeros(0))
+            raise none_identified()
         below = top._replace(roots=top.roots[forced:, forced:], slopes=zero + forced)
         with progress(None, "Weighing models", int(self.candidates.count)) as self.bar:
             sums = _substituted(top.roots, self._descend(below, 0))
+        found = self.tally.found()
         first, second = (part[..., 0] / self.tally.total for part in sums[:2])
-        sigma, variance, lacking = self.sigmas[:, None] / self.tally.total
-        if lacking > NEGLIGIBLE:
-            sigma = variance = np.full(1, np.nan)
         square = np.vecdot(scorer.loadings @ second[:-1, :-1], scorer.loadings)
-        own = Posterior._make([*[sigma] * 5, variance])
-        found = scorer.moments((scorer.loadings @ first[:-1])[None], square[None], own)
-        return Moments(found.mean[0], found.square[0])
+        moments = scorer.moments(scorer.loadings @ first[:-1], square, found.moments)
+        return found._replace(moments=moments)
 
     def _identified(self, nodes: _Nodes, width: int) -> np.ndarray:
         """Whether the next columns add something, and leave a degree of freedom for sigma."""
@@ -113,13 +104,9 @@ class Tree:
 
     def _leaves(self, nodes: _Nodes) -> _Sums:
         rss = np.maximum(np.square(nodes.roots[0, 0]), LEAST_RSS)
-        own, peak = self.scorer.measure.posterior(rss, nodes.slopes.astype(int)), self.tally.peak
+        own = self.scorer.measure.posterior(rss, nodes.slopes.astype(int))
         scores = own.log_evidence + nodes.odds + self.prior.by_size.take(nodes.size)
-        weights = self.tally.add(nodes.masks.T, scores)
-        if (lacking := np.isnan(own.variance)).any():
-            own = Posterior(*map(np.nan_to_num, own))
-        sigmas = [weights @ own.sigma, weights @ own.variance, weights[lacking].sum()]
-        self.sigmas = self.sigmas * np.exp(peak - self.tally.peak) + sigmas
+        weights = self.tally.add(nodes.masks.T, scores, own.of_sigma)
         self.bar.update(len(weights))
         return _Sums(
             -(weights * own.t)[None], (weights * own.t_square)[None, None], weights * own.noise
@@ -150,8 +137,10 @@ def _substituted(roots: np.ndarray, below: _Sums) -> _Sums:
     first[width:], second[width:, width:] = below.first, below.second
     for row in reversed(range(width)):
         rest, inverse = slice(row + 1, None), -1 / roots[row, row]
-        pull = roots[row, rest] * inverse
-        first[row] = np.einsum("in,in->n", pull, first[rest])
-        second[row, rest] = second[rest, row] = np.einsum("in,ijn->jn", pull, second[rest, rest])
-        second[row, row] = np.einsum("in,in->n", pull, second[row, rest]) + below.noise * inverse**2
+        weights = roots[row, rest] * inverse
+        first[row] = np.einsum("in,in->n", weights, first[rest])
+        second[row, rest] = second[rest, row] = np.einsum("in,ijn->jn", weights, second[rest, rest])
+        second[row, row] = (
+            np.einsum("in,in->n", weights, second[row, rest]) + below.noise * inverse**2
+        )
     return _Sums(first, second, below.noise)

@@ -93,8 +93,7 @@ def weigh(scorer: Scorer, prior: ModelPrior, how: str, size: int) -> Found:
             return search(TemperedGibbs(linear, prior), scorer, prior, size)
         tally = Tally(len(candidates), size, scorer.rng)
         if linear and by_tree:
-            moments = Tree(linear, prior, tally).enumerate()
-            found = tally.found()._replace(moments=moments)
+            found = Tree(linear, prior, tally).enumerate()
         else:
             found = _one_by_one(scorer, prior, tally)
     counts = {"models": tally.count, "unidentified": int(candidates.count) - tally.count}
