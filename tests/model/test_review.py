@@ -142,3 +142,58 @@ def test_ordered_and_censored_outcomes_can_be_separated_too(formula, family, mes
     data = {"x": x, "rating": np.digitize(x, [-0.5, 0.5]), "t": np.exp(noise), "b": x > 1}
     with pytest.warns(cr.ModelWarning, match=message):
         cr.Model(formula, data, family).fit(seed=1)
+
+
+@pytest.mark.parametrize("origin", [0, 50])
+@pytest.mark.parametrize(("family", "cuts"), [("bernoulli", [0]), ("cumulative", [-0.5, 0.5])])
+def test_separation_is_seen_with_the_intercepts_prior_at_zero(family, cuts, origin):
+    x, noise = np.random.default_rng(1).normal(size=(2, 60))
+
+    def warnings(latent):
+        data = {"x": x + origin, "y": np.digitize(latent, cuts)}
+        priors = {"Intercept": f"normal(0, {10 + 10 * origin})"}
+        return cr.Model("y ~ x", data, family, priors, center=False).fit(seed=1).attrs["warnings"]
+
+    with pytest.warns(cr.ModelWarning, match="separation"):
+        warnings(x)
+    assert "separation" not in warnings(x + noise)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "followed"),
+    [
+        ({"formula": "year ~ 0", "family": "poisson"}, "Add an intercept", {"formula": "year ~ 1"}),
+        (
+            {"formula": "event ~ x", "family": "beta_binomial"},
+            r"'event \| trials\(n\) ~",
+            {"formula": "event | trials(same) ~ x"},
+        ),
+        ({"formula": "event | trials(same) ~ z"}, "family='binomial'", {"family": "binomial"}),
+        (
+            {"formula": ["y | se(same) ~ x", "sigma ~ 1"]},
+            r"se\(s, sigma=True\)",
+            {"formula": ["y | se(same / 70, sigma=True) ~ x", "sigma ~ 1"]},
+        ),
+        (
+            {"formula": "event ~ x", "family": "bernoulli", "priors": {"x": "flat"}},
+            r"such as 'normal\(0, 2.5\)'",
+            {"priors": {"x": "normal(0, 2.5)"}},
+        ),
+        (
+            {"formula": "y ~ (x | f)", "priors": {"cor": "beta(2, 2)"}},
+            r"Write 'lkj\(eta\)'",
+            {"priors": {"cor": "lkj(2)"}},
+        ),
+        ({"formula": "total ~ x + z"}, "Remove any predictor", {"formula": "total ~ x"}),
+        (
+            {"formula": "total ~ x + z", "family": "student_t"},
+            "in most rows.*Remove any predictor",
+            {"formula": "total ~ x"},
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
+def test_following_an_errors_advice_gives_a_fit(wrong, advice, followed):
+    with pytest.raises(cr.ModelError, match=advice):
+        cr.Model(data=DATA, **wrong).fit(seed=1)
+    assert cr.Model(data=DATA, **wrong | followed).fit(draws=100, seed=1).posterior.sizes["draw"]

@@ -1,6 +1,7 @@
 """What the data alone say, and where to start looking for the posterior's modes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -95,10 +96,10 @@ def least_squares(problem: Problem) -> LeastSquares:
     return LeastSquares(normal, root, coefficients, sigma, sigma)
 
 
-def _exact_fit(problem: Problem, where: str = "") -> ModelError:
+def _exact_fit(problem: Problem, where: str = "", more: str = "") -> ModelError:
     return ModelError(
         f"The formula fits {problem.spec.design.response.name} exactly{where}, so its scatter has "
-        "no posterior above zero. Remove any predictor that was computed from the outcome."
+        f"no posterior above zero. Remove any predictor that was computed from the outcome.{more}"
     )
 
 
@@ -115,7 +116,7 @@ def _check_scatter(problem: Problem, mode: laplace.Mode) -> None:
     nearest = np.argsort(np.abs(y - main.X @ values[parameters.spans[0]]))[: len(y) // 2]
     root = triangle(np.column_stack([main.X, y])[nearest])
     if len(nearest) > len(root) and abs(root[-1, -1]) <= 1e-13 * np.linalg.norm(root[:, -1]):
-        raise _exact_fit(problem, " in most rows")
+        raise _exact_fit(problem, " in most rows", " If many outcomes tie, use another family.")
 
 
 def _first_guess(problem: Problem) -> np.ndarray:
@@ -145,13 +146,28 @@ def _scalar_defaults(problem: Problem) -> list[Prior]:
 def pool(problem: Problem, fit: LeastSquares | None = None, priors: bool = False) -> Pooled:
     """The estimate without groups. With `priors`, the coefficients' own priors count."""
     if not problem.spec.likelihood.normal_scale:
-        return _climbed(problem, priors)
+        return _climbed_centred(problem, priors)
     own, fit = problem.space.priors, fit or least_squares(problem)
     root = invert_triangle(triangle(fit.root[:, :-1] / fit.sigma, problem.columns[0].ridge))
     spare = max(problem.weights.sum() - len(root), 0.01)
     errors = np.append(np.linalg.norm(root, axis=1), fit.sigma / np.sqrt(2 * spare))
     values = np.append(fit.coefficients, fit.sigma)
     return Pooled(values[: len(own)], errors[: len(own)], own, np.zeros(len(own), bool))
+
+
+def _climbed_centred(problem: Problem, priors: bool) -> Pooled:
+    """Thresholds are estimated at the predictors' means, where no ridge on them holds a slope."""
+    parameters = problem.spec.parameters
+    if problem.spec.center or not parameters.thresholds:
+        return _climbed(problem, priors)
+    centred = replace(problem, spec=replace(problem.spec, center=True))
+    values, errors, _, unbounded = _climbed(centred, priors)
+    here, there = parameters.linears[0], centred.spec.parameters.linears[0]
+    shifts = (here.uncentring - there.uncentring)[0, here.free]
+    slopes, ordered = parameters.spans[0], parameters.ordered
+    values[ordered] += shifts @ values[slopes]
+    errors[ordered] = np.hypot(errors[ordered], np.linalg.norm(shifts * errors[slopes]))
+    return Pooled(values, errors, problem.space.priors, unbounded)
 
 
 def _climbed(problem: Problem, priors: bool) -> Pooled:
