@@ -33,15 +33,19 @@ class EffectModes:
     def log_marginal(self, values: np.ndarray, roots: list[np.ndarray]) -> float:
         """The log likelihood at the population's values and the blocks' L."""
         self._place(roots)
-        effects = self._effects
+        effects, other = self._effects, 0 * self._effects
         joint = self._joint(values, effects)
-        far = not joint > self._reached - 10  # from the last point's mode
-        if far and not joint > (at_zero := self._joint(values, 0 * effects)):
-            joint, effects = at_zero, 0 * effects
+        if joint > self._reached - 10:  # near the last mode, whose curvature serves for a step
+            gradient = self._derivatives(values, effects)[0]
+            other = effects + self._last.solve(gradient[len(values) :])
+        if (there := self._joint(values, other)) > joint:
+            joint, effects = there, other
         if not np.isfinite(joint):
             return -np.inf
-        _, self._effects, self._reached, factor = self._newton(values, effects, joint, False, 1e-13)
-        return self._reached - np.log(factor.pivots).sum()
+        _, self._effects, self._reached, self._last = self._newton(
+            values, effects, joint, False, 1e-13
+        )
+        return self._reached - np.log(self._last.pivots).sum()
 
     def coefficients(
         self, values: np.ndarray, roots: list[np.ndarray]
@@ -61,7 +65,8 @@ class EffectModes:
         self.curvature.indicators = {slot: Z @ each_level for slot, Z in self.columns.items()}
 
     def _joint(self, values: np.ndarray, effects: np.ndarray) -> float:
-        return self.curvature.log_likelihood(values, effects) - effects @ effects / 2
+        joint = self.curvature.log_likelihood(values, effects) - effects @ effects / 2
+        return joint if np.isfinite(joint) else -np.inf
 
     def _newton(
         self, values: np.ndarray, effects: np.ndarray, joint: float, main: bool, tolerance: float
@@ -69,7 +74,12 @@ class EffectModes:
         """Newton's method on the effects and, if `main`, on those coefficients too."""
         moved = len(values) * main
         for _ in range(50):
-            gradient, factor = self._derivatives(values, effects, main)
+            gradient, hessians = self._derivatives(values, effects)
+            try:
+                factor = self._factor(hessians, main)
+            except np.linalg.LinAlgError:  # not concave here
+                factor = self._factor(np.abs(hessians) * np.eye(len(hessians))[..., None], main)
+            gradient = gradient[len(values) - moved :]
             step = factor.solve(gradient)
             promise = step @ gradient
             while promise > tolerance:
@@ -86,8 +96,9 @@ class EffectModes:
         return values, effects, joint, factor
 
     def _derivatives(
-        self, values: np.ndarray, effects: np.ndarray, main: bool
-    ) -> tuple[np.ndarray, BlockCholesky]:
+        self, values: np.ndarray, effects: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The joint density's gradient, and each row's negative Hessian."""
         space, parameters = self.problem.space, self.problem.spec.parameters
         room = np.min([np.abs(values) + 1, values - space.lower, space.upper - values], axis=0)
         spreads = [linear.spread for linear in parameters.linears]
@@ -95,11 +106,7 @@ class EffectModes:
         scores, hessians = self.curvature.by_row(values, effects, units)
         gradient = self.curvature.gradient(scores)
         gradient[len(values) :] -= effects
-        try:
-            factor = self._factor(hessians, main)
-        except np.linalg.LinAlgError:  # not concave here
-            factor = self._factor(np.abs(hessians) * np.eye(len(hessians))[..., None], main)
-        return gradient[0 if main else len(values) :], factor
+        return gradient, hessians
 
     def _factor(self, hessians: np.ndarray, main: bool) -> BlockCholesky:
         """Of the effects' precision I + Z'WZ, which follows the population's if `main`."""

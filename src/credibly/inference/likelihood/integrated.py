@@ -34,6 +34,7 @@ from credibly.terms import Block, GroupTerm
 
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
 _SIZES = 6.0 ** np.arange(-2, 6)  # of the sds in the profile
+_LINK_SIZES = np.array([1 / 6, 1, 2.5, 6, 36])  # larger ones make every probability zero or one
 _MATTERS = 10.0  # a model this far below par gets no further starts for its few groups
 
 
@@ -88,7 +89,7 @@ class Integrated(Maximiser):
 
     def _at_scales(self, scales: np.ndarray) -> list[Quadratic]:
         """The full model with its blocks' coordinates held at each row of `scales`."""
-        errors = [min(0.5, 2 / np.sqrt(b.shape[0])) for b in self.blocks for _ in b.hyperpriors]
+        errors = [min(0.5, 1 / np.sqrt(b.shape[0])) for b in self.blocks for _ in b.hyperpriors]
         rough = linalg.block_diag(self.guess.information, np.diag(np.power(errors, -2)))
         points = np.hstack([np.tile(self.guess.x, (len(scales), 1)), scales])
         found, main = [], np.flatnonzero(self.main)
@@ -104,8 +105,7 @@ class Integrated(Maximiser):
     @cached_property
     def profile(self) -> list[Quadratic]:
         """From full pooling to none, with the effects uncorrelated."""
-        # On a link's scale, far larger sds only make every probability zero or one.
-        sizes = _SIZES[1:5] if self.problem.spec.likelihood.discrete else _SIZES
+        sizes = _LINK_SIZES if self.problem.spec.likelihood.discrete else _SIZES
         return self._at_scales(np.outer(np.arcsinh(sizes), self.is_sd))
 
     @cached_property
@@ -149,7 +149,7 @@ class Integrated(Maximiser):
         profiles = at.log_likelihood.reshape(len(self.profile), -1)
         beside = np.pad(profiles, [(1, 1), (0, 0)], constant_values=-np.inf)
         peaks = np.flatnonzero((profiles > beside[:-2]) & (profiles >= beside[2:]))
-        best = self.start(free, self.profile[0])
+        best = at.take(np.arange(len(free)))
 
         def ascend_from(x: np.ndarray, information: np.ndarray, models: np.ndarray) -> None:
             if len(models):
