@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 from scipy import integrate, special, stats
 
 import credibly as cr
-from credibly.averaging import tree, weighing
+from credibly.averaging import all_subsets
 
 FORMULA = "y ~ a + b + c + f + a:f + a:c"
 NEEDS = {"a:f": {"a", "f"}, "a:c": {"a", "c"}}
@@ -77,8 +77,8 @@ def test_random_designs(seed, gap, always, cap, by_tree):
 
     expected = brute_force(data["y"].to_numpy(), columns, always, cap, log_prior)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(weighing, "TREE_TERMS", 36 if by_tree else -1)
-        patch.setattr(tree, "_NUMBERS", 32)
+        patch.setattr(all_subsets, "MOST_TERMS", 36 if by_tree else -1)
+        patch.setattr(all_subsets, "_NUMBERS", 32)
         options = {"always": always[-1:], "max_size": cap, "draws": 20, "seed": 1}
         idata = cr.average(cr.Model(FORMULA, data), "bic", "beta_binomial(1, 2)", **options)
     top = cr.top_models(idata, 100)
@@ -95,7 +95,7 @@ def test_random_designs(seed, gap, always, cap, by_tree):
 
 @pytest.mark.parametrize("evidence", ["bic", "g", "hyper_g", "zellner_siow", "eb_local"])
 def test_draws_follow_the_exact_mixture(evidence, monkeypatch):
-    monkeypatch.setattr(tree, "_NUMBERS", 32)
+    monkeypatch.setattr(all_subsets, "_NUMBERS", 32)
     idata = cr.average(cr.Model(FORMULA, design(1, 25)[0]), evidence, draws=10_000, seed=1)
     exact = idata["inclusion"].to_dataset()
     draws = np.hstack([v.values.reshape(40_000, -1) for v in idata["posterior"].values()])

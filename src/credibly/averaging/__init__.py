@@ -3,7 +3,6 @@
 from credibly.averaging.averages import average
 from credibly.averaging.choices import best_model, top_models
 from credibly.averaging.criteria import bic
-from credibly.averaging.layout import stored_models
 from credibly.averaging.sensitivity import evidence_sensitivity
 
-__all__ = ["average", "best_model", "bic", "evidence_sensitivity", "stored_models", "top_models"]
+__all__ = ["average", "best_model", "bic", "evidence_sensitivity", "top_models"]

@@ -6,10 +6,10 @@ from typing import Any
 import xarray as xr
 
 from credibly.averaging.candidates import Candidates
+from credibly.averaging.evidences import check_priors, scorer_of
 from credibly.averaging.fits import average_fits
 from credibly.averaging.model_priors import model_prior_of
 from credibly.averaging.subsets import average_subsets
-from credibly.averaging.weighing import check_priors, scorer_of
 from credibly.errors import ModelError, check_count
 from credibly.model.inference_data import AVERAGE
 from credibly.regression import Model

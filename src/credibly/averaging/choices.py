@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from credibly.averaging.candidates import Candidates
-from credibly.averaging.layout import stored_models
+from credibly.averaging.evidences import scorer_of
+from credibly.averaging.results import stored_models
 from credibly.averaging.scoring import Scorer, distinct
-from credibly.averaging.weighing import scorer_of
 from credibly.design import MAIN
 from credibly.errors import ModelError, check_count, unknown
 from credibly.inference.algebra.qr import triangle

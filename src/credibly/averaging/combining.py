@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.averaging import layout
+from credibly.averaging import results
 from credibly.averaging.members import Member
 from credibly.averaging.scoring import Moments
 from credibly.averaging.submodels import merged, thinned, with_given
@@ -143,13 +143,10 @@ def _nested(model: Model, whole: Model) -> bool:
 def _inclusion(variables: list[Variable], members: list[Member], weights: np.ndarray) -> xr.Dataset:
     """Probabilities from the weights, and moments from all of each member's draws."""
     names = [label for variable in variables for label in variable.labels]
-    sums, start = np.zeros((3, len(names))), 0
-    for variable in variables:
-        own = slice(start, start := start + len(variable.labels))
+    sums = [np.zeros((3, len(variable.labels))) for variable in variables]
+    for variable, own in zip(variables, sums, strict=True):
         for member, weight in zip(members, weights, strict=True):
             if (draws := member.values.get(variable.name)) is not None:
-                draws = draws.reshape(len(draws), -1)
-                sums[:, own] += weight * np.array(
-                    [(draws**power).mean(axis=0) for power in range(3)]
-                )
-    return layout.inclusion_group(names, np.minimum(sums[0], 1), 0 * sums[0], Moments(*sums[1:]))
+                own += weight * np.vstack([(draws**power).mean(axis=0) for power in range(3)])
+    included, mean, square = np.hstack([np.zeros((3, 0)), *sums])
+    return results.inclusion_group(names, included.clip(max=1), 0 * included, Moments(mean, square))

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from credibly.averaging import layout
+from credibly.averaging import results
 from credibly.averaging.candidates import null_model
 from credibly.averaging.combining import combined
 from credibly.averaging.criteria import (
@@ -20,9 +20,9 @@ from credibly.averaging.criteria import (
     parameter_count,
     penalty,
 )
+from credibly.averaging.evidences import check_priors, check_proper
 from credibly.averaging.members import Member, members_of
 from credibly.averaging.stacking import stacking_weights
-from credibly.averaging.weighing import check_priors, check_proper
 from credibly.design import MAIN
 from credibly.engines.evidence import evidence as marginal_likelihood
 from credibly.errors import ModelError, unknown
@@ -58,7 +58,7 @@ def average_fits(
     else:
         maxima = np.array([maximum_or_nan(model) for model in models])
     nulls = np.array([maximum_or_nan(null_model(model)) for model in models])
-    by_model = {"name": layout.texts([m.name for m in members]), "probability": weights}
+    by_model = {"name": results.texts([m.name for m in members]), "probability": weights}
     by_model |= fit_statistics(maxima, counts, nulls, n)
     shares = dict(zip(by_model["name"], np.exp(log_prior).tolist(), strict=True))
     typed = model_prior if isinstance(model_prior, str) else json.dumps(shares)
@@ -112,7 +112,7 @@ def _models(members: list[Member], by_model: dict[str, np.ndarray]) -> xr.Datase
         "error": np.zeros(len(terms)),
         "forced": included.all(axis=0).astype(np.int8),
     }
-    by_model["specification"] = layout.texts([member.model.spec.json for member in members])
+    by_model["specification"] = results.texts([member.model.spec.json for member in members])
     order = np.argsort(-by_model["probability"], kind="stable")
     ranked = {name: values[order] for name, values in by_model.items()}
-    return layout.models_group(terms, included[order], ranked, by_term)
+    return results.models_group(terms, included[order], ranked, by_term)

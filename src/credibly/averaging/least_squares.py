@@ -6,12 +6,12 @@ import numpy as np
 
 from credibly.averaging.candidates import Candidates, spread
 from credibly.averaging.criteria import observations
-from credibly.averaging.measures import LEAST_RSS, measure_of
+from credibly.averaging.g_priors import LEAST_RSS, g_prior_of
 from credibly.averaging.scoring import Moments, Scorer, Scores, distinct
 from credibly.averaging.submodels import Draws, by_name
 from credibly.errors import ModelError
 from credibly.inference.algebra.qr import invert_triangle, triangle
-from credibly.inference.likelihood.ascent import Par
+from credibly.inference.likelihood.ascent import Threshold
 from credibly.inference.likelihood.identification import factored, independent, unit_columns
 from credibly.inference.likelihood.maximum import flattened
 from credibly.inference.modes import starts
@@ -41,7 +41,7 @@ class LeastSquares(Scorer):
         whole = triangle(fit.root[:, [*order, -1]])
         if n - flat < 1 or not independent(unit_columns(whole[:flat, :flat])[0]):
             raise ModelError("There are too few rows to estimate sigma in any of the models.")
-        self.owners, self.measure = owners[order[flat:]], measure_of(evidence, n, n - flat, g)
+        self.owners, self.g_prior = owners[order[flat:]], g_prior_of(evidence, n, n - flat, g)
         self.root, lengths = unit_columns(whole[flat:, flat:])
         self.unit, reporting = lengths[-1], linear.uncentring[:, order]
         self.jitter = reporting[:, :flat] @ invert_triangle(whole[:flat, :flat])
@@ -57,18 +57,18 @@ class LeastSquares(Scorer):
         """For identified models: rows, columns, slopes, the root of their covariance, and rss."""
         included = spread(masks, np.append(self.owners, -1))
         for rows, columns, roots in factored(self.root, included):
-            kept = independent(roots[:, :-1, :-1]) & (columns.shape[1] <= self.measure.spare)
+            kept = independent(roots[:, :-1, :-1]) & (columns.shape[1] <= self.g_prior.spare)
             inverses, rss = np.linalg.inv(roots[kept, :-1, :-1]), roots[kept, -1, -1] ** 2
             slopes = np.matvec(inverses, roots[kept, :-1, -1])
             yield rows[kept], columns[kept, :-1], slopes, inverses, np.maximum(rss, LEAST_RSS)
 
-    def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
+    def score(self, masks: np.ndarray, threshold: Threshold = -np.inf) -> Scores:
         evidence, likelihood = np.full((2, len(masks)), -np.inf)
         mean, square = np.zeros((2, len(masks), len(self.origin) + 1))
         for rows, columns, slopes, inverses, rss in self._solved(masks):
-            own = self.measure.posterior(rss, np.full(len(rows), columns.shape[1]))
+            own = self.g_prior.posterior(rss, np.full(len(rows), columns.shape[1]))
             evidence[rows] = own.log_evidence
-            likelihood[rows] = self.null - self.measure.n / 2 * np.log(rss)
+            likelihood[rows] = self.null - self.g_prior.n / 2 * np.log(rss)
             loadings = self.loadings.T[columns].mT
             shift, noise = np.matvec(loadings, slopes), np.square(loadings @ inverses).sum(axis=2)
             second = own.t_square[:, None] * shift**2 + own.noise[:, None] * noise
@@ -89,7 +89,7 @@ class LeastSquares(Scorer):
             places, size = np.flatnonzero(np.isin(index, rows)), columns.shape[1]
             for part in slices(len(places), size**2, 2**20):
                 at, own = places[part], np.searchsorted(rows, index[places[part]])
-                t, sigma[at] = self.measure.draw(rss[own], np.full(len(at), size), self.rng)
+                t, sigma[at] = self.g_prior.draw(rss[own], np.full(len(at), size), self.rng)
                 noise = np.matvec(inverses[own], self.rng.standard_normal((len(at), size)))
                 noise *= (np.sqrt(t) * sigma[at])[:, None]
                 drawn[at[:, None], columns[own]] = t[:, None] * slopes[own] + noise

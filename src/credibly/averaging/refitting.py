@@ -9,7 +9,7 @@ from credibly.averaging.candidates import Candidates
 from credibly.averaging.scoring import Scorer, Scores, distinct, unknown_moments
 from credibly.averaging.submodels import Draws, merged, thinned
 from credibly.engines.evidence import Evidence, evidence
-from credibly.inference.likelihood.ascent import Par
+from credibly.inference.likelihood.ascent import Threshold
 from credibly.inference.likelihood.maximum import maximum
 from credibly.regression import Model
 from credibly.resources import progress
@@ -27,10 +27,8 @@ class Refitted(Scorer):
         chains = 4 if owed >= 1000 else 2
         draws = max(-(-owed // chains), _FEWEST)
         result = engines.sample(model.spec, model.rows, "auto", draws, chains, self.rng)
-        values, picks = (
-            result.report(model.spec.parameters),
-            thinned(draws * chains, owed, self.rng),
-        )
+        values = result.report(model.spec.parameters)
+        picks = thinned(draws * chains, owed, self.rng)
         return {name: own[picks] for name, own in values.items()}, result.warnings
 
     def _parts(self, masks: np.ndarray, places: np.ndarray) -> Iterator[tuple[np.ndarray, Draws]]:
@@ -66,7 +64,7 @@ class MarginalLikelihood(Refitted):
             )
         return self._known[mask.tobytes()]
 
-    def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
+    def score(self, masks: np.ndarray, threshold: Threshold = -np.inf) -> Scores:
         logs = np.array([self._evidence(mask).log for mask in masks])
         return Scores(logs, np.full(len(masks), np.nan), unknown_moments(len(masks)))
 

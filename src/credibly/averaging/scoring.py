@@ -1,13 +1,16 @@
 """What every way of weighing models offers, and the pieces that they share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from credibly.averaging.candidates import Candidates, null_model
 from credibly.averaging.criteria import maximum_or_nan
 from credibly.averaging.submodels import Draws
-from credibly.inference.likelihood.ascent import Par
+from credibly.errors import ModelError
+from credibly.inference.likelihood.ascent import Threshold
+
+KEPT = 100  # of the best models
 
 
 class Moments(NamedTuple):
@@ -29,6 +32,24 @@ class Scores(NamedTuple):
     moments: Moments
 
 
+class ModelPosterior(NamedTuple):
+    """What enumeration or a search learnt of the posterior over models."""
+
+    inclusion: np.ndarray  # of each free term
+    error: np.ndarray  # its Monte Carlo sd
+    best: np.ndarray  # models, the most probable first
+    probability: np.ndarray  # of each of those
+    drawn: np.ndarray  # a model for each draw
+    moments: Moments  # of the mixture, NaN where not known
+    attrs: dict[str, Any]
+
+
+def none_identified() -> ModelError:
+    return ModelError(
+        "These rows identify none of the models. Force fewer terms in, or use evidence='marginal'."
+    )
+
+
 class Scorer:
     """Weighs the candidate models, and draws from their posteriors."""
 
@@ -39,8 +60,8 @@ class Scorer:
         self.candidates, self.rng = candidates, rng
         self.warnings: list[str] = []
 
-    def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
-        """It may be rough where the log evidence is too far below `par` to matter."""
+    def score(self, masks: np.ndarray, threshold: Threshold = -np.inf) -> Scores:
+        """It may be rough where the log evidence is too far below `threshold` to matter."""
         raise NotImplementedError
 
     def draw(self, masks: np.ndarray) -> Draws:

@@ -5,14 +5,20 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from credibly.averaging.model_priors import ModelPrior
-from credibly.averaging.scoring import Scorer, distinct, unknown_moments
-from credibly.averaging.tally import KEPT, Found, none_identified
+from credibly.averaging.scoring import (
+    KEPT,
+    ModelPosterior,
+    Scorer,
+    distinct,
+    none_identified,
+    unknown_moments,
+)
 from credibly.resources import progress
 
 RECORDED = 256  # states from each chain in each round
 WORST_R_HAT = 1.05
 WORST_ERROR = 0.02
-_ROUGH = 18  # added to par: log evidence good to about 0.001 is enough for a search
+_ROUGH = 18  # added to threshold: log evidence good to about 0.001 is enough for a search
 
 
 class Round(NamedTuple):
@@ -54,14 +60,15 @@ class Metropolis:
         self.first = max(RECORDED, 5 * len(scorer.candidates))
         self.most = 80 * self.first
 
-    def _scores(self, masks: np.ndarray, par: float) -> np.ndarray:
+    def _scores(self, masks: np.ndarray, threshold: float) -> np.ndarray:
         keys = [np.packbits(mask).tobytes() for mask in masks]
         new = {key: mask for key, mask in zip(keys, masks, strict=True) if key not in self.known}
         if new:
             fresh, scores = np.array(list(new.values())), np.full(len(new), -np.inf)
             if (able := self.scorer.candidates.allows(fresh)).any():
                 prior = self.prior(fresh[able])
-                scores[able] = self.scorer.score(fresh[able], par - prior).log_evidence + prior
+                found = self.scorer.score(fresh[able], threshold - prior)
+                scores[able] = found.log_evidence + prior
             self.known |= zip(new, scores, strict=True)
         return np.array([self.known[key] for key in keys])
 
@@ -94,7 +101,7 @@ class Metropolis:
         return Round(np.column_stack([sums, [steps] * len(sums)]), np.vstack(states), weights)
 
 
-def search(chains: Chains, scorer: Scorer, prior: ModelPrior, size: int) -> Found:
+def search(chains: Chains, scorer: Scorer, prior: ModelPrior, size: int) -> ModelPosterior:
     """Run until the chains agree on every inclusion probability, or their steps are spent."""
     rounds, done, steps = [], 0, chains.first
     with progress(None, "Searching models") as bar:
@@ -127,7 +134,7 @@ def search(chains: Chains, scorer: Scorer, prior: ModelPrior, size: int) -> Foun
         "r_hat": r_hat,
         "models": len(states),
     }
-    return Found(
+    return ModelPosterior(
         inclusion, error, *_best(states, shares, scorer, prior), drawn, unknown_moments(), attrs
     )
 

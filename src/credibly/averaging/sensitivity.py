@@ -12,10 +12,10 @@ from scipy import special
 from credibly.averaging.choices import stored_candidates, stored_fits, stored_scorer
 from credibly.averaging.criteria import CRITERIA
 from credibly.averaging.fits import log_evidences
-from credibly.averaging.layout import stored_models
-from credibly.averaging.measures import G_PRIORS
+from credibly.averaging.g_priors import G_PRIORS
 from credibly.averaging.model_priors import model_prior_of
-from credibly.averaging.weighing import weigh
+from credibly.averaging.results import stored_models
+from credibly.averaging.subsets import model_posterior
 from credibly.errors import ModelError, warn
 from credibly.resources import generator
 
@@ -51,7 +51,7 @@ def evidence_sensitivity(idata: xr.DataTree) -> pd.DataFrame:
         prior = model_prior_of(json.loads(text) if text.startswith("{") else text, candidates)
         with suppress(ModelError):  # these models have no such evidence
             scorer = scorer_for(evidence)
-            rows[evidence, text] = weigh(scorer, prior, "auto", 0).inclusion
+            rows[evidence, text] = model_posterior(scorer, prior, "auto", 0).inclusion
             while scorer.warnings:
                 warn(f"Under {evidence} and {text}: {scorer.warnings.pop()}")
     return _table(rows, list(candidates.terms))

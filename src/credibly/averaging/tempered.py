@@ -114,7 +114,7 @@ def _refresh(target: _Target, state: _State, inside: np.ndarray) -> None:
 
 @_compiled
 def _ratios(
-    target: _Target, state: _State, inside: np.ndarray, ties: np.ndarray, ratios: np.ndarray
+    target: _Target, state: _State, inside: np.ndarray, barriers: np.ndarray, ratios: np.ndarray
 ) -> None:
     """Each flip's posterior odds against the present model, or -1 if it is not allowed."""
     gram, starts, _, odds, by_size, table, floor, power, span = target
@@ -134,7 +134,7 @@ def _ratios(
     for a in range(len(inside)):
         start, width, sign = starts[a], starts[a + 1] - starts[a], 1 - 2 * inside[a]
         ratios[a] = change = -1.0
-        if not ties[a] and size + sign < len(by_size) and slopes + sign * width < len(table):
+        if not barriers[a] and size + sign < len(by_size) and slopes + sign * width < len(table):
             if width > 1:
                 change = _explained(gram, state, start, start + width)
             elif state.diagonal[start] > _LEAST:
@@ -156,14 +156,14 @@ def _walk(
     gram, starts, needs, terms = target.gram, target.starts, target.needs, len(inside)
     state = _State(np.zeros(gram.shape), np.zeros(len(gram)), np.zeros(len(gram), np.bool_))
     sums, chances, ends, ratios = np.zeros(terms), np.zeros(terms), np.zeros(terms), np.zeros(terms)
-    ties = np.zeros(terms, np.int64)  # how many terms forbid each term's flip
+    barriers = np.zeros(terms, np.int64)  # how many terms forbid each term's flip
     for a in range(terms):
         for b in range(terms):
-            ties[a] += (needs[a, b] and not inside[b]) + (needs[b, a] and inside[b])
+            barriers[a] += (needs[a, b] and not inside[b]) + (needs[b, a] and inside[b])
     for step in range(len(uniforms)):
         if step % max(_REFRESH, 4 * terms) == 0:
             _refresh(target, state, inside)
-        _ratios(target, state, inside, ties, ratios)
+        _ratios(target, state, inside, barriers, ratios)
         total = 0.0
         for a in range(terms):
             ratio = max(ratios[a], 0.0)
@@ -182,7 +182,7 @@ def _walk(
             for column in range(starts[a], starts[a + 1]):
                 _sweep(gram, state, column)
             for b in range(terms):
-                ties[b] += (2 * inside[a] - 1) * (np.int64(needs[a, b]) - np.int64(needs[b, a]))
+                barriers[b] += (2 * inside[a] - 1) * (np.int64(needs[a, b]) - np.int64(needs[b, a]))
     return sums
 
 
@@ -194,20 +194,20 @@ def _replayed(start: np.ndarray, flips: np.ndarray, steps: np.ndarray) -> np.nda
 
 
 def _target(scorer: LeastSquares, prior: ModelPrior) -> _Target:
-    candidates, measure, forced = scorer.candidates, scorer.measure, int((scorer.owners < 0).sum())
-    root, floor = scorer.root[forced:, forced:], measure.floor
+    candidates, g_prior, forced = scorer.candidates, scorer.g_prior, int((scorer.owners < 0).sum())
+    root, floor = scorer.root[forced:, forced:], g_prior.floor
     span = np.log((floor + 1) / (floor + _LEAST))
-    x = span * np.linspace(0, 1, 1 if measure.separable else _KNOTS) ** 4
+    x = span * np.linspace(0, 1, 1 if g_prior.separable else _KNOTS) ** 4
     rss = np.maximum((floor + 1) * np.exp(-x) - floor, _LEAST)
     most = min(
-        forced + np.sort(candidates.widths)[::-1][: candidates.cap].sum(), int(measure.spare - 1)
+        forced + np.sort(candidates.widths)[::-1][: candidates.cap].sum(), int(g_prior.spare - 1)
     )
     table = [
-        measure.posterior(rss, np.full(len(x), slopes)).log_evidence - measure.power * x
+        g_prior.posterior(rss, np.full(len(x), slopes)).log_evidence - g_prior.power * x
         for slopes in range(forced, most + 1)
     ]
     starts, by_size = np.append(0, candidates.widths.cumsum()), prior.by_size[: candidates.cap + 1]
-    numbers = map(float, (floor, measure.power, span))
+    numbers = map(float, (floor, g_prior.power, span))
     needs = np.ascontiguousarray(candidates.needs)
     return _Target(root.T @ root, starts, needs, prior.odds, by_size, np.array(table), *numbers)
 

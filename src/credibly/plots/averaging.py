@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from credibly.averaging.layout import stored_models
+from credibly.averaging.results import stored_models
 from credibly.errors import ModelError, check_count
 from credibly.plots import style
 from credibly.plots.labels import label, name_ticks

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from credibly.averaging import top_models
-from credibly.averaging.layout import stored_models
+from credibly.averaging.results import stored_models
 from credibly.checks.sensitivity import sensitivity
 from credibly.model import Spec
 from credibly.plots.averaging import plot_inclusion

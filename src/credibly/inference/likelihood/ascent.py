@@ -21,7 +21,7 @@ from credibly.inference.problem import Problem
 
 # The log likelihood that a model needs in order to matter. One that is d below it has exp(-d) of
 # the weight, so its maximum may be rougher.
-type Par = np.ndarray | float
+type Threshold = np.ndarray | float
 
 
 class Quadratic(NamedTuple):
@@ -62,7 +62,7 @@ class Maximiser:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.guess = problem, _posterior_mode(problem, self.one_peak)
 
-    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
+    def maximise(self, included: np.ndarray, threshold: Threshold = -np.inf) -> Estimates:
         """The maximum for each row of `included`, which says what population parameters it has.
 
         The log likelihood is infinite where it has no maximum.
@@ -105,14 +105,14 @@ class Maximiser:
                 x[span] *= np.isin(linear.free, np.r_[constant])
         return x
 
-    def ascend(self, every: Estimates, par: Par) -> None:
+    def ascend(self, every: Estimates, threshold: Threshold) -> None:
         """Move each model to its nearest maximum, in place."""
-        active, par = np.arange(len(every.x)), np.broadcast_to(par, len(every.x))
+        active, threshold = np.arange(len(every.x)), np.broadcast_to(threshold, len(every.x))
         for _ in range(500):
             every.directions[active], every.scores[active] = self.updated(every.take(active))
             every.step[active] = every.scores[active]
             promise = np.square(every.scores[active]).sum(axis=1)
-            below = np.maximum(par[active] - every.log_likelihood[active] - promise, 0)
+            below = np.maximum(threshold[active] - every.log_likelihood[active] - promise, 0)
             near = promise < np.minimum(self.tolerance * np.exp(below / 2), self.roughest)
             done = active[near]
             every.x[done] += np.vecmat(every.step[done], every.directions[done])

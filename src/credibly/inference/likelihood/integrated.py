@@ -22,8 +22,8 @@ from credibly.inference.latent.pooling import first_scales
 from credibly.inference.likelihood.ascent import (
     Estimates,
     Maximiser,
-    Par,
     Quadratic,
+    Threshold,
     at_rest,
     directions_for,
 )
@@ -35,7 +35,7 @@ from credibly.terms import Block, GroupTerm
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
 _SIZES = 6.0 ** np.arange(-2, 6)  # of the sds in the profile
 _LINK_SIZES = np.array([1 / 6, 1, 2.5, 6, 36])  # larger ones make every probability zero or one
-_MATTERS = 10.0  # a model this far below par gets no further starts for its few groups
+_MATTERS = 10.0  # a model this far below its threshold gets no further starts for its few groups
 
 
 class Integrated(Maximiser):
@@ -117,11 +117,11 @@ class Integrated(Maximiser):
         )
 
     def _ascended(
-        self, x: np.ndarray, free: np.ndarray, information: np.ndarray, par: Par
+        self, x: np.ndarray, free: np.ndarray, information: np.ndarray, threshold: Threshold
     ) -> Estimates:
         found = at_rest(free, x, self.log_likelihood(x), directions_for(information, free))
         if free.any():
-            self.ascend(found, par)
+            self.ascend(found, threshold)
         return found
 
     def _best_nuisance(self, x: np.ndarray, information: np.ndarray) -> Estimates:
@@ -143,9 +143,10 @@ class Integrated(Maximiser):
         information = np.repeat([guess.information for guess in guesses], len(free), axis=0)
         return self._best_nuisance(x, information), information
 
-    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
+    def maximise(self, included: np.ndarray, threshold: Threshold = -np.inf) -> Estimates:
         free = np.hstack([included, np.ones((len(included), len(self.is_sd)), bool)])
-        par, (at, information) = np.broadcast_to(par, len(free)), self._starts(self.profile, free)
+        threshold = np.broadcast_to(threshold, len(free))
+        at, information = self._starts(self.profile, free)
         profiles = at.log_likelihood.reshape(len(self.profile), -1)
         beside = np.pad(profiles, [(1, 1), (0, 0)], constant_values=-np.inf)
         peaks = np.flatnonzero((profiles > beside[:-2]) & (profiles >= beside[2:]))
@@ -153,7 +154,8 @@ class Integrated(Maximiser):
 
         def ascend_from(x: np.ndarray, information: np.ndarray, models: np.ndarray) -> None:
             if len(models):
-                best.keep_higher(models, self._ascended(x, free[models], information, par[models]))
+                found = self._ascended(x, free[models], information, threshold[models])
+                best.keep_higher(models, found)
 
         ascend_from(at.x[peaks], information[peaks], peaks % len(free))
         if self.is_sd.sum() > 1:
@@ -162,7 +164,7 @@ class Integrated(Maximiser):
             gap = (at.x[: len(free)] - at.x[-len(free) :]) * self.main
             fewest = min(block.shape[0] for block in self.blocks)
             conflict = np.vecdot(gap @ self.profile[-1].information, gap) > fewest
-            few = (fewest < self.few) & (best.log_likelihood > par - _MATTERS)
+            few = (fewest < self.few) & (best.log_likelihood > threshold - _MATTERS)
             if len(again := np.flatnonzero(conflict | few)):
                 at, information = self._starts(self.scattered, free[again])
                 ascend_from(at.x, information, np.tile(again, self.restarts))
@@ -214,8 +216,8 @@ class Collapsed(Integrated):
         """Wide central differences, since the density is noisy where groups differ hugely."""
         return (self._rises(at, 0.005) - self._rises(at, -0.005)) / 0.01
 
-    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
-        found = super().maximise(included, par)
+    def maximise(self, included: np.ndarray, threshold: Threshold = -np.inf) -> Estimates:
+        found = super().maximise(included, threshold)
         if self.marginal.rounding(self._points(found.x[[found.log_likelihood.argmax()]])[0]) > 0.02:
             raise ModelError(
                 "The groups differ by so much more than the rows within them that rounding would "

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from credibly.families.tuned import is_logistic, logistic_slopes
-from credibly.inference.likelihood.ascent import (
-    Estimates,
-    Maximiser,
-    Par,
-    Quadratic,
-    packed,
-    whitening,
-)
+from credibly.inference.likelihood.ascent import Estimates, Maximiser, Threshold, packed, whitening
 from credibly.inference.problem import Problem
 from credibly.model import Point
 from credibly.model.outcome_scale import outcome_scale
@@ -27,47 +20,36 @@ class Ungrouped(Maximiser):
         super().__init__(problem)
         # Among many rows a fit costs more than its turn, and small batches let more be skipped.
         self.batch = int(np.clip(2**20 // len(problem.rows), 32, self.batch))
-        self.near_full: Quadratic | None = None
 
     def log_likelihood(self, x: np.ndarray) -> np.ndarray:
         return self.problem.log_likelihood(Point(self.problem.space.constrain(x), ()))
 
-    def fit_full(self) -> Estimates:
-        """The full model's maximum. Subsets then start near it, unless it lies on a plateau."""
-        full = self.maximise(np.ones((1, len(self.guess.x)), bool))
-        (x,), (directions,), rough = full.x, full.directions, self.guess.information
-        wider = np.square(directions).sum(axis=0) / np.diag(np.linalg.inv(rough))
-        if not self._stalled(full)[0] and full.log_likelihood[0] < np.inf and (wider < 100).all():
-            root = np.linalg.inv(directions)
-            self.near_full = Quadratic(x.copy(), root @ root.T + rough / 1000)
-        return full
-
-    def maximise(self, included: np.ndarray, par: Par = -np.inf) -> Estimates:
-        every = self.start(included, self.near_full or self.guess)
-        first, par = every.log_likelihood.copy(), np.broadcast_to(par, len(included))
-        self.ascend(every, par)
+    def maximise(self, included: np.ndarray, threshold: Threshold = -np.inf) -> Estimates:
+        every = self.start(included, self.guess)
+        first, threshold = every.log_likelihood.copy(), np.broadcast_to(threshold, len(included))
+        self.ascend(every, threshold)
         # A long ascent, or one that stalled, may have ended on a lower peak or on a plateau.
         doubtful = self._stalled(every) | (every.log_likelihood > first + 2)
-        again = np.flatnonzero(doubtful & (every.log_likelihood > par - 50))
+        again = np.flatnonzero(doubtful & (every.log_likelihood > threshold - 50))
         if len(again) and not self.one_peak:
             other = self.start(included[again], self.guess)
             other.x[:] = self.without_slopes(self.guess.x)
             other.log_likelihood[:] = self.log_likelihood(other.x[:1])
-            self.ascend(other, par[again])
+            self.ascend(other, threshold[again])
             every.keep_higher(again, other)
         return every
 
     def _stalled(self, every: Estimates) -> np.ndarray:
         return np.square(every.scores).sum(axis=1) > self.roughest
 
-    def ascend(self, every: Estimates, par: Par) -> None:
+    def ascend(self, every: Estimates, threshold: Threshold) -> None:
         """There may be no peak, at which BIC's approximation would hold.
 
         An ascent can stall at a wall, as where an identity link takes a rate to zero. And heavy
         tails can let a scale shrink for ever, about a few rows that are fitted exactly.
         """
-        super().ascend(every, par)
-        stalled = np.flatnonzero(self._stalled(every) & (every.log_likelihood > par - 50))
+        super().ascend(every, threshold)
+        stalled = np.flatnonzero(self._stalled(every) & (every.log_likelihood > threshold - 50))
         if len(stalled):
             onward = np.vecmat(every.scores[stalled], every.directions[stalled])
             onward /= np.sqrt(np.vecdot(onward @ self.guess.information, onward))[:, None]
@@ -87,13 +69,9 @@ class Ungrouped(Maximiser):
     def scores(self, at: Estimates) -> np.ndarray:
         problem, gradient = self.problem, np.zeros(at.x.shape)
         for part, inputs in self._tiles(at.x):
-            scores = [
-                own * problem.weights[part] for own in problem.spec.likelihood.gradient(inputs)
-            ]
-            slots, scalars = (
-                scores[1 : len(problem.columns) + 1],
-                scores[len(problem.columns) + 1 :],
-            )
+            by_row = problem.spec.likelihood.gradient(inputs)[1:]
+            scores = [own * problem.weights[part] for own in by_row]
+            slots, scalars = scores[: len(problem.columns)], scores[len(problem.columns) :]
             sums = [own @ c.X[part] for own, c in zip(slots, problem.columns, strict=True)]
             gradient += np.column_stack([*sums, *(own.sum(axis=1) for own in scalars)])
         ahead, behind = (

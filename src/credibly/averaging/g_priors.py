@@ -35,8 +35,8 @@ class Posterior(NamedTuple):
         return Moments(self.sigma[:, None], self.variance[:, None])
 
 
-class Measure:
-    """Under a g-prior with a fixed g. The other measures change g, or the evidence."""
+class GPrior:
+    """Under a g-prior with a fixed g. The subclasses change g, or the evidence."""
 
     # Whether the log evidence is -power * log(floor + rss) plus a function of k alone.
     separable = True
@@ -85,7 +85,7 @@ def _shrunk(rss: np.ndarray, g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return 1 - lost, lost + (1 - lost) * rss
 
 
-class Criterion(Measure):
+class Criterion(GPrior):
     def __init__(self, n: float, spare: float, name: str) -> None:
         super().__init__(n, spare)
         self.power, self.penalty = n / 2, penalty(name, n)
@@ -97,7 +97,7 @@ class Criterion(Measure):
         return -self.power * np.log(rss) - self.penalty * k
 
 
-class LocalEmpiricalBayes(Measure):
+class LocalEmpiricalBayes(GPrior):
     """Each model takes the g that maximises its evidence: its F statistic less one."""
 
     separable = False
@@ -106,7 +106,7 @@ class LocalEmpiricalBayes(Measure):
         return np.maximum((1 / rss - 1) * (self.spare - k) / np.maximum(k, 1) - 1, 0)
 
 
-class Integrated(Measure):
+class Integrated(GPrior):
     """A prior on g, integrated out by the trapezoid rule in log g.
 
     The integrand is smooth and vanishes at both ends, so a step near the posterior's sd leaves an
@@ -157,11 +157,11 @@ class Integrated(Measure):
         return drawn
 
 
-def measure_of(evidence: str, n: float, spare: float, g: float | None) -> Measure:
+def g_prior_of(evidence: str, n: float, spare: float, g: float | None) -> GPrior:
     if evidence in CRITERIA:
         return Criterion(n, spare, evidence)
     if evidence == "hyper_g":  # with a = 3
         return Integrated(n, spare, lambda g: -np.log(2) - 1.5 * np.log1p(g))
     if evidence == "zellner_siow":  # g is inverse gamma(1/2, n/2)
         return Integrated(n, spare, lambda g: (np.log(n / (2 * np.pi * g**3)) - n / g) / 2)
-    return LocalEmpiricalBayes(n, spare) if evidence == "eb_local" else Measure(n, spare, g or n)
+    return LocalEmpiricalBayes(n, spare) if evidence == "eb_local" else GPrior(n, spare, g or n)

@@ -12,16 +12,16 @@ from credibly.averaging.scoring import Scores, distinct, unknown_moments
 from credibly.averaging.submodels import Draws, by_name, merged
 from credibly.errors import ModelError
 from credibly.inference.importance import glm_draws
-from credibly.inference.likelihood.ascent import Par
+from credibly.inference.likelihood.ascent import Threshold
 from credibly.inference.likelihood.identification import Identification
 from credibly.inference.likelihood.maximum import flattened, maximiser_of
-from credibly.inference.likelihood.ungrouped import Glm, Ungrouped
+from credibly.inference.likelihood.ungrouped import Glm
 from credibly.inference.problem import Problem
 from credibly.regression import Model
 from credibly.resources import in_threads, progress, slices
 
 
-class Penalised(Refitted):
+class MaximumLikelihood(Refitted):
     """Draws are from each model's posterior under flat priors on its coefficients."""
 
     def __init__(self, candidates: Candidates, rng: np.random.Generator, criterion: str) -> None:
@@ -33,8 +33,6 @@ class Penalised(Refitted):
         self.identified, self.maximiser = Identification(problem), maximiser_of(problem)
         self.batch = self.maximiser.batch
         self.listed = 2**16 if self.batch > 1 else 2**12
-        if isinstance(self.maximiser, Ungrouped) and self.identified.whole:
-            self.maximiser.fit_full()
         self._known: dict[bytes, float] = {}
 
     def _batches(self, included: np.ndarray) -> list[np.ndarray]:
@@ -44,19 +42,19 @@ class Penalised(Refitted):
         able = able[np.argsort(sizes[able], kind="stable")]
         return [able[part] for part in slices(len(able), width)]
 
-    def score(self, masks: np.ndarray, par: Par = -np.inf) -> Scores:
+    def score(self, masks: np.ndarray, threshold: Threshold = -np.inf) -> Scores:
         penalties = self.penalty * self.candidates.parameters(masks)
-        maxima = self._maxima(masks, par + penalties)
+        maxima = self._maxima(masks, threshold + penalties)
         if maxima.max() == np.inf:
             check_maximum(self.candidates.submodel(masks[maxima.argmax()]), np.inf)
         return Scores(maxima - penalties, maxima, unknown_moments(len(masks)))
 
-    def _maxima(self, masks: np.ndarray, par: np.ndarray) -> np.ndarray:
+    def _maxima(self, masks: np.ndarray, threshold: np.ndarray) -> np.ndarray:
         included, maxima = spread(masks, self.owners), np.full(len(masks), -np.inf)
 
         @np.errstate(all="ignore")
         def maximise(rows: np.ndarray) -> None:
-            maxima[rows] = self.maximiser.maximise(included[rows], par[rows]).log_likelihood
+            maxima[rows] = self.maximiser.maximise(included[rows], threshold[rows]).log_likelihood
 
         if self.batch > 1:
             in_threads(maximise, self._batches(included), "Fitting")
@@ -66,10 +64,6 @@ class Penalised(Refitted):
                     maximise(np.array([row]))
                 maxima[row] = self._known.setdefault(key, maxima[row])
         return maxima
-
-    def null_maximum(self) -> float:
-        included = self.maximiser.without_slopes(np.ones(len(self.owners))) > 0
-        return float(self.maximiser.maximise(included[None]).log_likelihood[0])
 
     @cached_property
     def _without(self) -> np.ndarray:

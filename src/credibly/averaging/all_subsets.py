@@ -12,13 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credibly.averaging.enumeration import Totals
+from credibly.averaging.g_priors import LEAST_RSS
 from credibly.averaging.least_squares import LeastSquares
-from credibly.averaging.measures import LEAST_RSS
 from credibly.averaging.model_priors import ModelPrior
-from credibly.averaging.tally import Found, Tally, none_identified
+from credibly.averaging.scoring import ModelPosterior, none_identified
 from credibly.inference.likelihood.identification import LEAST_PIVOT
 from credibly.resources import progress
 
+MOST_TERMS = 36  # with more, a node's triangle costs more than fitting each model alone
+MOST_MODELS = 2**26
 _NUMBERS = 2**16  # in the triangles that are worked on together
 
 
@@ -41,12 +44,12 @@ class _Sums(NamedTuple):
     noise: np.ndarray
 
 
-class Tree:
-    def __init__(self, scorer: LeastSquares, prior: ModelPrior, tally: Tally) -> None:
-        self.scorer, self.prior, self.tally = scorer, prior, tally
+class AllSubsets:
+    def __init__(self, scorer: LeastSquares, prior: ModelPrior, totals: Totals) -> None:
+        self.scorer, self.prior, self.totals = scorer, prior, totals
         self.candidates = scorer.candidates
 
-    def enumerate(self) -> Found:
+    def enumerate(self) -> ModelPosterior:
         """The posterior over the identified models, with the mixture's exact moments."""
         scorer, forced = self.scorer, int((self.scorer.owners < 0).sum())
         masks, zero = np.zeros((len(self.candidates), 1), bool), np.zeros(1, np.int16)
@@ -56,8 +59,8 @@ class Tree:
         below = top._replace(roots=top.roots[forced:, forced:], slopes=zero + forced)
         with progress(None, "Weighing models", int(self.candidates.count)) as self.bar:
             sums = _substituted(top.roots, self._descend(below, 0))
-        found = self.tally.found()
-        first, second = (part[..., 0] / self.tally.total for part in sums[:2])
+        found = self.totals.found()
+        first, second = (part[..., 0] / self.totals.total for part in sums[:2])
         square = np.vecdot(scorer.loadings @ second[:-1, :-1], scorer.loadings)
         moments = scorer.moments(scorer.loadings @ first[:-1], square, found.moments)
         return found._replace(moments=moments)
@@ -65,7 +68,7 @@ class Tree:
     def _identified(self, nodes: _Nodes, width: int) -> np.ndarray:
         """Whether the next columns add something, and leave a degree of freedom for sigma."""
         pivots = np.abs(nodes.roots[range(width), range(width)])
-        room = nodes.slopes + width + 1 <= self.scorer.measure.spare
+        room = nodes.slopes + width + 1 <= self.scorer.g_prior.spare
         return (pivots > LEAST_PIVOT).all(axis=0) & room
 
     def _descend(self, nodes: _Nodes, term: int) -> _Sums:
@@ -73,9 +76,9 @@ class Tree:
         if term == len(self.candidates):
             return self._leaves(nodes)
         if count > 1 and nodes.roots.size > _NUMBERS:
-            left, peak = self._descend(nodes.take(slice(count // 2)), term), self.tally.peak
+            left, peak = self._descend(nodes.take(slice(count // 2)), term), self.totals.peak
             right = self._descend(nodes.take(slice(count // 2, None)), term)
-            fade = np.exp(peak - self.tally.peak)
+            fade = np.exp(peak - self.totals.peak)
             return _Sums(
                 *(np.concatenate([a * fade, b], -1) for a, b in zip(left, right, strict=True))
             )
@@ -104,9 +107,9 @@ class Tree:
 
     def _leaves(self, nodes: _Nodes) -> _Sums:
         rss = np.maximum(np.square(nodes.roots[0, 0]), LEAST_RSS)
-        own = self.scorer.measure.posterior(rss, nodes.slopes.astype(int))
+        own = self.scorer.g_prior.posterior(rss, nodes.slopes.astype(int))
         scores = own.log_evidence + nodes.odds + self.prior.by_size.take(nodes.size)
-        weights = self.tally.add(nodes.masks.T, scores, own.of_sigma)
+        weights = self.totals.add(nodes.masks.T, scores, own.of_sigma)
         self.bar.update(len(weights))
         return _Sums(
             -(weights * own.t)[None], (weights * own.t_square)[None, None], weights * own.noise

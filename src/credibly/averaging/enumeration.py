@@ -1,35 +1,15 @@
-"""Running sums over a stream of models, so that the models themselves are never all held."""
-
-from typing import Any, NamedTuple
+"""Weigh every model, keeping running sums so that the models themselves are never all held."""
 
 import numpy as np
 
-from credibly.averaging.scoring import Moments
-from credibly.errors import ModelError
+from credibly.averaging.model_priors import ModelPrior
+from credibly.averaging.scoring import KEPT, ModelPosterior, Moments, Scorer, none_identified
+from credibly.resources import progress, slices
 
-KEPT = 100  # of the best models
 NEGLIGIBLE = 1e-10  # a share of the posterior
 
 
-class Found(NamedTuple):
-    """What a search learnt of the posterior over models."""
-
-    inclusion: np.ndarray  # of each free term
-    error: np.ndarray  # its Monte Carlo sd
-    best: np.ndarray  # models, the most probable first
-    probability: np.ndarray  # of each of those
-    drawn: np.ndarray  # a model for each draw
-    moments: Moments  # of the mixture, NaN where not known
-    attrs: dict[str, Any]
-
-
-def none_identified() -> ModelError:
-    return ModelError(
-        "These rows identify none of the models. Force fewer terms in, or use evidence='marginal'."
-    )
-
-
-class Tally:
+class Totals:
     """Weights are relative to exp(`peak`), the highest score so far."""
 
     def __init__(self, terms: int, size: int, rng: np.random.Generator) -> None:
@@ -61,22 +41,42 @@ class Tally:
         """Reservoir sampling: each draw moves to the new models with their share of the weight."""
         if moved := self.rng.binomial(len(self.drawn), min(share, 1)):
             places, ends = self.rng.choice(len(self.drawn), moved, replace=False), weights.cumsum()
-            self.drawn[places] = masks[
-                ends.searchsorted(self.rng.random(moved) * ends[-1], "right")
-            ]
+            marks = self.rng.random(moved) * ends[-1]
+            self.drawn[places] = masks[ends.searchsorted(marks, "right")]
 
     def _rank(self, masks: np.ndarray, scores: np.ndarray) -> None:
         able = np.flatnonzero(scores > (self.scores[-1] if len(self.scores) == KEPT else -np.inf))
-        if len(able) > KEPT:
-            able = able[np.argpartition(-scores[able], KEPT)[:KEPT]]
         joined = np.append(self.scores, scores[able])
         order = np.argsort(-joined, kind="stable")[:KEPT]
         self.best, self.scores = np.vstack([self.best, masks[able]])[order], joined[order]
 
-    def found(self) -> Found:
+    def found(self) -> ModelPosterior:
         if not self.total:
             raise none_identified()
         moments = Moments(*self._sums / self.total)
-        inclusion = np.minimum(self.included / self.total, 1)
+        inclusion, error = np.minimum(self.included / self.total, 1), 0 * self.included
         probability = np.exp(self.scores - self.log_total)
-        return Found(inclusion, 0 * inclusion, self.best, probability, self.drawn, moments, {})
+        return ModelPosterior(inclusion, error, self.best, probability, self.drawn, moments, {})
+
+
+def one_by_one(scorer: Scorer, prior: ModelPrior, totals: Totals) -> ModelPosterior:
+    """Weigh the most promising models first, and pass over those that are proven negligible."""
+    candidates, highest_passed = scorer.candidates, -np.inf
+    with progress(None, "Weighing models", int(candidates.count)) as bar:
+        for masks in candidates.models():
+            ceilings = scorer.ceiling(masks) + prior(masks)
+            order = np.argsort(-ceilings, kind="stable")
+            for part in slices(len(order), 1, scorer.batch):
+                own = order[part]
+                needed = ceilings[own] > totals.log_total + np.log(NEGLIGIBLE / candidates.count)
+                highest_passed = ceilings[own[~needed]].max(initial=highest_passed)
+                totals.count += int((~needed).sum())
+                if len(batch := masks[own[needed]]):
+                    scores = scorer.score(batch, totals.log_total - prior(batch))
+                    totals.add(batch, scores.log_evidence + prior(batch), scores.moments)
+                bar.update(len(own))
+    found, sure = totals.found(), totals.scores >= highest_passed
+    best, probability = found.best[sure], found.probability[sure]
+    # The delta method, for evidence that has a Monte Carlo error of its own.
+    error = np.linalg.norm((best - found.inclusion).T * probability * scorer.errors(best), axis=1)
+    return found._replace(best=best, probability=probability, error=error)
