@@ -18,6 +18,8 @@ _HELD = 1e30  # the precision of a parameter that is to stay where it is
 
 
 class EffectModes:
+    _last: BlockCholesky  # of the effects' precision at the last mode
+
     def __init__(self, problem: Problem) -> None:
         self.problem, parameters = problem, problem.spec.parameters
         self.curvature = Curvature(problem, with_blocks=True)
