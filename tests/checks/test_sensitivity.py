@@ -199,3 +199,11 @@ def test_a_default_prior_is_swept_from_overruling_the_data():
     model = cr.Model("y ~ x", {"x": x, "y": x + np.random.default_rng(1).normal(0, 0.5, 200)})
     means = cr.sweep_prior(model, "x", seed=1)["mean"]
     assert means.iloc[[0, -1]].tolist() == pytest.approx([0, 1], abs=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
+def test_a_varied_prior_restores_the_column_of_an_empty_cell():
+    cells = {"f": list("AAB") * 10, "g": list("xyx") * 10}
+    model = cr.Model("y ~ f * g", cells | {"y": np.random.default_rng(0).normal(size=30)})
+    (fit,) = cr.vary_priors(model, {"own": {"f:g[B, y]": "normal(3, 0.1)"}}, seed=1).values()
+    assert cr.summary(fit).loc["f:g[B, y]", "mean"] == pytest.approx(3, abs=0.01)

@@ -10,7 +10,7 @@ import xarray as xr
 from credibly.averaging import evidence_sensitivity
 from credibly.checks.power_scaling import power_scaling
 from credibly.checks.refits import model_to_refit
-from credibly.checks.variants import Draws, Variants, tabulate, with_only
+from credibly.checks.variants import Draws, Variants, tabulate, with_spec
 from credibly.draws.tables import PROB, median_last, spread
 from credibly.errors import ModelError
 from credibly.model.inference_data import draws_group, is_average
@@ -56,8 +56,8 @@ def vary_priors(
             "priors is a dict of named sets of priors, such as {'wide': {'x': 'normal(0, 5)'}, "
             f"'tight': {{'x': 'normal(0, 0.1)'}}}}, not {priors!r:.200}."
         )
-    jobs = {name: dict(model.with_priors(own or {}).spec.given) for name, own in priors.items()}
-    return Variants(model, with_only, fitting, "under {!r}", executor).fits(jobs, seed)
+    jobs = {name: model.with_priors(own or {}).spec for name, own in priors.items()}
+    return Variants(model, with_spec, fitting, "under {!r}", executor).fits(jobs, seed)
 
 
 def sensitivity(

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from credibly.checks.refits import model_to_refit
-from credibly.checks.variants import Variants, only_draws, tabulate, with_only
+from credibly.checks.variants import Variants, only_draws, tabulate, with_spec
 from credibly.draws.tables import PROB, median_last, spread, tails
 from credibly.errors import ModelError, ModelWarning, listing
 from credibly.posterior.quantities import Of
@@ -80,10 +81,10 @@ def sweep_prior(
     of = names if of is None else of
 
     def fitted(some: np.ndarray) -> pd.DataFrame:
-        jobs = {own: model.with_priors({name: at_scale(own)}).spec.given for own in some.tolist()}
+        jobs = {own: model.with_priors({name: at_scale(own)}).spec for own in some.tolist()}
         with warnings.catch_warnings():  # the tight end of a sweep is meant to fight the data
             warnings.filterwarnings("ignore", "Under [^:]*: Prior and data conflict", ModelWarning)
-            draws = Variants(model, with_only, fitting, "under {!r}", executor).draws(jobs, of, rng)
+            draws = Variants(model, with_spec, fitting, "under {!r}", executor).draws(jobs, of, rng)
         return tabulate(draws, "scale", prob)
 
     if scales is not None:
@@ -131,7 +132,9 @@ def _checked(scales: Sequence[float]) -> np.ndarray:
 
 def _default_scales(model: Model, names: list[str], rng: np.random.Generator) -> np.ndarray:
     """From well inside the data's own uncertainty to well beyond the estimate."""
-    draws = np.array([*only_draws(with_only(model, {}).fit(seed=rng), names).values()])
+    draws = np.array(
+        [*only_draws(with_spec(model, replace(model.spec, given={})).fit(seed=rng), names).values()]
+    )
     centres = np.array([getattr(model.priors[name], "median", 0.0) for name in names])
     sds, far = draws.std(axis=1), np.abs(draws.mean(axis=1) - centres)
     return _rounded(np.geomspace(sds.min() / 30, 10 * (far + sds).max(), STEPS))

@@ -13,6 +13,7 @@ import xarray as xr
 from credibly.checks.refits import Failure, WithWarnings, map_refits
 from credibly.draws.tables import describe
 from credibly.errors import ModelError, warn
+from credibly.model import Spec
 from credibly.posterior.quantities import Of, quantities
 from credibly.regression import Model
 from credibly.resources import Seed
@@ -65,9 +66,9 @@ def only_draws(fit: xr.DataTree, of: Of) -> Draws:
     return draws
 
 
-def with_only(model: Model, given: Mapping[str, str]) -> Model:
-    """The model with these priors, which have been reviewed, and defaults for the rest."""
-    return Model.of(replace(model.spec, given=given), model.frame, model.rows)
+def with_spec(model: Model, spec: Spec) -> Model:
+    """The same rows under another specification, whose priors may have restored a column."""
+    return Model.of(spec, model.frame, model.rows if spec.design == model.spec.design else None)
 
 
 def tabulate(draws: Mapping[Any, Draws], key: str, prob: float) -> pd.DataFrame:
