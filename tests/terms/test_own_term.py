@@ -13,7 +13,7 @@ from scipy import special, stats
 import credibly as cr
 from credibly.formula.expressions import Expression
 from credibly.priors import POSITIVE
-from credibly.terms import Parameter, Term
+from credibly.terms import Block, Groups, Parameter, Term
 from credibly.terms.term import weak_prior
 
 
@@ -121,3 +121,34 @@ def test_it_saves(fit, tmp_path):
 def test_it_has_no_bic(model):
     with pytest.raises(cr.ModelError, match=r"no BIC or AIC, with saturating\(x\)"):
         cr.averaging.bic(model)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Waves(Block, function="waves"):
+    """Three sine waves whose heights share an sd."""
+
+    x: Expression
+    parameters = Parameter("size", bounds=POSITIVE), Parameter("heights", (*"123",), sd="size")
+
+    @classmethod
+    def state(cls, call, scope):
+        return {"x": call.args["x"]}
+
+    def read(self, scope):
+        return Groups.single(np.sin(np.outer(scope.column(self.x), [1, 2, 3])))
+
+    def defaults(self, arrays, typical):
+        return ("exponential(1)",)
+
+
+@pytest.mark.parametrize("method", ["collapsed", "importance"])
+def test_a_block_is_served_by_the_fast_engines(method):
+    fit = cr.Model("y | se(2) ~ 0 + waves(x)", DATA).fit(method, seed=1)
+    Z, sizes = np.sin(np.outer(X, [1, 2, 3])), np.linspace(0.005, 9.995, 1000)
+    heights = [
+        stats.multivariate_normal.logpdf(DATA.y, cov=4 * np.eye(40) + size**2 * Z @ Z.T) - size
+        for size in sizes
+    ]
+    assert fit.attrs["log_evidence"] == pytest.approx(special.logsumexp(heights, b=0.01), abs=0.03)
+    drawn = fit.posterior["heights"].values.reshape(-1, 3)
+    np.testing.assert_allclose(cr.predict(fit, kind="mean")["mean"], Z @ drawn.mean(axis=0))
