@@ -10,9 +10,9 @@ from scipy import special
 from credibly.engines.contract import Draws, Request, Result
 from credibly.engines.diagnosis import Diagnosis, diagnose
 from credibly.errors import CheckFailed, ModelError, check_count
+from credibly.inference.approximation import Approximation
 from credibly.inference.importance.bridge import Evidence, bridge
 from credibly.inference.importance.tails import cut_short
-from credibly.inference.newton import Approximation
 from credibly.model import Variable
 from credibly.resources import cores, progress
 

@@ -5,13 +5,13 @@ from scipy import special
 
 from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed, ModelError
+from credibly.inference.approximation import Approximation
 from credibly.inference.importance.resampling import Resampled, resample
 from credibly.inference.latent.marginal import MOST_KEPT, ROUNDING, Marginal, obstacle
 from credibly.inference.latent.reduction import Order
 from credibly.inference.latent.stand_ins import StandIns, corrected
 from credibly.inference.modes import marginal_modes, starts
 from credibly.inference.modes.cautions import cautions
-from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem
 
 OPTIONS = ()

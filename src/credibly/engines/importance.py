@@ -4,11 +4,11 @@ import numpy as np
 
 from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed
+from credibly.inference.approximation import Approximation
 from credibly.inference.importance.resampling import Resampled, resample
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
 from credibly.inference.modes.cautions import cautions
-from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem
 from credibly.inference.transforms import Transform
 from credibly.model import Point

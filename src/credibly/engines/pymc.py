@@ -15,10 +15,10 @@ from pytensor.graph.traversal import ancestors
 from credibly.engines import chains
 from credibly.engines.chains import Chains, Settings
 from credibly.engines.contract import Draws, Request, Result, unknown_term
+from credibly.inference.approximation import Approximation
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
 from credibly.inference.modes.cautions import cautions
-from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem, defined
 from credibly.kernels import COMPILING, Tensor
 from credibly.model import Point, Variable, graph

@@ -5,7 +5,7 @@ import numpy as np
 from credibly.draws.psis import WORST_K, pareto_k
 from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed
-from credibly.inference import newton
+from credibly.inference import approximation
 from credibly.inference.modes import starts
 from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem
@@ -32,7 +32,9 @@ def sample(problem: Problem, request: Request) -> Result:
     space, pooled = problem.space, starts.pool(problem)
     modes = starts.modes(problem, pooled)
     start, root = space.constrain(modes[0].centre), space.jacobian(modes[0].centre) @ modes[0].root
-    mode, root, _ = newton.ascend(lambda v: log_density(problem, v), start, root, 1e-3, 1e-10)
+    mode, root, _ = approximation.ascend(
+        lambda v: log_density(problem, v), start, root, 1e-3, 1e-10
+    )
     near = mode + 0.01 * np.vstack([np.zeros(len(mode)), root.T, -root.T])
     heights = log_density(problem, near)
     if not np.allclose(heights[0] - heights[1:], 0.01**2 / 2, rtol=0.2, atol=0):

@@ -1,124 +1,65 @@
-"""Find the modes of a log density that is cheap to evaluate on many points at once."""
+"""Newton's method with a line search. Every search for a mode supplies its own derivatives."""
 
-from collections.abc import Callable, Iterable
-from functools import cache
-from itertools import combinations
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-type Density = Callable[[np.ndarray], np.ndarray]  # (points, dimensions) -> (points,)
+type Height = Callable[[np.ndarray], float]
+type Step = Callable[[np.ndarray], tuple[np.ndarray, float]]  # and twice the rise that it promises
 
-NEGLIGIBLE = 15.0  # a mode whose log mass is this far below the best is dropped
-_LENGTHS = 2.0 ** np.arange(2, -12, -1)
-_REACH = np.sinh(np.linspace(-3.4, 3.4, 41))  # on a log scale: from 3e-7 to 3e6 times
-
-
-class Approximation(NamedTuple):
-    """A mode, and the normal approximation there: `centre + root @ standard normal`."""
-
-    centre: np.ndarray
-    root: np.ndarray
-    log_mass: float
-
-    def holds(self, point: np.ndarray, sds: float = 2) -> bool:
-        return bool(np.linalg.norm(np.linalg.solve(self.root, point - self.centre)) < sds)
+TINY = 1e-7  # a promise that rounding in the heights would hide
+STRIDE = 2.0  # on a log scale. A longer one can land on a plateau, with no slope to lead back
 
 
-@cache
-def _stencil(size: int) -> tuple[np.ndarray, np.ndarray]:
-    pairs = np.array(list(combinations(range(size), 2)), int).reshape(-1, 2).T
-    steps = np.vstack([np.eye(size), np.eye(size)[pairs[0]] + np.eye(size)[pairs[1]]])
-    return np.vstack([np.zeros(size), steps, -steps]), pairs
+class Climb(NamedTuple):
+    x: np.ndarray
+    height: float
+    promise: float  # of the last step, or less if it gained far less
 
 
-def _derivatives(
-    values: np.ndarray, pairs: np.ndarray, step: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient and the negative Hessian, by central differences."""
-    forward, backward = np.split(values[1:], 2)
-    size, bend = len(forward) - pairs.shape[1], (2 * values[0] - forward - backward) / step**2
-    curvature = np.diag(bend[:size])
-    curvature[*pairs] = curvature[*pairs[::-1]] = (bend[size:] - bend[pairs].sum(axis=0)) / 2
-    return (forward - backward)[:size] / (2 * step), curvature
+def climb(
+    height: Height,
+    step: Step,
+    x: np.ndarray,
+    reached: float,
+    tolerance: float,
+    most: int = 100,
+    scales: np.ndarray | slice = slice(0),
+) -> Climb:
+    """From x, whose height is `reached`, until a step promises less than `tolerance`.
 
-
-def ascend(
-    density: Density, x: np.ndarray, root: np.ndarray, step: float = 0.3, tolerance: float = 0.02
-) -> Approximation:
-    """Newton's method, in coordinates that each step's curvature whitens for the next."""
-    stencil, pairs = _stencil(len(x))
-    for _ in range(80):
-        values = density(x + step * stencil @ root.T)
-        if not np.isfinite(values).all():
-            root = root / 8
-            continue
-        gradient, curvature = _derivatives(values, pairs, step)
-        sizes, axes = np.linalg.eigh(curvature)
-        whitening = axes / np.sqrt(np.maximum(np.abs(sizes), 1e-2))
-        root, gradient = root @ whitening, gradient @ whitening
-        settled = bool((np.abs(np.log(np.abs(sizes) + 1e-9)) < 1.5).all())
-        if settled and gradient @ gradient < tolerance:
-            return _peak(x + root @ gradient, root, values[0] + gradient @ gradient / 2)
-        tries = x + np.outer(_LENGTHS, root @ gradient)
-        heights = density(tries)
-        if heights.max() > values[0]:
-            x = tries[heights.argmax()]
-        elif settled:
-            break
-    return _peak(x, root, density(x[None])[0])
-
-
-def _peak(x: np.ndarray, root: np.ndarray, height: float) -> Approximation:
-    return Approximation(x, root, height + np.linalg.slogdet(root)[1])
-
-
-def _scan(density: Density, x: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points far to each side of x along each scale, (scales, reach, size), and their heights."""
-    points = x + np.eye(len(x))[scales, None] * _REACH[:, None]
-    return points, density(points.reshape(-1, len(x))).reshape(points.shape[:2])
-
-
-def best_scales(density: Density, x: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """x with the one scale changed that most raises the density."""
-    if not len(scales):
-        return x
-    points, heights = _scan(density, x, scales)
-    return points.reshape(-1, len(x))[heights.argmax()]
-
-
-def explore(
-    found: list[Approximation],
-    density: Density,
-    starts: Iterable[np.ndarray],
-    root: np.ndarray,
-    scales: np.ndarray,
-) -> None:
-    """Add the modes that are reached from the starts, or seen by scanning a scale from one of them.
-
-    No check on the draws can see a mode that was never proposed, so the search has to be wide.
+    `scales` are the coordinates that are on a log scale.
     """
-    waiting = list(starts)
-    for _ in range(24):
-        if not waiting:
+    promise = np.inf
+    for _ in range(most):
+        move, promise = step(x)
+        longest = STRIDE / (np.abs(move[scales]).max(initial=0) + 1e-300)
+        if 0 <= promise < TINY and longest > 1:
+            x, rise = x + move, promise / 2
+        else:
+            x, rise = _line_search(height, x, reached, move, promise, longest)
+        reached, promise = reached + rise, min(promise, 20 * rise)
+        if promise < tolerance:
             break
-        peak = ascend(density, waiting.pop(0), root)
-        if np.isfinite(peak.log_mass) and not any(known.holds(peak.centre) for known in found):
-            found.append(peak)
-            if len(scales):
-                points, heights = _scan(density, peak.centre, scales)
-                inner = heights[:, 1:-1] - 1e-6
-                tops = (inner > heights[:, :-2]) & (inner > heights[:, 2:])
-                tops[:, len(_REACH) // 2 - 2 : len(_REACH) // 2 + 1] = False
-                waiting += list(points[:, 1:-1][tops])
+    return Climb(x, reached, promise)
 
 
-class Weighed(Protocol):
-    @property
-    def log_mass(self) -> float: ...
+def _line_search(
+    height: Height, x: np.ndarray, start: float, move: np.ndarray, promise: float, longest: float
+) -> tuple[np.ndarray, float]:
+    """The point reached along a step, and its rise."""
 
+    def rise_at(length: float) -> float:
+        return height(x + length * move) - start
 
-def weighty[P: Weighed](peaks: list[P], within: float = NEGLIGIBLE) -> list[P]:
-    """The peaks that matter, heaviest first."""
-    ranked = sorted(peaks, key=lambda peak: -peak.log_mass)
-    return [peak for peak in ranked if peak.log_mass > ranked[0].log_mass - within]
+    length = min(1, longest)
+    while not (rise := rise_at(length)) > 0:
+        length /= 2
+        if not (promise * length > TINY and length > 1e-9):
+            return x, 0.0
+    # Far up an exponential wall, Newton's steps are too short, and gain more than they promise.
+    if length == 1 and rise > 0.6 * promise > 10:
+        while 2 * length <= longest and (further := rise_at(2 * length)) > rise:
+            length, rise = 2 * length, further
+    return x + length * move, rise

@@ -93,7 +93,7 @@ class Transform:
             found[self.ordered] = gaps / np.abs(np.diag(jacobian))[self.ordered, None]
         return found
 
-    def bend(self, x: np.ndarray) -> np.ndarray:
+    def convexity(self, x: np.ndarray) -> np.ndarray:
         """The second derivative of each coordinate's map, over its first."""
         ratio = np.zeros_like(x)
         ratio[self.bounded] = 1
@@ -105,9 +105,9 @@ class Transform:
         found = np.empty_like(values)
         for (distribution, keywords), members in self._alike.items():
             numbers = np.array([self.priors[member].values for member in members]).T
-            arguments = dict(zip(keywords, numbers[..., None], strict=True))
-            density = kernel(distribution, "logp")({"x": values.T[members], **arguments})[0]
-            found[:, members] = density.T
+            tiled = dict(zip(keywords, np.tile(numbers, len(values)), strict=True))
+            density = kernel(distribution, "logp")({"x": values[:, members].ravel(), **tiled})[0]
+            found[:, members] = density.reshape(len(values), -1)
         inside = (values >= self.support[0]) & (values <= self.support[1]) & (found < np.inf)
         return np.where(inside, found - self._log_mass, -np.inf)
 

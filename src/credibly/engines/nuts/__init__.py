@@ -15,10 +15,10 @@ from credibly.engines import chains
 from credibly.engines.chains import Chains, Settings
 from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed, ModelError
+from credibly.inference.approximation import Approximation
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
 from credibly.inference.modes.cautions import cautions
-from credibly.inference.newton import Approximation
 from credibly.inference.problem import Problem
 
 OPTIONS = chains.OPTIONS

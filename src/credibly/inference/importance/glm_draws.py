@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from credibly.errors import CheckFailed
+from credibly.inference.approximation import Approximation
 from credibly.inference.importance.resampling import resample
 from credibly.inference.likelihood.ascent import Estimates
 from credibly.inference.likelihood.ungrouped import Glm
-from credibly.inference.newton import Approximation
 from credibly.inference.transforms import Transform
 from credibly.priors import univariate
 from credibly.resources import slices

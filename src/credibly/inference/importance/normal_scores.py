@@ -10,7 +10,7 @@ from scipy import special
 from scipy.interpolate import PchipInterpolator
 
 from credibly.errors import CheckFailed
-from credibly.inference.newton import Approximation, Density
+from credibly.inference.approximation import Approximation, Density
 
 FALL = 8.0  # of the log density by the scan's ends; with less, most of the mass lies beyond them
 _SCAN = np.sinh(np.linspace(-4.6, 4.6, 37))  # in sds at the mode: out to fifty

@@ -6,10 +6,10 @@ import numpy as np
 
 from credibly.draws.psis import WORST_K, pareto_k
 from credibly.errors import CheckFailed
+from credibly.inference.approximation import Approximation, Density
 from credibly.inference.importance.normal_scores import NormalScores
 from credibly.inference.importance.proposals import Proposal, effective_size, fitted, near_normal
 from credibly.inference.importance.tails import cut_short
-from credibly.inference.newton import Approximation, Density
 from credibly.inference.problem import defined
 from credibly.inference.transforms import Transform
 

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from credibly.inference.approximation import Density
 from credibly.inference.importance.proposals import Proposal
-from credibly.inference.newton import Density
 
 TAIL = 0.025
 MISSED = 0.001  # of the mass, more than which would show in a 95% interval

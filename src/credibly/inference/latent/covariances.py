@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from credibly.inference import newton
+from credibly.inference import approximation
 from credibly.inference.algebra import batched
 from credibly.inference.algebra.block_cholesky import block_diagonal
 from credibly.inference.problem import Problem, defined
@@ -148,5 +148,5 @@ class _Levels(NamedTuple):
             fits = np.vecdot(half, half) / 2 - batched.log_determinant(factor)
             return defined(self.weight * fits.sum(axis=1) + space.log_prior(x))
 
-        peak = newton.ascend(density, x, np.diag(widths / 2), tolerance=0.2)
+        peak = approximation.ascend(density, x, np.diag(widths / 2), tolerance=0.2)
         return peak.centre, np.linalg.norm(peak.root, axis=1).clip(0.01, 1.5)

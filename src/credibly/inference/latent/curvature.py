@@ -102,9 +102,8 @@ class Curvature:
 
         def gradient(index: int = 0, shift: float = 0.0) -> np.ndarray:
             moved = [*inputs[:index], inputs[index] + shift, *inputs[index + 1 :]]
-            return np.array(self.problem.spec.likelihood.gradient(self._named(moved))[1:]).mean(
-                axis=1
-            )
+            _, *slopes = self.problem.spec.likelihood.gradient(self._named(moved))
+            return np.mean(slopes, axis=1)
 
         scores = np.nan_to_num(gradient(), nan=0, posinf=0, neginf=0)
         information = np.square(scores) @ weights / max(weights.sum(), 1e-300)
@@ -128,21 +127,31 @@ class Curvature:
         self, hessians: np.ndarray, population: np.ndarray, levels: list[np.ndarray]
     ) -> np.ndarray | sparse.csr_array:
         """The rows' curvature, plus a matrix for the population and one for each level."""
-        hessians, head = hessians * self.problem.weights, population.copy()
-        side, corner = np.zeros((self.size, len(head))), []
+        weights, head = self.problem.weights, population.copy()
+        side = np.zeros((self.size, len(head)))
         for k, (X, span) in enumerate(zip(self.designs, self.spans, strict=True)):
             for other, design in enumerate(self.designs):
-                weighted = hessians[k, other, :, None] * X
+                weighted = (weights * hessians[k, other])[:, None] * X
                 head[self.spans[other], span] += design.T @ weighted
                 if other in self.indicators:
                     side[:, span] += self.indicators[other].T @ weighted
-        for (k, left), (other, right) in product(self.indicators.items(), repeat=2):
-            corner.append(left.T @ (right * hessians[k, other, :, None]))
-        if not corner:
+        if not self.indicators:
             return head
-        prior = block_diagonal(*levels)
-        if self.size + len(head) <= DENSE / 2:
-            whole = sum(part if isinstance(part, np.ndarray) else part.toarray() for part in corner)
-            return np.block([[head, side.T], [side, whole + prior.toarray()]])
-        whole = sum(map(sparse.csr_array, corner), prior)
-        return sparse.block_array([[head, side.T], [side, whole]], format="csr")
+        corner = self.effects_precision(hessians, block_diagonal(*levels))
+        if isinstance(corner, np.ndarray):
+            return np.block([[head, side.T], [side, corner]])
+        return sparse.block_array([[head, side.T], [side, corner]], format="csr")
+
+    def effects_precision(
+        self, hessians: np.ndarray, prior: sparse.csr_array
+    ) -> np.ndarray | sparse.csr_array:
+        """Z'WZ plus the effects' prior precision: dense if it is small."""
+        parts = [
+            left.T @ (right * (self.problem.weights * hessians[a, b])[:, None])
+            for (a, left), (b, right) in product(self.indicators.items(), repeat=2)
+        ]
+        if self.size + len(self.basis) > DENSE / 2:
+            return sum(map(sparse.csr_array, parts), prior)
+        return sum(
+            (p if isinstance(p, np.ndarray) else p.toarray() for p in parts), prior.toarray()
+        )

@@ -3,30 +3,27 @@
 The effects are standard normal, and each block's covariance root L is moved into its columns.
 """
 
-from itertools import product
-
 import numpy as np
 from scipy import sparse
 
 from credibly.design import MAIN
+from credibly.inference import newton
 from credibly.inference.algebra.block_cholesky import BlockCholesky, block_diagonal
 from credibly.inference.latent.curvature import Curvature
 from credibly.inference.problem import Problem
 
-_DENSE = 200  # effects, up to which a dense matrix is quicker
 _HELD = 1e30  # the precision of a parameter that is to stay where it is
 
 
 class EffectModes:
-    _last: BlockCholesky  # of the effects' precision at the last mode
+    _last: BlockCholesky  # of the precision at the last mode
 
     def __init__(self, problem: Problem) -> None:
         self.problem, parameters = problem, problem.spec.parameters
         self.curvature = Curvature(problem, with_blocks=True)
         self.columns = dict(self.curvature.indicators)
         size = self.curvature.size
-        small = size <= _DENSE or not all(map(sparse.issparse, self.columns.values()))
-        self.identity = np.eye(size) if small else sparse.eye_array(size, format="csr")
+        self.identity = sparse.eye_array(size, format="csr")
         self.main = np.zeros(len(problem.space), bool)  # the first formula's coefficients
         for linear, span in zip(parameters.linears, parameters.spans, strict=True):
             self.main[span] = linear.key == MAIN
@@ -44,9 +41,7 @@ class EffectModes:
             joint, effects = there, other
         if not np.isfinite(joint):
             return -np.inf
-        _, self._effects, self._reached, self._last = self._newton(
-            values, effects, joint, False, 1e-13
-        )
+        _, self._effects, self._reached = self._newton(values, effects, joint, False, 1e-13)
         return self._reached - np.log(self._last.pivots).sum()
 
     def coefficients(
@@ -55,10 +50,9 @@ class EffectModes:
         """The `main` coefficients at their joint mode with the effects, and their information."""
         self._place(roots)
         effects = np.zeros(self.curvature.size)
-        values, _, _, factor = self._newton(
-            values, effects, self._joint(values, effects), True, 0.1
-        )
-        root = factor.head[: len(values), : len(values)] @ np.linalg.inv(self.curvature.basis)
+        values, *_ = self._newton(values, effects, self._joint(values, effects), True, 0.1)
+        root = self._last.head[: len(values), : len(values)] @ np.linalg.inv(self.curvature.basis)
+        self._reached = np.inf  # that factor cannot serve the effects alone
         return values[self.main], root[:, self.main].T @ root[:, self.main]
 
     def _place(self, roots: list[np.ndarray]) -> None:
@@ -72,30 +66,25 @@ class EffectModes:
 
     def _newton(
         self, values: np.ndarray, effects: np.ndarray, joint: float, main: bool, tolerance: float
-    ) -> tuple[np.ndarray, np.ndarray, float, BlockCholesky]:
+    ) -> tuple[np.ndarray, np.ndarray, float]:
         """Newton's method on the effects and, if `main`, on those coefficients too."""
-        moved = len(values) * main
-        for _ in range(50):
-            gradient, hessians = self._derivatives(values, effects)
+        size, moved = len(values), len(values) * main
+
+        def step(point: np.ndarray) -> tuple[np.ndarray, float]:
+            gradient, hessians = self._derivatives(point[:size], point[size:])
             try:
-                factor = self._factor(hessians, main)
+                self._last = self._factor(hessians, main)
             except np.linalg.LinAlgError:  # not concave here
-                factor = self._factor(np.abs(hessians) * np.eye(len(hessians))[..., None], main)
-            gradient = gradient[len(values) - moved :]
-            step = factor.solve(gradient)
-            promise = step @ gradient
-            while promise > tolerance:
-                tried = (
-                    values + self.curvature.basis[:, :moved] @ step[:moved],
-                    effects + step[moved:],
-                )
-                if (reached := self._joint(*tried)) > joint - 1e-8:
-                    break
-                step, promise = step / 2, promise / 2
-            if not promise > tolerance:
-                break
-            (values, effects), joint = tried, reached
-        return values, effects, joint, factor
+                self._last = self._factor(np.abs(hessians) * np.eye(len(hessians))[..., None], main)
+            own = self._last.solve(gradient[size - moved :])
+            move = np.append(self.curvature.basis[:, :moved] @ own[:moved], own[moved:])
+            return move, own @ gradient[size - moved :]
+
+        def height(point: np.ndarray) -> float:
+            return self._joint(point[:size], point[size:])
+
+        point, joint, _ = newton.climb(height, step, np.append(values, effects), joint, tolerance)
+        return point[:size], point[size:], joint
 
     def _derivatives(
         self, values: np.ndarray, effects: np.ndarray
@@ -117,6 +106,4 @@ class EffectModes:
             held = np.diag(_HELD * ~self.main)
             standard = [np.ones((own.size, 1, 1))]
             return BlockCholesky.of(own.precision(hessians, held, standard), own.shapes)
-        weighted, pairs = hessians * self.problem.weights, product(own.indicators.items(), repeat=2)
-        parts = (left.T @ (right * weighted[a, b, :, None]) for (a, left), (b, right) in pairs)
-        return BlockCholesky.of(sum(parts, self.identity), own.shapes, np.inf)
+        return BlockCholesky.of(own.effects_precision(hessians, self.identity), own.shapes, np.inf)

@@ -10,12 +10,13 @@ import numpy as np
 from scipy import linalg, sparse
 
 from credibly.errors import ModelError
+from credibly.inference import newton
 from credibly.inference.algebra.block_cholesky import BlockCholesky
 from credibly.inference.algebra.qr import invert_triangle
+from credibly.inference.approximation import NEGLIGIBLE, Approximation
 from credibly.inference.latent import pooling
 from credibly.inference.latent.covariances import Scales
 from credibly.inference.latent.curvature import Curvature
-from credibly.inference.newton import NEGLIGIBLE, Approximation
 from credibly.inference.problem import Problem, defined
 from credibly.inference.transforms import Transform
 from credibly.model import Point
@@ -192,8 +193,10 @@ class _Climber:
         self.spreads = [linear.spread for linear in problem.spec.parameters.linears]
         self.tolerance = 1e-5 if pooled else 0.3 if len(self.effects) else 1e-3
         self.root = self._directions() * min(self.spreads)
-        if np.isinf(self._height(self.x, self.effects)):
+        self.height = self._height(self.x, self.effects)
+        if np.isinf(self.height):
             self.x = self.anchor = self._feasible()
+            self.height = self._height(self.x, self.effects)
 
     def _feasible(self) -> np.ndarray:
         """The best of many points around a start that has no density, as when a shift passes y."""
@@ -241,38 +244,38 @@ class _Climber:
             self.spreads, np.where(slopes == 1, np.abs(values) + 1, slopes)[self.scalars]
         )
 
-    def _newton(self, held: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """The step in x and in the effects, and twice the rise that it promises."""
+    def _step(self, held: np.ndarray) -> tuple[np.ndarray, float]:
+        """Newton's step in x and then in the effects, and twice the rise that it promises."""
         size, values, directions = len(self.x), self.space.constrain(self.x), self._directions()
         units = self._units(values)
         scores, hessians = self.curvature.by_row(values, self.effects, units)
-        gradient, (slope, bend) = self.curvature.gradient(scores), self._prior_derivatives()
-        bend -= np.linalg.solve(directions.T, gradient[:size]) * self.space.bend(self.x)
-        bend += held * 1e6 / np.square(self.root).sum(axis=1)
-        gradient[:size] += (
-            slope - self.ridge.T @ (self.ridge @ (self.x - self.anchor))
-        ) @ directions
-        gradient[size:] += self.scales.score(self.effects)
-        floor = units[:, None] ** -2.0
-        floor = floor + np.minimum(scores**2, 1e4 * floor)
-        self.factor = self._factored(directions, hessians, bend, floor)
+        gradient = self.curvature.gradient(scores)
+        # x has a gradient and a diagonal Hessian of its own: from its priors, and its curved map.
+        slopes, diagonal = self._prior_derivatives()
+        slopes -= self.ridge.T @ (self.ridge @ (self.x - self.anchor))
+        diagonal -= np.linalg.solve(directions.T, gradient[:size]) * self.space.convexity(self.x)
+        diagonal += held * 1e6 / np.square(self.root).sum(axis=1)
+        gradient += np.append(slopes @ directions, self.scales.score(self.effects))
+        least = units[:, None] ** -2.0
+        floor = least + np.minimum(scores**2, 1e4 * least)
+        self.factor = self._factored(directions, hessians, diagonal, floor)
         if not held.any():
             self.root = directions @ self._population_root()
         step = self.factor.solve(gradient)
-        return directions @ step[:size], step[size:], float(step @ gradient)
+        return np.append(directions @ step[:size], step[size:]), float(step @ gradient)
 
     def _factored(
-        self, directions: np.ndarray, hessians: np.ndarray, bend: np.ndarray, floor: np.ndarray
+        self, directions: np.ndarray, hessians: np.ndarray, diagonal: np.ndarray, floor: np.ndarray
     ) -> BlockCholesky:
         """The rows' and priors' curvature. Where that is not concave, a concave stand-in."""
         ridge = self.ridge @ directions
         for caution in (1e-6, 1e-2, 1, 0):
-            population = directions.T * bend @ directions + ridge.T @ ridge
+            population = directions.T * diagonal @ directions + ridge.T @ ridge
             precision = self.curvature.precision(hessians, population, self.scales.precisions)
             with suppress(np.linalg.LinAlgError):
                 return BlockCholesky.of(precision, self.curvature.shapes)
-            diagonal = np.abs(np.diagonal(hessians).T) + caution * floor
-            hessians, bend = np.eye(len(diagonal))[..., None] * diagonal, np.abs(bend)
+            own = np.abs(np.diagonal(hessians).T) + caution * floor
+            hessians, diagonal = np.eye(len(own))[..., None] * own, np.abs(diagonal)
         raise Infeasible("The data and priors leave some parameter free. Give it a proper prior.")
 
     def _population_root(self) -> np.ndarray:
@@ -287,65 +290,52 @@ class _Climber:
 
     def settle(self) -> None:
         """Climb with the scales as they are."""
-        height = self._height(self.x, self.effects)
-        for _ in range(8):
-            step, effect_step, promise = self._newton(np.zeros(len(self.x), bool))
-            height = self._advance(step, effect_step, promise, height)
-            if promise < 1 + len(self.effects) / 100:
-                break
+        self._climb(np.zeros(len(self.x), bool), 1 + len(self.effects) / 100, most=8)
+
+    def _climb(self, held: np.ndarray, tolerance: float, most: int = 100) -> float:
+        """Move x and the effects together, and give what the last step promised."""
+        size = len(self.x)
+
+        def height(point: np.ndarray) -> float:
+            return self._height(point[:size], point[size:])
+
+        def step(point: np.ndarray) -> tuple[np.ndarray, float]:
+            self.x, self.effects = point[:size], point[size:]
+            return self._step(held)
+
+        start, scales = np.append(self.x, self.effects), self.space.bounded
+        found = newton.climb(height, step, start, self.height, tolerance, most, scales)
+        self.x, self.effects, self.height = found.x[:size], found.x[size:], found.height
+        return found.promise
 
     def _run(self, held: np.ndarray) -> None:
-        height, rounds = self._height(self.x, self.effects), 0
-        for _ in range(100):
-            step, effect_step, promise = self._newton(held)
-            rise = self._advance(step, effect_step, promise, height) - height
-            height += rise
-            done = min(promise, 20 * rise) < self.tolerance
-            near = done or promise < 2 + len(self.effects) / 4
-            if ((near and len(self.effects)) or self.crowded) and rounds < 12 + 20 * self.crowded:
-                levels = self.factor.levels(self.curvature.shapes)
-                hyper, moved = self.scales.update(self.effects, levels)
-                if moved > 0.5 or not rounds or (self.crowded and promise > 0.1):
-                    shrunk = np.any(hyper < self.scales.x - 2)
-                    self.scales.move(hyper)
-                    if shrunk:  # the factor would blur the rows far too much
-                        self._newton(held)
-                    rounds, done, height = rounds + 1, False, self.blur()
-            if done:
-                break
+        """Climb near the mode, estimate the scales and the blur there, and repeat."""
+        rounds = 32 if self.crowded else 12 if len(self.effects) else 0
+        near = 2 + len(self.effects) / 4
+        for turn in range(rounds):
+            promise = self._climb(held, near, most=1 if self.crowded else 100)
+            levels = self.factor.levels(self.curvature.shapes)
+            hyper, moved = self.scales.update(self.effects, levels)
+            if moved > 0.5 or not turn or (self.crowded and promise > 0.1):
+                shrunk = np.any(hyper < self.scales.x - 2)
+                self.scales.move(hyper)
+                if shrunk:  # the factor would blur the rows far too much
+                    self._step(held)
+                self.blur()
+            elif promise < self.tolerance:
+                return
+        self._climb(held, self.tolerance)
 
-    def _advance(
-        self, step: np.ndarray, effect_step: np.ndarray, promise: float, height: float
-    ) -> float:
-        """Move along the step, if that gains height, and return the height reached."""
-        x, effects = self.x, self.effects
-        # A long stride on a log scale can land on a plateau, with no slope to lead back.
-        longest = 2 / (np.abs(step[self.space.bounded]).max(initial=0) + 1e-300)
-        length, factor = min(1, longest), 0.0
-        while length <= longest and promise * length > 1e-7 and length > 1e-9:
-            tried = x + length * step, effects + length * effect_step
-            reached = self._height(*tried)
-            # Far up an exponential wall, Newton's steps are too short, and gain more than promised.
-            factor = factor or (0.5 if reached <= height else 2)
-            gained = reached > height
-            if gained:
-                short = length > 1 or reached - height > 0.6 * promise > 10
-                (self.x, self.effects), height = tried, reached
-            if gained if factor < 1 else not (gained and short):
-                break
-            length *= factor
-        return height
-
-    def blur(self) -> float:
-        """Blur the rows by the uncertainty of their linear predictors, and give the height."""
-        signs = np.random.default_rng(0).choice(
-            [-1.0, 1.0], (len(self.x) + len(self.effects), PROBES)
-        )
+    def blur(self) -> None:
+        """Blur the rows by the uncertainty of their linear predictors."""
+        size = len(self.x) + len(self.effects)
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (size, PROBES))
         signs[: len(self.x)] *= self.crowded
         self.curvature.set_blur(self.factor.colour(signs))
-        if np.isinf(self._height(self.x, self.effects)):
+        self.height = self._height(self.x, self.effects)
+        if np.isinf(self.height):
             self.curvature.blur.clear()
-        return self._height(self.x, self.effects)
+            self.height = self._height(self.x, self.effects)
 
     def log_density(self) -> float:
         """Laplace's integral over all but the hyperparameters. Its volume replaces the blur."""

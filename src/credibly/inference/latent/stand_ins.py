@@ -9,16 +9,17 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from credibly.errors import CheckFailed
 from credibly.inference.importance.proposals import effective_size
 from credibly.inference.problem import Problem
-from credibly.inference.transforms import Transform
 from credibly.model import Point
 from credibly.priors import REAL, Prior
 
 FAITHFUL = np.log(4)  # the most that a prior's log ratio to its stand-in may vary over the draws
 LEAST = 0.5  # effective draws per draw, after all the ratios together
+_KEYS = "nu", "mu", "sigma"
 
 
 def has_stand_in(prior: Prior) -> bool:
@@ -35,12 +36,15 @@ class StandIns:
         self.priors = list(true)
         for place in self.places:
             self.priors[place] = _normal(true[place])
-        self._spaces = [Transform([own[k] for k in self.places]) for own in (true, self.priors)]
+        numbers = [[true[k].arguments[key] for key in _KEYS] for k in self.places]
+        self._nu, self._mu, self._sigma = np.reshape(numbers, (-1, 3)).T
 
     def log_ratios(self, top_level: np.ndarray) -> np.ndarray:
         """Of each prior to its stand-in, at (draws, parameters) values."""
-        true, normal = (space.densities(top_level[:, self.places]) for space in self._spaces)
-        return true - normal
+        half = (self._nu + 1) / 2
+        squares = np.square((top_level[:, self.places] - self._mu) / self._sigma) / self._nu
+        at_centre = special.gammaln(half) - special.gammaln(half - 0.5) - np.log(half) / 2
+        return at_centre + half * (squares - np.log1p(squares))
 
     def unfaithful(self, *log_ratios: np.ndarray) -> list[int]:
         """The coefficients that stray into a tail, where prior and stand-in part ways."""
@@ -50,7 +54,7 @@ class StandIns:
 
 def _normal(prior: Prior) -> Prior:
     """The normal distribution with the same centre, and the same curvature there."""
-    nu, mu, sigma = (prior.arguments[key] for key in ("nu", "mu", "sigma"))
+    nu, mu, sigma = (prior.arguments[key] for key in _KEYS)
     values = mu, sigma * np.sqrt(nu / (nu + 1))
     return replace(prior, distribution="Normal", keywords=("mu", "sigma"), values=values)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from credibly.errors import ModelError, listing
+from credibly.inference.approximation import Weighed
 from credibly.inference.modes.starts import SUSPECT, Pooled, pool
-from credibly.inference.newton import Weighed
 from credibly.inference.problem import Problem
 
 CONFLICT = 0.0003  # the tail probability of the estimate under a prior, below which they conflict

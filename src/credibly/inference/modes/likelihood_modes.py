@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg
 
+from credibly.inference.approximation import weighty
 from credibly.inference.latent import laplace
-from credibly.inference.newton import weighty
 from credibly.inference.problem import WEAK, Problem
 
 ROWS = 300  # enough to show where the modes lie

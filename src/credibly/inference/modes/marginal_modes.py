@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from credibly.inference import newton
+from credibly.inference import approximation
+from credibly.inference.approximation import Approximation
 from credibly.inference.latent import pooling
 from credibly.inference.latent.marginal import Marginal
 from credibly.inference.modes.starts import Pooled
-from credibly.inference.newton import Approximation
 
 NEAR = 4  # sds from a known mode, within which a climb would end there
 STEP = 0.1  # of differences in a log scale
@@ -29,14 +29,14 @@ def search(
     data_side, *prior_sides = (start(values, hyper) for values in pooled.sides(kept))
     density, scales = marginal.log_density, np.arange(len(marginal.odd), len(kept))
     root, found, rested = _first_root(marginal, data_side, errors), list[Approximation](), []
-    moved = [newton.best_scales(density, x, scales) for x in prior_sides]
-    newton.explore(found, density, [data_side, *moved], root, scales)
+    moved = [approximation.best_scales(density, x, scales) for x in prior_sides]
+    approximation.explore(found, density, [data_side, *moved], root, scales)
     for free in pooling.unpooled_scales(problem, noises, found):
         x = _descended(marginal, _adjusted(marginal, start(pooled.values, free), root), found)
         if not any(known.holds(x, NEAR) for known in found):
             rested.append(x)
-            newton.explore(found, density, [x], root, scales)
-    modes = newton.weighty(found)
+            approximation.explore(found, density, [x], root, scales)
+    modes = approximation.weighty(found)
     return modes, rested + [peak.centre for peak in found if peak is not modes[0]]
 
 
@@ -57,7 +57,9 @@ def _adjusted(marginal: Marginal, x: np.ndarray, root: np.ndarray) -> np.ndarray
     def density(odd: np.ndarray) -> np.ndarray:
         return marginal.log_density(np.hstack([odd, np.tile(x[count:], (len(odd), 1))]))
 
-    return np.append(newton.ascend(density, x[:count], root[:count, :count]).centre, x[count:])
+    return np.append(
+        approximation.ascend(density, x[:count], root[:count, :count]).centre, x[count:]
+    )
 
 
 def _descended(marginal: Marginal, x: np.ndarray, found: list[Approximation]) -> np.ndarray:

@@ -9,10 +9,10 @@ from scipy import linalg, special
 
 from credibly.errors import ModelError
 from credibly.inference.algebra.qr import invert_triangle, triangle
+from credibly.inference.approximation import weighty
 from credibly.inference.latent import laplace
 from credibly.inference.latent.normal_rows import NormalRows
 from credibly.inference.modes import likelihood_modes
-from credibly.inference.newton import weighty
 from credibly.inference.problem import WEAK, Problem
 from credibly.model import Point
 from credibly.priors import REAL, Prior, univariate
