@@ -58,7 +58,7 @@ def test_every_engine_is_calibrated(data, method, formula, family, count):
 @pytest.mark.parametrize("family", ["normal", "poisson"])
 def test_every_kind_of_censoring_is_calibrated(data, family):
     kinds = np.resize(["none", "left", "right", "interval", "none"], 40)
-    rows = data.assign(y=data["w"] + 1, c=kinds, top_level=data["w"] + 2)
+    rows = data.assign(y=data["w"] + 1, c=kinds, top=data["w"] + 2)
     model = cr.Model("y | cens(c, top) ~ x", rows, family, PRIORS | {"Intercept": "normal(1, 1)"})
     assert_calibrated(cr.calibrate(model, 120, seed=1))
 
