@@ -24,6 +24,7 @@ from credibly.inference.problem import Problem
 OPTIONS = chains.OPTIONS
 TUNE = 200  # enough, since the coordinates are already whitened
 FEW, MANY = 40, 1000  # group effects. A few leave their sds with long tails
+FEW_LEVELS = 10  # which do that to one factor's sd, however many effects the others have
 
 
 def objection(problem: Problem, automatic: bool = False) -> str | None:
@@ -43,8 +44,12 @@ def sample(problem: Problem, request: Request) -> Result:
 def _usual_acceptance(problem: Problem) -> float:
     if any(linear.shrinkage for linear in problem.spec.parameters.linears):
         return 0.97
-    # In very many dimensions the best rate falls towards 0.65 (Beskos and others 2013).
-    return 0.7 if problem.effects > MANY else 0.95 if 0 < problem.effects <= FEW else 0.8
+    if problem.effects > MANY:
+        return 0.7  # in very many dimensions the best rate falls towards 0.65 (Beskos et al. 2013)
+    if 0 < problem.effects <= FEW:
+        return 0.95
+    levels = [placed.block.shape[0] for placed in problem.spec.parameters.blocks]
+    return 0.9 if any(1 < count <= FEW_LEVELS for count in levels) else 0.8
 
 
 @contextmanager
