@@ -51,14 +51,23 @@ class _Differences:
         self.density, self.root, self.width = density, root, width
         self.settled = False  # whether the last curvature was near the one before
 
-    def __call__(self, x: np.ndarray) -> tuple[np.ndarray, float]:
-        stencil, pairs = _stencil(len(x))
+    def height(self, x: np.ndarray) -> float:
+        """The next step's points come with it, since a call costs far more than a point."""
+        stencil = _stencil(len(x))[0]
+        self._x, self._values = x, self.density(x + self.width * stencil @ self.root.T)
+        return self._values[0]
+
+    def step(self, x: np.ndarray) -> tuple[np.ndarray, float]:
+        if not np.array_equal(x, self._x):
+            self.height(x)
         for _ in range(20):
-            if np.isfinite(values := self.density(x + self.width * stencil @ self.root.T)).all():
+            if np.isfinite(self._values).all():
                 break
             self.root = self.root / 8
+            self.height(x)
         else:
             return 0 * x, 0.0
+        values, pairs, self._x = self._values, _stencil(len(x))[1], np.nan * x
         gradient, curvature = _derivatives(values, pairs, self.width)
         sizes, axes = np.linalg.eigh(curvature)
         whitening = axes / np.sqrt(np.maximum(np.abs(sizes), 1e-2))
@@ -71,17 +80,13 @@ def ascend(
     density: Density, x: np.ndarray, root: np.ndarray, width: float = 0.3, tolerance: float = 0.02
 ) -> Approximation:
     """The mode that a climb from x reaches. Differences are taken over `width` sds."""
-
-    def height(x: np.ndarray) -> float:
-        return density(x[None])[0]
-
-    step, reached = _Differences(density, root, width), height(x)
-    for _ in range(20):
-        if np.isfinite(reached):
-            x, reached, _ = newton.climb(height, step, x, reached, tolerance, most=80)
-        if step.settled:
+    local = _Differences(density, root, width)
+    reached = local.height(x)
+    for _ in range(20 if np.isfinite(reached) else 0):
+        x, reached, _ = newton.climb(local.height, local.step, x, reached, tolerance, most=80)
+        if local.settled:
             break
-    return Approximation(x, step.root, reached + np.linalg.slogdet(step.root)[1])
+    return Approximation(x, local.root, reached + np.linalg.slogdet(local.root)[1])
 
 
 def _scan(density: Density, x: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,7 @@ from credibly.model.centring import Centring, centre
 from credibly.model.outcome_scale import outcome_scale, outcome_sides
 from credibly.model.typical_changes import Sides, typical_changes
 from credibly.priors import REAL, Bounds
+from credibly.resources import one_blas_thread
 from credibly.terms.term import WIDTH, Typical, weak_prior
 
 
@@ -100,7 +101,8 @@ def _for_predictor(
     """`spare` is the rows that are left after one for each coefficient, and one for a scatter."""
     X = matrices.X
     centring = centre(predictor, X, bound_outliers=link == "log")
-    changes = typical_changes(predictor, matrices, centring, sides)
+    with one_blas_thread():
+        changes = typical_changes(predictor, matrices, centring, sides)
     constant = range(X.shape[1])[centring.constant]
     # With nothing to take up the outcome's level, the slopes have to.
     reach = scale.spread if constant else float(np.hypot(scale.centre, scale.spread))

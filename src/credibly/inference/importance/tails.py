@@ -47,9 +47,13 @@ class Tail(NamedTuple):
         ridge = along @ draws[outer] / (along @ along)
         gaps = draws[outer] - np.outer(distances[outer], ridge)
         gaps -= (origin := gaps.mean(axis=0))
-        moved = draws[some] + np.multiply.outer(STRETCHES - 1, np.outer(distances[some], ridge))
-        heights = density(moved.reshape(-1, len(ridge))).reshape(len(STRETCHES), -1)
-        beyond = TAIL * STRETCHES * np.nan_to_num(np.exp(heights - log_density[some])).mean(axis=1)
+        beyond = np.zeros(len(STRETCHES))
+        for index, stretch in enumerate(STRETCHES):
+            moved = draws[some] + (stretch - 1) * np.outer(distances[some], ridge)
+            ratios = np.nan_to_num(np.exp(density(moved) - log_density[some]))
+            beyond[index] = TAIL * stretch * ratios.mean()
+            if beyond[index] < MISSED / 10:  # and there is less still further out
+                break
         seen = (distances > STRETCHES[:, None] * start).mean(axis=1)
         scatter, certainty = gaps.T @ gaps / len(gaps), np.linalg.norm(along)
         return cls(start, origin, ridge, scatter, certainty, beyond, np.max(beyond - seen))

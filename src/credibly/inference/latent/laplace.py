@@ -98,11 +98,20 @@ def explore(
             found.append(mode)
 
 
-def explore_unpooled(found: list[Mode], problem: Problem, start: np.ndarray) -> None:
+def explore_unpooled(found: list[Mode], problem: Problem) -> None:
     """Add the modes that are reached from scales so large that the groups are not pooled."""
+    first, crowded = found[0], _is_crowded(problem, 0)
+    # Freeing effects always gains a chi-square. A mode with far larger sds would need much more,
+    # and one step shows that, unless groups are so small that a scale could collapse.
+    chance = problem.effects + 3 * np.sqrt(2 * problem.effects)
+    chance *= problem.weights.sum() > 5 * problem.effects
     for values in pooling.unpooled_scales(problem, _noises(problem), found):
         with suppress(Infeasible):
-            climber = _Climber(problem, problem.space, start, 0, _is_crowded(problem, 0), values)
+            climber = _Climber(
+                problem, problem.space, first.centre, 0, crowded, values, first.effects
+            )
+            if climber.promise() < chance:
+                continue
             climber.settle()
             mode = climber.climbed(None)
             same = next((k for k, own in enumerate(found) if _joined(problem, own, mode)), None)
@@ -287,6 +296,9 @@ class _Climber:
             self._run(held)
         self._run(np.zeros(len(self.x), bool))
         return self._mode()
+
+    def promise(self) -> float:
+        return self._step(np.zeros(len(self.x), bool))[1]
 
     def settle(self) -> None:
         """Climb with the scales as they are."""

@@ -83,7 +83,7 @@ def least_squares(problem: Problem) -> LeastSquares:
     own, normal = problem.columns[0], NormalRows.of(problem)
     root, width = normal.triangle(own.raw, own.turn), own.turn.shape[1]
     spread, known = problem.spec.parameters.linears[0].spread, "se" in problem.rows.data
-    penalty = np.column_stack([own.ridge, own.ridge @ _first_guess(problem)[:width]])
+    penalty = np.column_stack([own.ridge, own.ridge @ _first_coefficients(problem)])
     solved = triangle(root, 1e-4 * (1.0 if known else spread) * penalty)
     coefficients = linalg.solve_triangular(solved[:-1, :-1], solved[:-1, -1], check_finite=False)
     left = problem.weights.sum() - width
@@ -119,17 +119,21 @@ def _check_scatter(problem: Problem, mode: laplace.Mode) -> None:
         raise _exact_fit(problem, " in most rows", " If many outcomes tie, use another family.")
 
 
-def _first_guess(problem: Problem) -> np.ndarray:
-    """The population parameters at the centres of their default priors."""
+def _first_coefficients(problem: Problem) -> np.ndarray:
+    """The coefficients at the centres of their default priors."""
     spec, guess = problem.spec, []
     for linear in spec.parameters.linears:
         defaults = spec.defaults.predictors[linear.key]
         beta, constant = np.zeros(len(linear.priors)), defaults.centring.constant
-        beta[constant] = [
-            univariate(text).arguments["mu"] for text in defaults.coefficients[constant]
-        ]
-        guess += list((linear.centring @ beta)[linear.free])
-    guess += [prior.median for prior in _scalar_defaults(problem)]
+        texts = defaults.coefficients[constant]
+        beta[constant] = [univariate(text).arguments["mu"] for text in texts]
+        guess.append((linear.centring @ beta)[linear.free])
+    return np.concatenate(guess)
+
+
+def _first_guess(problem: Problem) -> np.ndarray:
+    """Those, the scalars' default medians, and thresholds that give the categories' shares."""
+    guess = [*_first_coefficients(problem), *(prior.median for prior in _scalar_defaults(problem))]
     counts = problem.category_counts + 0.5
     return np.append(guess, special.logit(counts.cumsum()[:-1] / counts.sum()))
 
@@ -229,7 +233,7 @@ def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
         found.append(laplace.climb(problem, space, space.unconstrain(np.array(medians), errors)))
     for start in likelihood_modes.other_starts(problem, found[0]):
         laplace.explore(found, problem, start)
-    laplace.explore_unpooled(found, problem, found[0].centre)
+    laplace.explore_unpooled(found, problem)
     found = weighty(found)
     _check_scatter(problem, found[0])
     return found
