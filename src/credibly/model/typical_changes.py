@@ -17,7 +17,6 @@ from credibly.resources import slices
 from credibly.terms import Term
 from credibly.terms.scaling import ALIASED, ALLOWANCE, column_scale, effect_scale
 
-FEW_COLUMNS = 50  # below which a dense product is the quicker
 FEWEST = 4  # observations on each side, without which an overlap's width is chance
 
 
@@ -74,8 +73,7 @@ def typical_changes(
 
 def cross_products(X: np.ndarray, turn: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
     """The cross-products of the columns `X @ turn`, less their groups' means if given `codes`."""
-    gram = np.zeros((turn.shape[1],) * 2)
-    centring = turn.T if len(turn) < FEW_COLUMNS else sparse.csr_array(turn.T)
+    gram, centring = np.zeros((turn.shape[1],) * 2), sparse.csr_array(turn.T)
     if codes is not None:
         sums = np.column_stack([np.bincount(codes, column) for column in X.T])
         means = centring @ (sums / np.maximum(np.bincount(codes), 1)[:, None]).T
