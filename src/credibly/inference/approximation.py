@@ -67,8 +67,8 @@ class _Differences:
             self.height(x)
         else:
             return 0 * x, 0.0
-        values, pairs, self._x = self._values, _stencil(len(x))[1], np.nan * x
-        gradient, curvature = _derivatives(values, pairs, self.width)
+        gradient, curvature = _derivatives(self._values, _stencil(len(x))[1], self.width)
+        self._x = np.nan * x  # the values go stale when the root changes
         sizes, axes = np.linalg.eigh(curvature)
         whitening = axes / np.sqrt(np.maximum(np.abs(sizes), 1e-2))
         self.root, gradient = self.root @ whitening, gradient @ whitening
@@ -82,7 +82,9 @@ def ascend(
     """The mode that a climb from x reaches. Differences are taken over `width` sds."""
     local = _Differences(density, root, width)
     reached = local.height(x)
-    for _ in range(20 if np.isfinite(reached) else 0):
+    if not np.isfinite(reached):
+        return Approximation(x, root, reached)
+    for _ in range(20):
         x, reached, _ = newton.climb(local.height, local.step, x, reached, tolerance, most=80)
         if local.settled:
             break

@@ -103,8 +103,8 @@ def explore_unpooled(found: list[Mode], problem: Problem) -> None:
     first, crowded = found[0], _is_crowded(problem, 0)
     # Freeing effects always gains a chi-square. A mode with far larger sds would need much more,
     # and one step shows that, unless groups are so small that a scale could collapse.
-    chance = problem.effects + 3 * np.sqrt(2 * problem.effects)
-    chance *= problem.weights.sum() > 5 * problem.effects
+    large_groups = problem.weights.sum() > 5 * problem.effects
+    chance = problem.effects + 3 * np.sqrt(2 * problem.effects) if large_groups else 0.0
     for values in pooling.unpooled_scales(problem, _noises(problem), found):
         with suppress(Infeasible):
             climber = _Climber(
