@@ -16,11 +16,12 @@ from credibly.design import responses
 from credibly.design.additions import addition_values
 from credibly.design.aliasing import find_aliases
 from credibly.design.learnt import Learnt
+from credibly.design.matrices import matrix_names, read_matrix
 from credibly.design.predictors import Predictor
 from credibly.design.rows import Rows
 from credibly.errors import ModelError, Unidentified, listing
 from credibly.formula.expressions import bare, column as read_column
-from credibly.formula.formulas import MAIN, Formulas, parse
+from credibly.formula.formulas import MAIN, Formulas, named_in, parse
 from credibly.terms.fixed import column_labels
 from credibly.terms.group import warn_of_origins
 from credibly.terms.scope import Memory, Scope
@@ -65,6 +66,7 @@ class Design(Learnt):
         outcome: Outcome = "number",
         parameters: Sequence[str] = (),
         columns: Sequence[str] = (),
+        matrices: Mapping[str, Any] | None = None,
         memory: Memory | None = None,
         times: Mapping[str, Times] = {},
     ) -> tuple[Self, pd.DataFrame, Rows]:
@@ -82,6 +84,8 @@ class Design(Learnt):
             The family's other parameters, which may have formulas.
         columns
             Numeric columns that the family wants in `Rows.data`.
+        matrices
+            What the formulas' text names besides columns. Trees carry their own.
         memory, times
             What transforms, and the units and origins of times, are to keep from an earlier design.
 
@@ -94,7 +98,10 @@ class Design(Learnt):
             texts = tuple(formula) if isinstance(formula, list | tuple) else (formula,)
             if not texts or not all(isinstance(text, str) for text in texts):
                 raise ModelError("The formula must be text such as 'y ~ x', or a list of such.")
-            formula = parse(texts, tuple(data.columns.tolist()), parameters, tuple(columns))
+            named = () if matrices is None else named_in(texts, matrix_names(matrices))
+            formula = parse(texts, tuple(data.columns.tolist()), parameters, tuple(columns), named)
+            if matrices:
+                formula = replace(formula, matrices={k: read_matrix(k, matrices[k]) for k in named})
         types, arrays, index, dropped = learn_columns(data, formula, outcome)
         memory = memory or Memory({}, learning=True)
         learnt = Learnt(formula, outcome, parameters, {**types, **times}, memory, dropped, {})

@@ -14,6 +14,7 @@ from credibly.data.times import UNITS, Times
 from credibly.design.aliasing import Alias
 from credibly.errors import ModelError
 from credibly.formula.formulas import Formulas, parse
+from credibly.formula.matrices import Matrix
 from credibly.terms.scope import Memory, Scope
 
 _LISTS = ("formulas", "names", "parameters", "columns")
@@ -51,7 +52,8 @@ class Learnt:
         """Normalised, complete columns, ready for expressions."""
         operands = {name: self.types[name].operand(values) for name, values in arrays.items()}
         prefixes = tuple(f"{key}_" for key in self.trees.sides if key)
-        return Scope(operands, index, self.memory, self.times, self.parameters, prefixes)
+        known = self.parameters, prefixes, self.trees.matrices
+        return Scope(operands, index, self.memory, self.times, *known)
 
     def scope_of_no_rows(self) -> Scope:
         none = np.zeros(0, dtype=np.int64)
@@ -89,6 +91,8 @@ class Learnt:
             "dropped": self.dropped,
             "aliases": self.aliases,
         }
+        if matrices := self.trees.matrices:
+            saved["matrices"] = {name: own.to_dict() for name, own in matrices.items()}
         return json.loads(json.dumps(saved, default=asdict))
 
     @classmethod
@@ -123,7 +127,9 @@ def _fields(saved: dict[str, Any]) -> dict[str, Any]:
     _expect(len(levels) == 2 or (len(levels) > 2 and saved["outcome"] != "binary"), "outcome")
     _expect(all(_is_list(saved[key], str) for key in _LISTS), "list of names")
     texts, names, parameters, columns = (tuple(saved.pop(key)) for key in _LISTS)
-    trees = replace(parse(texts, names, parameters, columns), names=names)
+    matrices = {name: Matrix.from_dict(own) for name, own in saved.pop("matrices", {}).items()}
+    trees = parse(texts, names, parameters, columns, tuple(matrices))
+    trees = replace(trees, names=names, matrices=matrices)
     types = {entry.pop("name"): _column(entry) for entry in saved["types"]}
     aliases = {
         key: {label: _alias(**entry) for label, entry in own.items()}
@@ -160,8 +166,10 @@ def _is_list(value: Any, *types: type) -> bool:
 
 
 def _is_numeric(value: Any) -> bool:
+    """Floats, in lists and dicts. A dict may also hold lists of labels or of positions."""
     if isinstance(value, dict):
-        return value.get("spread", 1) > 0 and all(map(_is_numeric, value.values()))
+        parts = (own for own in value.values() if not (_is_list(own, str) or _is_list(own, int)))
+        return value.get("spread", 1) > 0 and all(map(_is_numeric, parts))
     return all(map(_is_numeric, value)) if isinstance(value, list) else type(value) is float
 
 

@@ -1,8 +1,8 @@
 """A model's formulas, parsed together against the names of the data's columns."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Self
 
@@ -12,6 +12,7 @@ from credibly.formula.algebra import Product, Side, expand, outside_dot
 from credibly.formula.expressions import Expression, variables
 from credibly.formula.functions import TERMS
 from credibly.formula.left_side import Left, parse_left
+from credibly.formula.matrices import Matrix
 from credibly.formula.tokens import quote, tokenise
 
 MAIN = ""  # the key of the first formula, beside those named for a family's other parameters
@@ -26,6 +27,7 @@ class Formulas:
     family_columns: tuple[str, ...]
     names: tuple[str, ...]  # the columns that parsing the text again would need
     texts: tuple[str, ...]  # as typed, or else written from the trees; for display and saving
+    matrices: Mapping[str, Matrix] = field(default_factory=dict)  # those that the formulas name
 
     def with_parts(self, left: Left, sides: dict[str, Side]) -> Self:
         texts = tuple(f"{key or left.source} ~ {side.source}" for key, side in sides.items())
@@ -44,7 +46,8 @@ class Formulas:
             varying = [bar for side in each for bar in side.bars] if bars else own.bars
             sides[key] = own.joined((term for side in each for term in side.terms), varying)
         names = dict.fromkeys(name for formulas in (self, *others) for name in formulas.names)
-        return replace(self.with_parts(self.left, sides), names=tuple(names))
+        matrices = {k: v for formulas in (*others, self) for k, v in formulas.matrices.items()}
+        return replace(self.with_parts(self.left, sides), names=tuple(names), matrices=matrices)
 
     def expressions(
         self, *, response: bool = True, groups: bool = True, weights: bool = True
@@ -106,10 +109,14 @@ def parse(
     columns: tuple[str, ...],
     parameters: tuple[str, ...],
     family_columns: tuple[str, ...],
+    matrices: tuple[str, ...] = (),
 ) -> Formulas:
-    """Parse the outcome's formula and those of the family's other parameters."""
+    """Parse the outcome's formula and those of the family's other parameters.
+
+    A name among `matrices` becomes a node whose `op` is `matrix`, where it is a call's argument.
+    """
     try:
-        formulas = _parse(texts, dict.fromkeys(columns), parameters, family_columns)
+        formulas = _parse(texts, dict.fromkeys(columns), parameters, family_columns, matrices)
     except ModelError as error:
         if bare := _unticked(" ".join(texts), columns, ""):
             raise ModelError(
@@ -139,11 +146,12 @@ def _parse(
     columns: Collection[str],
     parameters: tuple[str, ...],
     family_columns: tuple[str, ...],
+    matrices: tuple[str, ...],
 ) -> Formulas:
     for name in family_columns:
         if name not in columns:
             raise ModelError(f"The family reads a data column. {unknown('column', name, columns)}")
-    halves = [_halves(text) for text in texts]
+    halves = [(left, _with_matrices(right, matrices)) for left, right in map(_halves, texts)]
     left = parse_left(halves[0][0], columns)
     rights = {MAIN: halves[0][1]}
     for target, right in halves[1:]:
@@ -168,6 +176,24 @@ def _halves(text: str) -> tuple[Expression, Expression]:
             "side, as in 'y ~ x' or 'y ~ 1'. Several formulas go in a list."
         )
     return expressions.parse(tokens[: tildes[0]]), expressions.parse(tokens[tildes[0] + 1 :])
+
+
+def named_in(texts: Iterable[str], names: Collection[str]) -> tuple[str, ...]:
+    """Those of the names that stand in the texts."""
+    words = {t.text for text in texts for t in tokenise(text) if t.kind in ("name", "ticked")}
+    return tuple(name for name in names if name in words)
+
+
+def _with_matrices(node: Expression, names: Collection[str]) -> Expression:
+    if not names:
+        return node
+    args = {
+        key: replace(arg, op="matrix")
+        if node.op == "call" and arg.op in ("name", "ticked") and arg.value in names
+        else _with_matrices(arg, names)
+        for key, arg in node.args.items()
+    }
+    return replace(node, args=args)
 
 
 def _parameter(name: str, parameters: tuple[str, ...], taken: Collection[str]) -> str:

@@ -34,15 +34,25 @@ class Spec:
 
     @classmethod
     def learn(
-        cls, formula: str | Sequence[str] | Formulas, data: object, family: Family, center: bool
+        cls,
+        formula: str | Sequence[str] | Formulas,
+        data: object,
+        family: Family,
+        center: bool,
+        *,
+        matrices: Mapping[str, Any] | None = None,
+        nonlinear: bool = False,
     ) -> tuple[Self, pd.DataFrame, Rows]:
         """The specification with default priors, the rows that it uses, and their numbers."""
+        if nonlinear:
+            raise ModelError("Non-linear formulas are not supported.")
         design, frame, rows = Design.learn(
             formula,
             data,
             outcome=registry.outcome_of(family),
             parameters=family.parameters,
             columns=family.columns,
+            matrices=matrices,
         )
         family = registry.for_response(family, design.response)
         _check_left_side(design, family)

@@ -13,6 +13,7 @@ from credibly.errors import ModelError, listing, rows_at_fault, unknown
 from credibly.formula import limits
 from credibly.formula.expressions import COMPARISONS, Expression, bare
 from credibly.formula.functions import ADDITIONS, SUMMARIES, TERMS, evaluate
+from credibly.formula.matrices import Matrix
 from credibly.formula.tokens import quote
 from credibly.terms import bases
 
@@ -56,6 +57,7 @@ class Scope:
     times: Mapping[str, Times]
     parameters: tuple[str, ...] = ()  # the family's
     prefixes: tuple[str, ...] = ()  # that the names of other formulas' coefficients have
+    matrices: Mapping[str, Matrix] = field(default_factory=dict)  # by their names in formulas
     whole: bool = True  # false within a branch of `ifelse`
     _found: dict[str, Value] = field(default_factory=dict)
 
@@ -105,6 +107,15 @@ class Scope:
             return value
         return Factor.of(value if value.ndim == 1 else self.column(node))
 
+    def matrix(self, node: Expression) -> Matrix:
+        """The user's matrix that an argument names."""
+        if node.op != "matrix":
+            raise ModelError(
+                f"{node.source} must name a matrix. Give one to Model, as matrices={{'A': frame}}, "
+                "and write A in its place."
+            )
+        return self.matrices[node.value]
+
     def cells(self, name: str) -> pd.Series:
         """A data column, to be shown in a message."""
         cells = self.operands[name]
@@ -140,6 +151,11 @@ class Scope:
         op, args = node.op, node.args
         if op == "column":
             return self.operands[node.value]
+        if op == "matrix":
+            raise ModelError(
+                f"{node.source} is one of the matrices, and cannot stand for a column. If a column "
+                "has that name too, rename the matrix."
+            )
         if op in COMPARISONS and (compared := self._compared_with_date(node)) is not None:
             return compared
         if op in ("==", "!=", "%in%") and (matches := self._matches(node)) is not None:
