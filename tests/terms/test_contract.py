@@ -9,6 +9,7 @@ from scipy.interpolate import CubicSpline
 
 import credibly as cr
 from credibly.terms import Block, Term
+from credibly.terms.errors import Errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
 
@@ -63,7 +64,7 @@ EXAMPLES = {
 
 def kinds(parent=Term):
     for kind in parent.__subclasses__():
-        if kind is not Block and kind.__module__.startswith("credibly."):
+        if kind not in (Block, Errors) and kind.__module__.startswith("credibly."):
             yield kind
         yield from kinds(kind)
 
