@@ -22,6 +22,7 @@ from credibly.design.rows import Rows
 from credibly.errors import ModelError, Unidentified, listing
 from credibly.formula.expressions import bare, column as read_column
 from credibly.formula.formulas import MAIN, Formulas, named_in, parse
+from credibly.terms import TERMS
 from credibly.terms.fixed import column_labels
 from credibly.terms.group import warn_of_origins
 from credibly.terms.scope import Memory, Scope
@@ -50,7 +51,7 @@ class Design(Learnt):
         ordered = isinstance(column, Labels) and column.ordered
         response = responses.learn_response(left, self.outcome, scope, ordered=ordered)
         predictors = {
-            key: Predictor.learn(side, scope, self.aliases.get(key, {}))
+            key: Predictor.learn(side, self._scope_for(key, scope), self.aliases.get(key, {}))
             for key, side in self.trees.sides.items()
         }
         vars(self).update(response=response, predictors=predictors)
@@ -66,6 +67,7 @@ class Design(Learnt):
         outcome: Outcome = "number",
         parameters: Sequence[str] = (),
         columns: Sequence[str] = (),
+        normal: bool = False,
         matrices: Mapping[str, Any] | None = None,
         memory: Memory | None = None,
         times: Mapping[str, Times] = {},
@@ -84,6 +86,8 @@ class Design(Learnt):
             The family's other parameters, which may have formulas.
         columns
             Numeric columns that the family wants in `Rows.data`.
+        normal
+            Whether the family adds normal errors to the first formula, or to its log.
         matrices
             What the formulas' text names besides columns. Trees carry their own.
         memory, times
@@ -104,7 +108,10 @@ class Design(Learnt):
                 formula = replace(formula, matrices={k: read_matrix(k, matrices[k]) for k in named})
         types, arrays, index, dropped = learn_columns(data, formula, outcome)
         memory = memory or Memory({}, learning=True)
-        learnt = Learnt(formula, outcome, parameters, {**types, **times}, memory, dropped, {})
+        # Only a term of its own can ask, so other designs are the same under any family.
+        normal = normal and any(node.op in TERMS for node in formula.sides[MAIN].expressions())
+        types = {**types, **times}
+        learnt = Learnt(formula, outcome, parameters, types, memory, dropped, {}, normal)
         scope = learnt.scope(arrays, index)
         design = cls(**vars(learnt), training=scope)
         rows = design._rows(scope)
@@ -213,9 +220,14 @@ class Design(Learnt):
         for name in self.trees.family_columns:
             data[name] = scope.column(read_column(name)).copy()
         matrices = {
-            name: own.matrices(scope, groups=groups) for name, own in self.predictors.items()
+            key: own.matrices(self._scope_for(key, scope), groups=groups)
+            for key, own in self.predictors.items()
         }
         return Rows(y, data, matrices)
+
+    def _scope_for(self, key: str, scope: Scope) -> Scope:
+        residual = self.normal and key == MAIN and not self.trees.left.additions
+        return replace(scope, residual=True) if residual else scope
 
     def grown(self, data: Any) -> Self:
         """The same design, with the new groups of the data's complete rows after the known ones.

@@ -33,6 +33,7 @@ class Learnt:
     memory: Memory
     dropped: int  # training rows, for missing values; wholly empty ones do not count
     aliases: dict[str, dict[str, Alias]]  # the columns that are left out, by formula and label
+    normal: bool = False  # whether the family adds normal errors to the first formula
 
     @property
     def formulas(self) -> tuple[str, ...]:
@@ -91,6 +92,8 @@ class Learnt:
             "dropped": self.dropped,
             "aliases": self.aliases,
         }
+        if self.normal:
+            saved["normal"] = True
         if matrices := self.trees.matrices:
             saved["matrices"] = {name: own.to_dict() for name, own in matrices.items()}
         return json.loads(json.dumps(saved, default=asdict))
@@ -118,6 +121,7 @@ def _fields(saved: dict[str, Any]) -> dict[str, Any]:
     """Check the types of untrusted JSON. Raises a built-in error where they are wrong."""
     _expect(saved["outcome"] in get_args(Outcome.__value__), "outcome")
     _expect(type(saved["dropped"]) is int, "dropped")
+    _expect(type(saved.get("normal", False)) is bool, "kind of errors")
     for key, value in saved["memory"].items():
         if key.startswith(_LEVELS):
             _expect(_is_list(value, str) and len(set(value)) == len(value), key)

@@ -10,11 +10,12 @@ import numpy as np
 
 from credibly.design.aliasing import Alias
 from credibly.design.rows import Matrices
-from credibly.errors import ModelError
+from credibly.errors import ModelError, listing
 from credibly.formula.algebra import Side
 from credibly.formula.expressions import bare, variables
 from credibly.terms import TERMS, Block, Fixed, Groups, GroupTerm, Term
 from credibly.terms.codings import Coding
+from credibly.terms.errors import Errors
 from credibly.terms.fixed import check_size, column_labels, learn_fixed, matrix
 from credibly.terms.scope import Scope
 
@@ -36,12 +37,14 @@ class Predictor:
         others = [own for made in calls.values() for own in made if isinstance(own, Term)]
         given = {p: [own for own in made if own not in others] for p, made in calls.items()}
         whole = learn_fixed(side.terms, scope, "Intercept", given)
+        _check_errors(others)
         bars, width = [], _width(whole, others)
         for bar in side.bars:
             bars.append(GroupTerm.of(bar, scope))
             width += len(bars[-1].labels)
             check_size(width, len(scope))
         _check_effects(bars)
+        others.sort(key=lambda term: not isinstance(term, GroupTerm))
         offsets = tuple(node.source for node in side.offsets)
         return cls(_without(whole, aliases), (*bars, *others), offsets, side, whole, aliases)
 
@@ -117,6 +120,14 @@ def _without(terms: list[Fixed], aliases: Mapping[str, Alias]) -> tuple[Fixed, .
         levels = tuple(level for level, label in pairs if label not in aliases)
         kept.append(replace(term, levels=levels or None, leans_on=frozenset(leans_on)))
     return tuple(kept)
+
+
+def _check_errors(terms: Iterable[Term]) -> None:
+    if len(sources := [term.source for term in terms if isinstance(term, Errors)]) > 1:
+        raise ModelError(
+            f"A model has one kind of dependent errors. Keep one of {listing(sources)}; "
+            "arma(t, p=, q=) joins ar and ma."
+        )
 
 
 def _check_effects(bars: list[GroupTerm]) -> None:

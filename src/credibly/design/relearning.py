@@ -89,6 +89,7 @@ def relearnt(
         frame,
         outcome=design.outcome,
         parameters=design.parameters,
+        normal=design.normal,
         memory=_Keeping({}, learning=True, earlier=earlier, terms=terms),
         times=design.times if timed else {},
     )

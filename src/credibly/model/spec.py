@@ -52,6 +52,8 @@ class Spec:
             outcome=registry.outcome_of(family),
             parameters=family.parameters,
             columns=family.columns,
+            normal=family.built_in
+            and (family.name, family.link) in (("normal", "identity"), ("lognormal", "identity")),
             matrices=matrices,
         )
         family = registry.for_response(family, design.response)

@@ -58,6 +58,7 @@ class Scope:
     parameters: tuple[str, ...] = ()  # the family's
     prefixes: tuple[str, ...] = ()  # that the names of other formulas' coefficients have
     matrices: Mapping[str, Matrix] = field(default_factory=dict)  # by their names in formulas
+    residual: bool = False  # whether this formula's outcome is its predictor plus normal errors
     whole: bool = True  # false within a branch of `ifelse`
     _found: dict[str, Value] = field(default_factory=dict)
 
