@@ -41,10 +41,18 @@ def check_memory(numbers: int, what: str, advice: str) -> None:
 
 
 def cores() -> int:
-    """The cores to use: those that this process may run on, or the variable `CREDIBLY_CORES`."""
+    """The cores to use: those that this process is allowed, or the variable `CREDIBLY_CORES`."""
     if (given := os.environ.get("CREDIBLY_CORES", "")).isdecimal():
         return max(int(given), 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _allowed_cores()
+
+
+@cache
+def _allowed_cores() -> int:
+    """By the process's affinity and any container's CPU quota."""
+    from loky import cpu_count
+
+    return cpu_count()
 
 
 def slices(length: int, width: int, numbers: int = CACHE_SIZED) -> list[slice]:

@@ -82,7 +82,7 @@ def _check_options(method: str, options: dict[str, Any]) -> None:
 def objection(name: str, problem: Problem, automatic: bool = False) -> str | None:
     """Why an engine declines. All but PyMC's restate the model, so they must know its terms."""
     engine = ENGINES[name]
-    why_not = None if engine is pymc else unknown_term(problem.spec)
+    why_not = None if engine is pymc else unknown_term(problem.spec, getattr(engine, "KNOWS", ()))
     return why_not or engine.objection(problem, automatic)
 
 

@@ -39,14 +39,17 @@ class Result:
         return parameters.report(self.point) if isinstance(self.point, Point) else self.point
 
 
-def unknown_term(spec: Spec) -> str | None:
-    """Why only the PyMC model can serve, if there is a term that other engines do not restate."""
-    others = spec.parameters.others
+def unknown_term(spec: Spec, known: tuple[type, ...] = ()) -> str | None:
+    """Why only the PyMC model can serve, if a term is neither a block nor of a `known` kind."""
+    others = [term for term in spec.parameters.others if not isinstance(term, known)]
     return f"it does not know the term {others[0].source}" if others else None
 
 
 class Engine(Protocol):
-    """An engine is a module with these names."""
+    """An engine is a module with these names.
+
+    If it restates kinds of term that are not blocks, it also lists their classes in `KNOWS`.
+    """
 
     @property
     def OPTIONS(self) -> tuple[str, ...]:

@@ -172,14 +172,15 @@ class Integrated(Maximiser):
 
 
 def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """A block's sds and partial correlations.
+    """A block's sds, then its partial correlations or other positive parameters.
 
     Each row of L has the direction of its coordinates and the sinh of their length. So it passes
     smoothly through zero, and is on a log scale where it is large.
     """
     width = len(block.sd_names)
     if not (isinstance(block, GroupTerm) and block.correlation):
-        return units * np.sqrt(np.sinh(x) ** 2 + _FLOOR)
+        sds, others = np.split(x, [width], axis=1)  # such as length scales, which never vanish
+        return units * np.hstack([np.sqrt(np.sinh(sds) ** 2 + _FLOOR), np.exp(others)])
     root = np.zeros((len(x), width, width))
     first, second = np.transpose(block.correlation.pairs)
     root[:, range(width), range(width)], root[:, second, first] = x[:, :width], x[:, width:]
