@@ -15,7 +15,7 @@ from credibly import engines
 from credibly.design import MAIN, Rows
 from credibly.errors import check_count, warn
 from credibly.families import Family, registry
-from credibly.model import Spec, Variable, display, graph, inference_data
+from credibly.model import Spec, Variable, dependence, display, graph, inference_data
 from credibly.model.defaults import Defaults
 from credibly.model.review import reviewed
 from credibly.priors.prior import Written
@@ -40,6 +40,11 @@ class Model:
         `"cor"`. The rest get scaled defaults.
     center
         Whether your prior on `Intercept` applies at the predictors' means, or else at zero.
+    matrices
+        Matrices that the formula names, as in `(1 | gr(g, cov=A))`. Their labels are matched to
+        the levels.
+    nonlinear
+        Whether the first formula is arithmetic, in parameters that have formulas of their own.
 
     Examples
     --------
@@ -59,8 +64,18 @@ class Model:
         family: str | Family = "normal",
         priors: Mapping[str, object] | None = None,
         center: bool = True,
+        *,
+        matrices: Mapping[str, object] | None = None,
+        nonlinear: bool = False,
     ) -> None:
-        spec, frame, rows = Spec.learn(formula, data, registry.find(family), bool(center))
+        spec, frame, rows = Spec.learn(
+            formula,
+            data,
+            registry.find(family),
+            bool(center),
+            matrices=matrices,
+            nonlinear=bool(nonlinear),
+        )
         spec, rows = reviewed(spec.with_priors(priors), frame, rows)
         vars(self).update(spec=spec, frame=frame, rows=rows)
 
@@ -153,9 +168,9 @@ class Model:
         prior = inference_data.draws_dataset(spec.parameters.variables, values, chains=1)
         predictive = inference_data.rows_dataset(spec, (1, draws), len(self.rows), outcomes=True)
         simulated = predictive[inference_data.observed_name(spec)].values[0]
-        for part in slices(len(self.rows), draws):
-            inputs = spec.row_inputs(values, replace(self.rows.take(part), y=None))
-            simulated[:, part] = spec.likelihood.simulate(inputs, rng)
+        for part in slices(draws, len(self.rows)):
+            some = {name: value[part] for name, value in values.items()}
+            simulated[part] = dependence.simulate(spec, some, replace(self.rows, y=None), rng)
         groups = {"prior": prior, "prior_predictive": predictive}
         return inference_data.assemble(spec, self.frame, self.rows, groups)
 

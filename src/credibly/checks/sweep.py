@@ -23,7 +23,7 @@ STEPS = 11  # scales, unless the user gives them
 CLOSER = 3  # further scales between two whose conclusions differ
 
 NOISE = 0.1  # in sds: twice the Monte Carlo error of an interval's end
-_SCALES = {
+SCALES = {
     **dict.fromkeys(["Normal", "StudentT", "HalfNormal", "HalfStudentT", "LogNormal"], "sigma"),
     **{"Cauchy": "beta", "HalfCauchy": "beta", "Laplace": "b", "Logistic": "s"},
 }
@@ -111,12 +111,12 @@ def _rescaler(prior: Written, name: str) -> Callable[[float], str]:
         return _template(f"normal({prior.arguments['mu']}, {{}})")
     if isinstance(prior, Prior) and prior.distribution == "Exponential":
         return _template("exponential(1 / {})")
-    if not isinstance(prior, Prior) or _SCALES.get(prior.distribution) not in prior.keywords:
+    if not isinstance(prior, Prior) or SCALES.get(prior.distribution) not in prior.keywords:
         raise ModelError(
             f"The prior {prior} on {name} has no scale to sweep. Say what to vary, as in "
             "prior='normal(0, {})'."
         )
-    numbers = prior.arguments | {_SCALES[prior.distribution]: "{}"}
+    numbers = prior.arguments | {SCALES[prior.distribution]: "{}"}
     return _template(f"{prior.distribution}({', '.join(f'{k}={v}' for k, v in numbers.items())})")
 
 

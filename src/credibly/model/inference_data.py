@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
 from credibly import __version__
@@ -14,10 +15,14 @@ from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.families.density import RIGHT
 from credibly.model import ROW, Spec, Variable, escape
+from credibly.model.spec import read_json
 from credibly.terms.names import shortened
 
 SPECIFICATION = "credibly"  # the attribute that holds it
+OUTCOMES = "outcomes"  # the attribute that lists them, in a joint fit
 AVERAGE = "average"  # the attribute `method` of a mixture of models
+POOLED = "pooled"  # and of one model's fits to several imputed tables
+VERSIONS = {"credibly_version": __version__, "pymc_version": pm.__version__}
 _INDEX, _OUTCOME = "_index{}", "_outcome"  # no escaped column name has these forms
 
 
@@ -59,7 +64,7 @@ def assemble(
     constant.attrs["index_names"] = json.dumps(list(frame.index.names), default=str)
     observed = xr.Dataset({observed_name(spec): (ROW, observed_values(spec, rows))}, coords)
     tree = xr.DataTree.from_dict({**groups, "observed_data": observed, "constant_data": constant})
-    tree.attrs = {SPECIFICATION: spec.json, "credibly_version": __version__, **attrs}
+    tree.attrs = {SPECIFICATION: spec.json, **VERSIONS, **attrs}
     return tree
 
 
@@ -151,8 +156,24 @@ def is_average(idata: xr.DataTree) -> bool:
     return idata.attrs.get("method") == AVERAGE
 
 
+def is_pooled(idata: xr.DataTree) -> bool:
+    return idata.attrs.get("method") == POOLED
+
+
+def is_joint(idata: object) -> bool:
+    """Whether this is a fit of several outcomes, or with `mi()` or `me()`."""
+    return isinstance(idata, xr.DataTree) and OUTCOMES in idata.attrs
+
+
+def descriptions(idata: xr.DataTree) -> list[dict[str, Any]]:
+    """The saved fields of each single-outcome specification in a fit, its members' included."""
+    nodes = (node for node in idata.subtree if SPECIFICATION in node.attrs)
+    saved = (read_json(str(node.attrs[SPECIFICATION])) for node in nodes)
+    return [own for whole in saved for own in whole.get("outcomes", [whole])]
+
+
 def is_mixed(idata: xr.DataTree) -> bool:
-    """Whether this is an average whose members cannot be written as one model."""
+    """Whether each draw belongs to a member with a model, or rows, of its own."""
     return "members" in idata.children
 
 

@@ -1,0 +1,1 @@
+"""Models of several outcomes, and of predictors that are missing or measured with error."""
