@@ -224,6 +224,10 @@ class Chunk:
         logs[:, alone] = own_effects.integrated_logp(spec, self.values, rows.take(alone), self.rng)
         return logs
 
+    def pooled(self, method: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
+        """A function of a single model's chunk, with draws first. An average pools its members'."""
+        return method(self, *arguments)
+
     def cdf(self, rows: np.ndarray) -> np.ndarray:
         """At the outcomes of some of the rows."""
         inputs = on_rows(self.inputs | {"y": np.atleast_2d(np.asarray(self.rows.y))}, rows)
@@ -233,23 +237,23 @@ class Chunk:
 class MixedChunk(Chunk):
     """All the draws of an average of unlike models, on some rows. Each member supplies its own."""
 
-    def _pooled(self, method: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
+    def pooled(self, method: Callable[..., np.ndarray], *arguments: object) -> np.ndarray:
         positions, members = zip(*self.source.members, strict=True)
         found = [method(Chunk(member, self.part, self.which), *arguments) for member in members]
         return np.concatenate(found)[np.concatenate(positions).argsort()]
 
     def draws(self, kind: str = "response") -> np.ndarray:
         self.source.check_one_scale(kind)
-        return self._pooled(Chunk.draws, kind)
+        return self.pooled(Chunk.draws, kind)
 
     def spread_evenly(self) -> np.ndarray:
-        return self._pooled(Chunk.spread_evenly)
+        return self.pooled(Chunk.spread_evenly)
 
     def logp(self) -> np.ndarray:
-        return self._pooled(Chunk.logp)
+        return self.pooled(Chunk.logp)
 
     def logp_left_out(self, once: bool) -> np.ndarray:
-        return self._pooled(Chunk.logp_left_out, once)
+        return self.pooled(Chunk.logp_left_out, once)
 
     def cdf(self, rows: np.ndarray) -> np.ndarray:
-        return self._pooled(Chunk.cdf, rows)
+        return self.pooled(Chunk.cdf, rows)
