@@ -12,6 +12,7 @@ from credibly.checks.scores import log_likelihood
 from credibly.checks.variants import only_draws
 from credibly.draws.psis import WORST_K, check_draws, pareto_k
 from credibly.errors import ModelError, warn
+from credibly.model.inference_data import specification, stored_draws
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.quantities import Of, quantities
 from credibly.regression import Model
@@ -53,16 +54,8 @@ class _Scaled(NamedTuple):
 def power_scaling(idata: xr.DataTree, of: Of, seed: Seed) -> pd.DataFrame:
     """Each quantity's sensitivity to the top-level priors and to the likelihood."""
     predictive, named = Predictive(idata), quantities(idata, of)
-    check_draws(predictive.size, "Power-scaling")
-    draws = np.array(list(named.values()))
-    densities = predictive.spec.parameters.log_prior(predictive.values).values()
-    log_prior = np.column_stack(list(densities)).sum(axis=1)
-    likelihood = _likelihood(predictive)
-    if not all(np.isfinite(own).all() for own in (log_prior, likelihood)):
-        raise ModelError(
-            "Some of this fit's draws are impossible under its model, as an approximation's can "
-            "be. Fit it with method='auto'."
-        )
+    draws, log_prior = np.array(list(named.values())), _log_prior(idata)
+    likelihood = _possible(_likelihood(predictive))
     refit = likelihood.std() > NOISY or _heavy_tailed(likelihood, STEP)
     scaled = _refitted(predictive.model, of, draws, seed) if refit else _reweighted(likelihood)
     table = pd.DataFrame(
@@ -75,6 +68,29 @@ def power_scaling(idata: xr.DataTree, of: Of, seed: Seed) -> pd.DataFrame:
     table["verdict"] = [_VERDICTS[*notable] for notable in (table >= NOTABLE).to_numpy().tolist()]
     table.attrs["refitted"] = bool(refit)
     return table
+
+
+def prior_sensitivity(idata: xr.DataTree) -> pd.Series:
+    """The `prior` column alone, for the summary's rows. It needs no pass over the data."""
+    named = quantities(idata)
+    found = _reweighted(_log_prior(idata)).sensitivity(np.array(list(named.values())))
+    return pd.Series(found, pd.Index(list(named), name="name"), name="prior")
+
+
+def _log_prior(idata: xr.DataTree) -> np.ndarray:
+    values, (chains, draws) = stored_draws(idata)
+    check_draws(chains * draws, "Power-scaling")
+    densities = specification(idata).parameters.log_prior(values).values()
+    return _possible(np.column_stack(list(densities)).sum(axis=1))
+
+
+def _possible(log_density: np.ndarray) -> np.ndarray:
+    if not np.isfinite(log_density).all():
+        raise ModelError(
+            "Some of this fit's draws are impossible under its model, as an approximation's can "
+            "be. Fit it with method='auto'."
+        )
+    return log_density
 
 
 def _likelihood(predictive: Predictive) -> np.ndarray:

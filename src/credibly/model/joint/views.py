@@ -35,3 +35,8 @@ def _taking_outcome[R](function: Callable[..., R], observed: bool) -> Callable[.
         return function(*args, **keywords)
 
     return wrapped
+
+
+def for_each_outcome(function: Callable[..., xr.DataTree]) -> Callable[..., xr.DataTree]:
+    """The same for one that gives a copy of the fit with more groups, by default for all."""
+    return _taking_outcome(function, observed=False)
