@@ -13,6 +13,10 @@ from credibly.errors import CheckFailed, ModelError, check_count
 from credibly.inference.approximation import Approximation
 from credibly.inference.importance.bridge import Evidence, bridge
 from credibly.inference.importance.tails import cut_short
+from credibly.inference.latent.laplace import Mode
+from credibly.inference.modes import starts
+from credibly.inference.modes.cautions import cautions
+from credibly.inference.problem import Problem
 from credibly.model import Variable
 from credibly.resources import cores, progress
 
@@ -82,6 +86,18 @@ class _Run(NamedTuple):
     chains: Chains
     complaint: str | None
     attrs: dict[str, Any]
+
+
+def from_modes(
+    problem: Problem, target_at: Callable[[Mode], Target], request: Request, settings: Settings
+) -> Result:
+    """The posterior, from chains that start in each of its modes, with the search's cautions."""
+    pooled = starts.pool(problem)
+    modes = starts.modes(problem, pooled)
+    warnings = cautions(problem, pooled, modes)
+    targets = [target_at(mode) for mode in modes]
+    result = sample(targets, problem.spec.parameters.variables, request, settings)
+    return replace(result, warnings=(*warnings, *result.warnings))
 
 
 def sample(

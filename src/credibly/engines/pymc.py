@@ -1,9 +1,9 @@
 """The PyMC engine: nutpie's public interface on the PyMC model. It serves every model."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,6 @@ from credibly.engines.chains import Chains, Settings
 from credibly.engines.contract import Draws, Request, Result, unknown_term
 from credibly.inference.approximation import Approximation
 from credibly.inference.latent.laplace import Mode
-from credibly.inference.modes import starts
-from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem, defined
 from credibly.kernels import COMPILING, Tensor
 from credibly.model import Point, Variable, graph
@@ -36,17 +34,17 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
 def sample(problem: Problem, request: Request) -> Result:
     parameters, searched = problem.spec.parameters, not unknown_term(problem.spec)
     settings = Settings(TUNE, 0.9 if parameters.blocks else 0.8).as_requested(request)
-    warnings: tuple[str, ...] = ()
-    beginnings: list[tuple[Draws, float]] = [({}, 0.0)]
-    if searched:
-        pooled = starts.pool(problem)
-        modes = starts.modes(problem, pooled)
-        warnings = cautions(problem, pooled, modes)
-        beginnings = [(_around(problem, mode, request.rng), mode.log_mass) for mode in modes]
-    program, numbers = _program(problem, searched)
-    targets = [_Target(program, numbers, problem.constant, *own) for own in beginnings]
-    result = chains.sample(targets, parameters.variables, request, settings)
-    return replace(result, warnings=(*warnings, *result.warnings))
+    rows = replace(problem.rows, data={**problem.rows.data, "weights": problem.weights})
+    build = partial(graph.build, problem.spec, rows)
+    target = target_of(build, parameters.variables, problem.spec.likelihood, searched)
+    target = replace(target, constant=problem.constant)
+    if not searched:
+        return chains.sample([target], parameters.variables, request, settings)
+
+    def target_at(mode: Mode) -> _Target:
+        return replace(target, starts=_around(problem, mode, request.rng), log_mass=mode.log_mass)
+
+    return chains.from_modes(problem, target_at, request, settings)
 
 
 def _around(problem: Problem, mode: Mode, rng: np.random.Generator) -> Draws:
@@ -115,18 +113,22 @@ def _first_alike(program: _Program) -> _Program:
     return program
 
 
-def _program(problem: Problem, searched: bool) -> tuple[_Program, list[np.ndarray]]:
-    """The first program that had this problem's structure, and this problem's numbers for it."""
-    spec, declared = problem.spec, Graph(replaceable=True)
-    rows = replace(problem.rows, data={**problem.rows.data, "weights": problem.weights})
+def target_of(
+    build: Callable[[Graph], pm.Model],
+    variables: Sequence[Variable],
+    likelihood: Hashable,
+    searched: bool = False,
+) -> "_Target":
+    """The first program that had the structure of the model built, with this one's numbers."""
+    declared = Graph(replaceable=True)
     with COMPILING:
-        model = graph.build(spec, rows, declared)
+        model = build(declared)
         nodes = list(ancestors([model.logp()]))
     held = [node for node in nodes if node in declared.held]
-    structure = spec.likelihood, tuple(declared.values), _structure(nodes)
-    variables = {variable: declared.values[variable.name] for variable in spec.parameters.variables}
-    program = _Program(structure, searched, model, held, variables)
-    return _first_alike(program), [shared.get_value(borrow=True) for shared in held]
+    structure = likelihood, tuple(declared.values), _structure(nodes)
+    tensors = {variable: declared.values[variable.name] for variable in variables}
+    program = _first_alike(_Program(structure, searched, model, held, tensors))
+    return _Target(program, [shared.get_value(borrow=True) for shared in held])
 
 
 def _structure(nodes: list[Tensor]) -> Hashable:
@@ -147,9 +149,9 @@ class _Target:
 
     program: _Program
     numbers: list[np.ndarray]
-    constant: float  # of the log likelihood, which the graph leaves out
-    starts: Draws
-    log_mass: float
+    constant: float = 0.0  # of the log likelihood, which the graph leaves out
+    starts: Draws = field(default_factory=dict)
+    log_mass: float = 0.0
     shapes: list[tuple[int, ...]] = field(default_factory=list)  # of the parts of w
 
     def chains(self, request: Request, settings: Settings) -> Chains:
