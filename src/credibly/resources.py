@@ -61,11 +61,11 @@ def slices(length: int, width: int, numbers: int = CACHE_SIZED) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def progress(items: Iterable | None, label: str, total: int | None = None) -> Any:
+def progress(items: Iterable | None, label: str, total: int | None = None, **style: Any) -> Any:
     """A bar that shows only if the work takes long. `TQDM_DISABLE=1` turns it off."""
     from tqdm import tqdm
 
-    return tqdm(items, desc=label, total=total, delay=PATIENCE, leave=False)
+    return tqdm(items, desc=label, total=total, leave=False, **{"delay": PATIENCE, **style})
 
 
 @cache
@@ -116,3 +116,22 @@ def in_threads[T, R](function: Callable[[T], R], items: Sequence[T], label: str)
             return [result for task in progress(done, label, len(tasks)) for result in task]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def waiting(label: str) -> Iterator[None]:
+    """Say what is going on, if work that has no steps to count takes long."""
+    done = threading.Event()
+
+    def show() -> None:
+        if not done.wait(PATIENCE):
+            with progress(None, label, bar_format="{desc}...", delay=0):
+                done.wait()
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
