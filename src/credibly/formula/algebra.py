@@ -12,6 +12,7 @@ type Product = tuple[Expression, ...]  # the factors of one term; none for the i
 type Terms = dict[frozenset[Expression], Product]  # an ordered set, in which a:b is b:a
 
 _BARS = ("|", "||")
+MULTIPLIED = ("mo",)  # terms that may stand in a product
 _ADVICE = "Name the interactions that you need."
 
 
@@ -22,6 +23,7 @@ class Bar:
     effects: tuple[Product, ...]
     group: Product
     correlated: bool
+    weights: Product = ()  # of each grouping in a multiple membership
 
     @property
     def source(self) -> str:
@@ -97,7 +99,7 @@ def outside_dot(tree: Expression) -> Iterator[str]:
 
 def _ordinary(product: Product) -> Product:
     for node in product:
-        if node.op in (*_BARS, "offset", *TERMS):
+        if node.op in (*_BARS, "offset", *TERMS) and node.op not in MULTIPLIED:
             raise ModelError(
                 f"{node.source} cannot be part of an interaction or a bar term. Add it with +."
                 + f" {TERMS.get(node.op, '')}".rstrip()

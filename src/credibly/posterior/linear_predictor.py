@@ -24,7 +24,7 @@ MOST_INDICATORS = 32  # groups in a chunk, up to which a matrix product beats lo
 class Product(NamedTuple):
     """`draws @ columns.T`. With `places`, each row has one number, in the column of its group."""
 
-    columns: np.ndarray  # (rows, columns), or (rows,) with `places`
+    columns: np.ndarray  # (rows, columns), or with `places` (rows,) or (draws, rows)
     draws: np.ndarray  # (draws, columns)
     places: np.ndarray | None = None
 
@@ -83,7 +83,7 @@ def total(products: list[Product], by_row: bool) -> np.ndarray:
     for columns, draws, places in products:
         if places is None:
             dense.append((columns, draws))
-        elif by_row and draws.shape[1] <= MOST_INDICATORS:
+        elif by_row and draws.shape[1] <= MOST_INDICATORS and columns.ndim == 1:
             dense.append(((places[:, None] == np.arange(draws.shape[1])) * columns[:, None], draws))
         else:
             looked_up.append((columns, draws, places))

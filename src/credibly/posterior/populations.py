@@ -1,18 +1,19 @@
 """Groups that the fit has not seen: drawn from their population, or integrated out."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from credibly.design import Rows, as_frame
 from credibly.draws import quadrature
-from credibly.model import Spec
-from credibly.posterior.linear_predictor import Arrays, bar_terms, bars
+from credibly.model import Linear, Spec
+from credibly.posterior.linear_predictor import Arrays, Product, bar_terms, bars
 from credibly.regression import Model
-from credibly.terms import GroupTerm
+from credibly.terms import Groups, GroupTerm
 
-type Streams = np.random.Generator | Callable[[int], np.random.Generator]
+type Streams = Callable[..., np.random.Generator]  # the random numbers for some whole numbers
 
 
 def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.ndarray, Rows]:
@@ -30,8 +31,26 @@ def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.n
     return design.read(table, response=response, weights=False)
 
 
+def products(
+    spec: Spec, linear: Linear, rows: Rows, values: Arrays, streams: Streams, all_rows: bool
+) -> Iterator[Product]:
+    """The groups' parts of one linear predictor, with a draw from the population for a new group.
+
+    `all_rows` says that no other chunk of these draws has a row of the same groups.
+    """
+    for term, (slot, block, groups) in enumerate(bars(spec, rows)):
+        if slot != linear.slot:
+            continue
+        found, places = [values[v.name] for v in block.effects], groups.codes
+        if places.max(initial=0) >= block.shape[0] or not all_rows:  # fetch only these groups
+            own = streams(term) if all_rows else partial(streams, term)
+            found, places = effects(block, values, places, own)
+        for effect, z in zip(found, block.multipliers(values, groups), strict=True):
+            yield Product(z, effect, places)
+
+
 def effects(
-    block: GroupTerm, values: Arrays, codes: np.ndarray, streams: Streams
+    block: GroupTerm, values: Arrays, codes: np.ndarray, streams: Streams | np.random.Generator
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each effect's draws for just these rows' groups, and each row's place among those groups.
 
@@ -56,10 +75,22 @@ def group_sds(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     """The sd over groups of each linear predictor that has any: sqrt of the sum of z' R R' z."""
     variances: dict[str, np.ndarray] = {}
     for slot, block, groups in bars(spec, rows):
-        Z = groups.Z[:1] if (groups.Z[:1] == groups.Z).all() else groups.Z
-        own = sum((Z @ column) ** 2 for column in block.reported_root(values).T)
-        variances[slot] = variances.get(slot, 0) + np.transpose(own)
+        variances[slot] = variances.get(slot, 0) + sum(
+            z**2 for z in _loadings(block, values, groups)
+        )
     return {slot: np.sqrt(variance) for slot, variance in variances.items()}
+
+
+def _loadings(block: GroupTerm, values: Arrays, groups: Groups) -> Iterator[np.ndarray]:
+    """z' R: what each of a new group's standard normals adds to the rows, as (draws, rows or 1)."""
+    columns = block.multipliers(values, groups)
+    if all(z.ndim == 1 and (z == z[:1]).all() for z in columns):
+        columns = [z[:1] for z in columns]
+    for column in block.reported_root(values).T:
+        if all(z.ndim == 1 for z in columns):
+            yield (np.column_stack(columns) @ column).T
+        else:
+            yield sum(z * entry[:, None] for z, entry in zip(columns, column, strict=True))
 
 
 def in_own_groups(

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from credibly.terms.block import Block, Groups
+from credibly.terms.block import Block, Field, Groups, Operator
 from credibly.terms.fixed import Fixed
 from credibly.terms.group import GroupTerm
 from credibly.terms.term import TERMS, Parameter, Term, Typical
@@ -11,4 +11,15 @@ from credibly.terms.term import TERMS, Parameter, Term, Typical
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
-__all__ = ["TERMS", "Block", "Fixed", "GroupTerm", "Groups", "Parameter", "Term", "Typical"]
+__all__ = [
+    "TERMS",
+    "Block",
+    "Field",
+    "Fixed",
+    "GroupTerm",
+    "Groups",
+    "Operator",
+    "Parameter",
+    "Term",
+    "Typical",
+]

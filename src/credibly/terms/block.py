@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from credibly.kernels import Tensor
 from credibly.priors import Prior
-from credibly.terms.term import Draws, Term
+from credibly.terms.term import Arrays, Draws, Term
 
 # One level's sds: one for each effect, with or without correlations; one for all; or one for all
-# times a local scale for each.
-type Covariance = Literal["diagonal", "correlated", "shared", "local"]
+# times a local scale for each, a spectral density at each, or the root of a share for each.
+type Covariance = Literal["diagonal", "correlated", "shared", "local", "spectral", "split"]
+type Readings = Mapping[Term, tuple[str, Arrays]]  # each term's slot, and its numbers on the rows
 
 
 class Groups(NamedTuple):
@@ -30,6 +32,13 @@ class Groups(NamedTuple):
         return cls(Z, np.zeros(len(Z), dtype=np.int64))
 
 
+class Operator(NamedTuple):
+    """The rows' share of a `Field`: each slot gets its matrix times the flattened effects."""
+
+    matrices: dict[str, sparse.csr_array]
+    Z: np.ndarray  # (rows, width): what a row's effects are multiplied by, as a guide to sizes
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Block(Term):
     """A term whose `read` gives `Groups`. Its effects have the shape (levels, width).
@@ -37,6 +46,16 @@ class Block(Term):
     As it stands, it has one level: a basis whose coefficients are one parameter with one sd.
     Engines see its other parameters as `hyper`, an array of (draws, hyperparameters).
     """
+
+    @property
+    def restated(self) -> bool:
+        """Whether the fast engines can stand in for its `value`."""
+        return True
+
+    @property
+    def latents(self) -> tuple["Block", ...]:
+        """What engines see in its place. One that stands for it is equal to it."""
+        return (self,) if self.restated else ()
 
     @property
     def covariance(self) -> Covariance:
@@ -54,6 +73,10 @@ class Block(Term):
     def operator(self, arrays: Groups) -> Groups:
         """The rows' share of the effects as engines see them."""
         return arrays._replace(Z=arrays.Z - self.origin) if self.origin.any() else arrays
+
+    def share(self, readings: Readings) -> Groups | Operator:
+        """The same, from the whole model's numbers."""
+        return self.operator(readings[self][1])
 
     @cached_property
     def sd_names(self) -> tuple[str, ...]:
@@ -82,3 +105,21 @@ class Block(Term):
 
     def value(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
         return values[self.parameters[-1].name] @ arrays.Z.T
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Field(Block):
+    """A block as engines see it, whose levels may depend on each other and reach any row or slot.
+
+    Its `share` is an `Operator`. An engine that serves it says so in `KNOWS`.
+    """
+
+    @property
+    def whitening(self) -> sparse.csr_array | None:
+        """A lower triangle that makes the flattened levels independent, unless they are."""
+        return None
+
+    @property
+    def heavy_tailed(self) -> bool:
+        """Whether each level's effects are Student's t. Its last hyperparameter is then the df."""
+        return False

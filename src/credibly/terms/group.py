@@ -70,6 +70,11 @@ class GroupTerm(Block):
         return [0.0, *slopes.mean(axis=1).tolist()] if far else []
 
     @property
+    def exchangeable(self) -> bool:
+        """Whether each row has one group, and groups are independent and normal."""
+        return True
+
+    @property
     def key(self) -> str:
         """Of its levels in the memory."""
         return _key(self.bar)
@@ -115,12 +120,14 @@ class GroupTerm(Block):
         ]
         return tuple(weak_prior(typical.reach * size) for size in sizes)
 
-    def value(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
-        first, *rest = (
-            values[effect.name][..., arrays.codes] * arrays.Z[:, k]
-            for k, effect in enumerate(self.parameters[-len(self.labels) :])
-        )
+    def contribution(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
+        pairs = zip(self.effects, self.multipliers(values, arrays), strict=True)
+        first, *rest = (values[effect.name][..., arrays.codes] * z for effect, z in pairs)
         return sum(rest, first)
+
+    def multipliers(self, values: Mapping[str, Tensor], groups: Groups) -> list[Tensor]:
+        """What each effect is multiplied by: (rows,), or (draws, rows) if that is uncertain."""
+        return [groups.Z[:, k] for k in range(self.shape[1])]
 
     def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Term:
         clash = self.group in taken
@@ -130,7 +137,7 @@ class GroupTerm(Block):
         # The user's priors on the slopes' sds mean the same wherever the intercepts are.
         given = list(priors.values())
         centred = self.means and given[0].default and given[-1].default
-        kind = CentredGroupTerm if centred else GroupTerm
+        kind = CentredGroupTerm if centred else type(self)
         return Term.bound(kind(**own), prefix, priors, taken)
 
     @property
