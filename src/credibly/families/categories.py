@@ -1,7 +1,8 @@
 """Families for ordered and unordered categories, which are coded 0, 1, ..."""
 
-from functools import reduce
-from itertools import pairwise
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pymc as pm
@@ -10,8 +11,10 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor.basic import Join
 
 from credibly.families.builtin import built_in, custom
+from credibly.families.family import Family
 from credibly.families.links import Link
 from credibly.kernels import Tensor
+from credibly.kernels.tails import log_sum
 
 
 def _entries(table: Tensor) -> list[Tensor]:
@@ -69,15 +72,18 @@ def _cumulative(mu: Tensor, thresholds: Tensor, link: Link) -> Tensor:
     return custom(draw, mu, thresholds, logp=logp, logcdf=logcdf, signature="(),(k)->()")
 
 
+def log_total(entries: list[Tensor]) -> Tensor:
+    """The log of the sum of their exponentials."""
+    top = reduce(pt.maximum, entries).astype("int64")  # whole, so it has no derivative
+    # Written so that PyTensor does not take the maximum off a second time.
+    rest = sum(pt.exp(entry - top) for entry in entries[1:])
+    return top + pt.log1p(rest + pt.expm1(entries[0] - top))
+
+
 def _categorical(mu: Tensor) -> Tensor:
     def logp(y: Tensor, logits: Tensor) -> Tensor:
         entries = _entries(logits)
-        top = reduce(pt.maximum, entries).astype("int64")  # whole, so it has no derivative
-        # Written so that PyTensor does not take the maximum off a second time.
-        total = pt.log1p(
-            sum(pt.exp(entry - top) for entry in entries[1:]) + pt.expm1(entries[0] - top)
-        )
-        return _among(len(entries), y, _pick(entries, y) - top - total)
+        return _among(len(entries), y, _pick(entries, y) - log_total(entries))
 
     return custom(lambda mu: pm.Categorical.dist(logit_p=mu), mu, logp=logp, signature="(k)->()")
 
@@ -94,6 +100,53 @@ def _softmax(mu: Tensor) -> list[Tensor]:
     return [own / total for own in odds]
 
 
+def _adjacent(mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
+    """P(y = k + 1 | y is k or k + 1) = inverse link of (mu - thresholds[k])."""
+    odds = [link.log_odds(mu - cut) for cut in _entries(thresholds)]
+    logits = [pt.zeros_like(odds[0]), *accumulate(odds)]
+    total = log_total(logits)
+    return [logit - total for logit in logits]
+
+
+def _sequential(side: int, mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
+    """Given y >= k, the link gives the chance of going on (side 1) or of stopping (side -1)."""
+    odds = [side * link.log_odds(side * (mu - cut)) for cut in _entries(thresholds)]
+    reached = [0, *accumulate(-pt.softplus(-own) for own in odds)]
+    return [*(a - pt.softplus(own) for a, own in zip(reached, odds, strict=False)), reached[-1]]
+
+
+def _with_free_thresholds(name: str, logs: Callable[..., list[Tensor]]) -> Family:
+    """An ordered family whose thresholds may be in any order, from each category's log chance."""
+
+    def chances(mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
+        return [pt.exp(own) for own in logs(mu, thresholds, link)]
+
+    def dist(mu: Tensor, thresholds: Tensor, link: Link) -> Tensor:
+        def draw(mu: Tensor, thresholds: Tensor) -> Tensor:
+            u = pm.Uniform.dist(pt.zeros_like(mu + thresholds[..., 0]), 1)
+            ends = accumulate(chances(mu, thresholds, link)[:-1])
+            return sum((u > end).astype("int64") for end in ends)
+
+        def logp(y: Tensor, mu: Tensor, thresholds: Tensor) -> Tensor:
+            each = logs(mu, thresholds, link)
+            return _among(len(each), y, _pick(each, y))
+
+        def logcdf(y: Tensor, mu: Tensor, thresholds: Tensor) -> Tensor:
+            each = logs(mu, thresholds, link)
+            below, above = [*accumulate(each[:-1], log_sum)], [*accumulate(each[:0:-1], log_sum)]
+            share = -pt.softplus(_pick(above[::-1], y) - _pick(below, y))
+            return pt.switch(y < 0, -np.inf, pt.switch(y < len(below), share, 0))
+
+        return custom(draw, mu, thresholds, logp=logp, logcdf=logcdf, signature="(),(k)->()")
+
+    def mean(mu: Tensor, thresholds: Tensor, link: Link) -> Tensor:
+        return sum(k * own for k, own in enumerate(chances(mu, thresholds, link)))
+
+    return built_in(
+        name, dist, link="logit", mean=mean, probabilities=chances, support="ordered", rising=False
+    )
+
+
 cumulative = built_in(
     "cumulative",
     _cumulative,
@@ -102,5 +155,9 @@ cumulative = built_in(
     probabilities=_steps,
     support="ordered",
 )
+
+acat = _with_free_thresholds("acat", _adjacent)
+sratio = _with_free_thresholds("sratio", partial(_sequential, -1))
+cratio = _with_free_thresholds("cratio", partial(_sequential, 1))
 
 categorical = built_in("categorical", _categorical, probabilities=_softmax, support="categorical")

@@ -11,9 +11,10 @@ from scipy.integrate import tanhsinh
 from credibly.errors import ModelError, unknown
 from credibly.families.family import TRIALS, Family, Scale
 from credibly.families.likelihood import Likelihood, likelihood_of
+from credibly.families.links import LINKS
 from credibly.families.registry import find
 from credibly.kernels import Values
-from credibly.priors import UNIT
+from credibly.priors import REAL, UNIT
 from credibly.resources import Seed, generator
 
 DRAWS = 100_000
@@ -83,10 +84,10 @@ def check_family(family: str | Family, seed: Seed = 0, **at: float) -> pd.DataFr
 
 def _setting(likelihood: Likelihood, eta: float, quantile: float, at: dict[str, float]) -> Values:
     family, scale = likelihood.family, Scale(0.0, 1.0, np.linspace(0.5, 3, 20))
-    if family.link == "identity" and family.range(family.main) == UNIT:
-        eta = quantile
+    if family.predictor_range != REAL and family.range(family.main) == UNIT:
+        eta = float(LINKS[family.link].forward(np.asarray(quantile)))
     values = {slot: eta / (1 + k) for k, slot in enumerate(likelihood.slots)}
-    for name in family.parameters:
+    for name in (name for name in family.parameters if name in likelihood.scalars):
         prior = family.default_prior(name, scale)
         prior = prior.within(family.range(name, prior), name)
         values[name] = float(np.quantile(prior.sample, quantile)) if prior.proper else quantile

@@ -15,9 +15,10 @@ from pytensor.tensor.random.basic import LogNormalRV, NormalRV
 
 from credibly.errors import ModelError
 from credibly.families.density import Density
-from credibly.families.family import LINK, THRESHOLDS, TRIALS, Family
+from credibly.families.family import DISC, LINK, THRESHOLDS, TRIALS, Family
 from credibly.families.links import LINKS, Link, link_onto
 from credibly.families.truncation import drawing_within
+from credibly.formula.specific import SPECIFIC
 from credibly.kernels import Kernel, Tensor, Values, sized
 from credibly.kernels.rewrites import stabilised
 from credibly.kernels.slopes import with_slopes
@@ -48,9 +49,17 @@ class Distribution:
         main = [self.family.main]
         if self.family.support == "categorical":
             main = [f"{self.family.main}[{level}]" for level in range(1, self.levels)]
-        others = {name: link_onto(bounds) for name, bounds in self.linked}
+        others = {
+            slot: link_onto(bounds) for name, bounds in self.linked for slot in self.slots_of(name)
+        }
         link = "identity" if self.family.support == "ordered" else self.family.link
         return dict.fromkeys(main, LINKS[link]) | others
+
+    def slots_of(self, parameter: str) -> tuple[str, ...]:
+        """The slots that another parameter's formula fills: `cs` has one for each threshold."""
+        if parameter == SPECIFIC and parameter in self.family.optional:
+            return tuple(f"{SPECIFIC}[{index}]" for index in range(1, self.levels))
+        return (parameter,)
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -64,7 +73,8 @@ class Distribution:
     @cached_property
     def scalars(self) -> tuple[str, ...]:
         known = {"sigma"} if "se" in self.additions and not self.keeps_sigma else set()
-        free = [name for name in self.family.parameters if name not in {*known, *self.links}]
+        known |= {*self.links, *self.family.optional}
+        free = [name for name in self.family.parameters if name not in known]
         return (*free, *self.thresholds)
 
     @cached_property
@@ -95,13 +105,23 @@ class Distribution:
             later = _alike([found[slot] for slot in self.slots[: self.levels - 1]])
             found[self.family.main] = pt.stack([pt.zeros_like(later[0]), *later], axis=-1)
         if self.thresholds:
-            found[THRESHOLDS] = pt.stack(_alike([values[k] for k in self.thresholds]), axis=-1)
+            found |= self._ordinal(found)
         if TRIALS in values:
             found[TRIALS] = values[TRIALS].astype("int64")
         if "se" in self.additions:
             se = values["se"]
             found["sigma"] = pt.sqrt(se**2 + found["sigma"] ** 2) if self.keeps_sigma else se
         return found
+
+    def _ordinal(self, found: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The predictor and thresholds whose differences are disc (threshold - cs - mu)."""
+        mu, cuts = found[self.family.main], [found[name] for name in self.thresholds]
+        given = {*self.family.optional} & {name for name, _ in self.linked}
+        if SPECIFIC in given:
+            cuts = [cut - found[k] for cut, k in zip(cuts, self.slots_of(SPECIFIC), strict=True)]
+        if DISC in given:
+            mu, *cuts = (found[DISC] * part for part in (mu, *cuts))
+        return {self.family.main: mu, THRESHOLDS: pt.stack(_alike(cuts), axis=-1)}
 
     def distribution(self, values: Mapping[str, Tensor]) -> Tensor:
         """The unnamed PyMC distribution of the outcome, before truncation and censoring."""

@@ -18,11 +18,15 @@ import pymc as pm
 from credibly.errors import ModelError, listing, unknown
 from credibly.families.links import LINKS
 from credibly.families.supports import SUPPORTS
+from credibly.formula.specific import SPECIFIC
 from credibly.priors import POSITIVE, REAL, UNIT, Bounds, Prior, univariate
 
 TRIALS = "trials"
 THRESHOLDS = "thresholds"
 LINK = "link"
+DISC = "disc"
+# An ordered outcome has these only where they have formulas, for which these priors set the scale.
+_OPTIONAL = {DISC: "lognormal(0, 0.5)", SPECIFIC: "normal(0, 2.5)"}
 _RESERVED = {"y", "lb", "ub", "cens", "cens_upper"}  # among a likelihood's values
 _LIBRARIES = {"credibly", "pymc", "pytensor", "numpy", "scipy", "functools", "contextlib", "math"}
 
@@ -49,7 +53,8 @@ class Family:
         `columns` or `constants`, or is `trials`. For ordered outcomes the first argument is the
         linear predictor itself, and `thresholds` and `link` are there to be taken.
     link
-        `"identity"`, `"log"`, `"logit"`, `"probit"` or `"cloglog"`.
+        `"identity"`, `"log"`, `"softplus"`, `"sqrt"`, `"inverse"`, `"1/mu^2"`, `"logit"`,
+        `"probit"`, `"cloglog"`, `"cauchit"` or `"tan_half"`.
     priors
         The default prior of each other parameter: text, or a function from a `Scale` to text.
     mean, median
@@ -67,6 +72,8 @@ class Family:
         Fixed numbers that `dist` takes, by name.
     log_scale
         The main parameter is the location of log y, so default priors are scaled on log y.
+    rising
+        An ordered outcome's thresholds must be in order. If not, its formula may have `cs()`.
 
     Examples
     --------
@@ -91,6 +98,7 @@ class Family:
     columns: Sequence[str] = ()
     constants: Mapping[str, float] = field(default_factory=dict)
     log_scale: bool = False
+    rising: bool = True
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same after pickling
 
     def __post_init__(self) -> None:
@@ -159,7 +167,20 @@ class Family:
     @property
     def parameters(self) -> tuple[str, ...]:
         """The parameters other than the main one."""
-        return tuple(name for name in self.arguments if name in self.priors)
+        return *(name for name in self.arguments if name in self.priors), *self.optional
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The parameters that act on thresholds before `dist` gets them, if they have formulas."""
+        if self.support != "ordered" or THRESHOLDS not in self.arguments:
+            return ()
+        names = [DISC] if self.rising else [DISC, SPECIFIC]
+        return tuple(name for name in names if name not in self.arguments)
+
+    @property
+    def predictor_range(self) -> Bounds:
+        """The values of the linear predictor that keep the main parameter in its range."""
+        return LINKS[self.link].domain(self.range(self.main))
 
     def call(self, function: str, values: Mapping[str, Any]) -> Any:
         """Call `dist`, `mean` or the like on tensors, and report a mistake at the user's line."""
@@ -200,7 +221,7 @@ class Family:
         )
 
     def default_prior(self, name: str, scale: Scale) -> Prior:
-        given = self.priors[name]
+        given = _OPTIONAL[name] if name in self.optional else self.priors[name]
         return univariate(given(scale) if callable(given) else given)
 
     def range(self, name: str, default: Prior | None = None) -> Bounds:
@@ -236,7 +257,7 @@ class Family:
         return _fixed(family, tuple(changed.items())) if changed else family
 
     def _check_fixed(self, name: str, value: object) -> None:
-        if name not in (known := [*self.parameters, *self.constants]):
+        if name not in (known := [*self.priors, *self.constants]):
             raise unknown(f"parameter of the {self.name} family called", name, known)
         example = Scale(0.0, 1.0, np.array([1e77]))  # so that no outcome bounds the parameter
         prior = self.default_prior(name, example) if name in self.priors else None
@@ -273,8 +294,9 @@ def _relinked(family: Family, link: str) -> Family:
         return family
     own = family.bounds.get(family.main, LINKS[family.link].range)
     onto, bounds = LINKS[link].range, {**family.bounds, family.main: own}
-    fits = link == "identity" or own == onto
-    fits |= own == REAL and link == "log" and not family.log_scale
+    fits = link == "identity" or own == onto or (own, link) == (UNIT, "log")
+    if own in (REAL, POSITIVE) and link != "identity":
+        fits = onto in (REAL, POSITIVE) and not family.log_scale
     if family.categories:
         fits, bounds = LINK in family.arguments and onto == UNIT, {**family.bounds}
     if not fits:

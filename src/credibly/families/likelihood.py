@@ -170,12 +170,11 @@ class Likelihood(Distribution):
         return self._kernels[what](self._valid(values))[0]
 
     def _valid(self, values: Values) -> Values:
-        """An identity link can leave its parameter's range on new rows: hold it at the edge."""
-        bounds = self.family.range(self.family.main)
-        if self.family.link != "identity" or bounds == REAL:
+        """Some links can leave their parameter's range on new rows: hold it at the edge."""
+        if (bounds := self.family.predictor_range) == REAL:
             return values
-        main = self.slots[0]
-        return {**values, main: np.clip(values[main], np.nextafter(bounds[0], 1), bounds[1])}
+        main, lower = self.slots[0], max(np.nextafter(bounds[0], 1), bounds[0] + 1e-300)
+        return {**values, main: np.clip(values[main], lower, bounds[1])}
 
     def _drawable(self, values: Values) -> Values:
         """Hold parameters from a vague prior where NumPy can still draw: counts end near 1e13."""
@@ -184,9 +183,11 @@ class Likelihood(Distribution):
             if self.family.range(name) == POSITIVE:  # a gamma(0.01, 0.01) draw can underflow
                 held[name] = np.maximum(values[name], 1e-100)
         for slot, link in self.links.items():
-            if link.range in (UNIT, POSITIVE):
-                most = 1 - 1e-15 if link.range == UNIT else 1e13 if self.discrete else 1e100
-                held[slot] = np.clip(values[slot], *link.forward(np.array([1e-100, most])))
+            bounds = self.family.range(slot) if link.range == REAL else link.range
+            bounds = UNIT if self.family.range(slot) == UNIT else bounds
+            if bounds in (UNIT, POSITIVE):
+                most = 1 - 1e-15 if bounds == UNIT else 1e13 if self.discrete else 1e100
+                held[slot] = np.clip(values[slot], *np.sort(link.forward(np.array([1e-100, most]))))
         return held
 
     def check(self, y: pd.Series, data: Values) -> None:

@@ -10,6 +10,8 @@ from scipy import special
 from credibly.kernels import Tensor
 from credibly.priors import POSITIVE, REAL, UNIT, Bounds
 
+ANGLES: Bounds = (-np.pi, np.pi)
+
 
 @dataclass(frozen=True)
 class Link:
@@ -18,6 +20,14 @@ class Link:
     inverse: Callable[[Tensor], Tensor]
     range: Bounds
     log_odds: Callable[[Tensor], Tensor] = pt.as_tensor  # where the inverse is a probability
+
+    def domain(self, bounds: Bounds) -> Bounds:
+        """The linear predictors that keep a parameter within `bounds`."""
+        if bounds[0] <= self.range[0] and self.range[1] <= bounds[1]:
+            return REAL
+        with np.errstate(divide="ignore"):
+            lower, upper = np.sort(self.forward(np.clip(bounds, *self.range))).tolist()
+        return lower, upper
 
 
 def _probability(name: str, forward: Callable, log_odds: Callable[[Tensor], Tensor]) -> Link:
@@ -29,6 +39,16 @@ def _probit_odds(eta: Tensor) -> Tensor:
     side = pt.switch(eta < 0, -1.0, 1.0)
     tail = pt.log(pt.erfcx(side * eta / np.sqrt(2)) / 2) - eta**2 / 2  # log Phi(-|eta|)
     return side * (pt.log1p(-pt.exp(tail)) - tail)
+
+
+def _cauchit_odds(eta: Tensor) -> Tensor:
+    """The Cauchy CDF is the angle of (-eta, 1) over pi, which is exact in both tails."""
+    return pt.log(pt.arctan2(1.0, -eta)) - pt.log(pt.arctan2(1.0, eta))
+
+
+def _power(name: str, power: float, inverse: Callable[[Tensor], Tensor]) -> Link:
+    """Its inverse keeps the sign, so that a mean which must be positive refuses a negative eta."""
+    return Link(name, lambda mu: np.copysign(np.abs(mu) ** power, mu), inverse, REAL)
 
 
 LINKS = {
@@ -43,6 +63,12 @@ LINKS = {
             lambda p: np.log(-np.log1p(-p)),
             lambda eta: pt.exp(eta) + pt.log1mexp(-pt.exp(eta)),
         ),
+        _probability("cauchit", lambda p: -1 / np.tan(np.pi * p), _cauchit_odds),
+        Link("softplus", lambda mu: mu + np.log(-np.expm1(-mu)), pt.softplus, POSITIVE),
+        _power("sqrt", 0.5, lambda eta: eta * pt.abs(eta)),
+        _power("inverse", -1.0, pt.reciprocal),
+        _power("1/mu^2", -2.0, lambda eta: pt.sqrt(pt.abs(eta)) / eta),
+        Link("tan_half", lambda mu: np.tan(mu / 2), lambda eta: 2 * pt.arctan(eta), ANGLES),
     ]
 }
 
@@ -50,7 +76,7 @@ LINKS = {
 def link_onto(bounds: Bounds) -> Link:
     """The link for a parameter that has its own formula and lies within `bounds`."""
     lower, upper = bounds
-    for link in LINKS.values():
+    for link in (LINKS[name] for name in ("identity", "log", "logit")):
         if link.range == bounds:
             return link
     if np.isinf(upper):

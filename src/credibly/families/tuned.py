@@ -10,7 +10,8 @@ from credibly.kernels import Values, softplus
 
 
 def is_logistic(likelihood: Likelihood) -> bool:
-    return likelihood.family in (bernoulli, binomial) and not likelihood.additions
+    plain = not likelihood.additions and len(likelihood.slots) == 1
+    return plain and likelihood.family in (bernoulli, binomial)
 
 
 def logistic_slopes(eta: np.ndarray, rows: Values) -> tuple[np.ndarray, np.ndarray]:

@@ -79,8 +79,10 @@ _INSTEAD = {  # of functions that people know from R
     **dict.fromkeys(("gr", "us"), "Write the group alone, as in (1 | g)."),
     **dict.fromkeys(("Error", "frailty", "cluster"), "An intercept for each group is (1 | g)."),
     "interaction": "Write a:b.",
-    **dict.fromkeys(("mi", "me"), "There is no imputation or error in predictors. See se()."),
-    "mvbind": "Fit a model for each outcome.",
+    **dict.fromkeys(("mi", "me"), "It stands as a predictor, as in y ~ mi(x) * z."),
+    "mvbind": "It stands only on the left, as mvbind(y1, y2) ~ x.",
+    "cs": "Add it with + to an ordered outcome's formula, as in y ~ x + cs(z * w). For effects "
+    "that vary by group, give it a formula of its own: 'cs ~ z + (1 | g)'.",
     "mo": 'C(f, "successive") gives each step from one level to the next its own coefficient.',
     **dict.fromkeys(
         ("ordered", "as.ordered"),
@@ -140,8 +142,8 @@ def resolve(node: Expression, columns: Collection[str]) -> Expression:
 def _quoted(key: str, arg: Expression) -> Expression:
     """R writes a contrast without quotes, or as a call on the number of levels."""
     counted = [type(own.literal()) for own in arg.operands] == [int] and "0" in arg.args
-    named = arg.op == "name" or (arg.op == "call" and counted and arg.value.startswith("contr."))
-    if key == "contrast" and named and arg.value in CONTRASTS:
+    called = arg.op == "call" and counted and arg.value.startswith("contr.")
+    if key == "contrast" and (arg.op in ("name", "ticked") or (called and arg.value in CONTRASTS)):
         return replace(arg, op="literal", args={})
     return arg
 

@@ -7,7 +7,7 @@ from credibly.design import MAIN, Rows
 from credibly.families import Family, Scale
 from credibly.families.density import LEFT, RIGHT
 from credibly.families.family import TRIALS
-from credibly.families.links import link_onto
+from credibly.families.links import LINKS
 from credibly.model.typical_changes import Sides
 from credibly.priors import UNIT
 
@@ -18,17 +18,15 @@ def outcome_scale(family: Family, rows: Rows) -> Scale:
     if family.link == "identity" and family.range(family.main) == UNIT:
         return Scale(0.5, 0.2, y)
     if len(y) == 0:
-        inside = link_onto(family.range(family.main)).name == "log" and family.link == "identity"
-        return Scale(float(inside), 1.0, np.ones(1))
+        lower, upper = family.predictor_range
+        return Scale(float(lower == 0) - float(upper == 0), 1.0, np.ones(1))
     code, upper = rows.data.get("cens", np.zeros(len(y))), rows.data.get("cens_upper", y)
     # Values that the true outcomes are at most. A row censored on the right has none.
     ceilings = y if (code == 1).all() else np.where(code == 2, upper, y)[code != 1]
-    if family.link == "log":
-        mean = y.mean() if y.mean() > 0 else np.abs(y).mean() or 0.5 / len(y)
-        mean *= len(y) / len(ceilings)  # the time at risk for each event
-        return Scale(float(np.log(mean) - np.log(np.exp(offset).mean())), 1.0, ceilings)
-    if family.link != "identity" or family.support in ("ordered", "categorical"):
+    if family.categories or LINKS[family.link].range == UNIT:
         return Scale(0.0 - float(offset.mean()), 1.0, ceilings)
+    if family.link != "identity":
+        return Scale(*_through_link(family, rows, len(ceilings)), ceilings)
     centre, spread = _on_own_scale(family, rows.take(y > 0) if family.log_scale else rows)
     if family.log_scale and family.support == "positive" and len(family.parameters) > 1:
         spread = max(spread, 1.0)  # another parameter may shift y, and so narrow log y
@@ -44,10 +42,25 @@ def outcome_sides(family: Family, rows: Rows) -> Sides | None:
         up, down = y, rows.data[TRIALS] - y
     elif family.support in ("binary", "ordered", "categorical") and len(y):
         up, down = y > y.min(), y < y.max()
-    elif family.link == "log":
+    elif family.link in ("log", "softplus"):
         up = y > 0
     sides = Sides(up * (code != LEFT) * rows.weights, down * (code != RIGHT) * rows.weights)
     return None if all(side.all() for side in sides) else sides
+
+
+def _through_link(family: Family, rows: Rows, events: int) -> tuple[float, float]:
+    """The link of the mean outcome, and how far it moves with a typical change in that mean."""
+    y, offset = np.asarray(rows.y), rows.matrices[MAIN].offset
+    mean = y.mean() if y.mean() > 0 else np.abs(y).mean() or 0.5 / len(y)
+    mean *= len(y) / events  # the time at risk for each event
+    if family.range(family.main) == UNIT:  # a start must leave every row's probability below one
+        share = min(mean / np.mean(rows.data.get(TRIALS, 1)), 0.9)
+        return float(np.log(share) - offset.max()), 1.0
+    if family.link == "log":
+        return float(np.log(mean) - np.log(np.exp(offset).mean())), 1.0
+    ratio = np.clip(1 + y.std() / mean, 1.01, np.e) if np.ptp(y) else np.e
+    centre, *moved = LINKS[family.link].forward(mean * ratio ** np.array([0.0, -1.0, 1.0]))
+    return float(centre - offset.mean()), float(np.abs(moved - centre).max())
 
 
 def _on_own_scale(family: Family, rows: Rows) -> tuple[float, float]:

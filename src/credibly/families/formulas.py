@@ -1,0 +1,42 @@
+"""What a family asks of a model's formulas."""
+
+from credibly.design import Design
+from credibly.errors import ModelError, listing, warn
+from credibly.families.family import DISC, Family
+from credibly.formula.formulas import MAIN
+from credibly.formula.specific import SPECIFIC
+
+
+def check_formulas(design: Design, family: Family) -> None:
+    """Refuse formulas that the family cannot fit."""
+    if SPECIFIC in family.optional and SPECIFIC in design.predictors:
+        _check_specific(design)
+    if DISC in family.optional and DISC in design.predictors:
+        _check_discrimination(design)
+
+
+def _check_specific(design: Design) -> None:
+    common, specific = (
+        {term.factors: term.name for term in design.predictors[key].fixed}
+        for key in (MAIN, SPECIFIC)
+    )
+    if frozenset() not in specific:
+        raise ModelError("The thresholds are the intercepts of cs(): remove its '0 +'.")
+    if both := [name for factors, name in specific.items() if factors and factors in common]:
+        raise ModelError(
+            f"{listing(both)} is both inside cs() and outside it, so the data cannot tell the two "
+            "apart. Keep one: cs() already holds an effect that is common to all thresholds."
+        )
+
+
+def _check_discrimination(design: Design) -> None:
+    """Multiplying disc by any number, and dividing the rest by it, changes no probability."""
+    for term in design.predictors[DISC].fixed:
+        if not term.factors or (term.levels and not term.numeric):
+            column = f'as.numeric({term.name} == "{term.levels[-1]}")' if term.levels else "x"
+            warn(
+                "The data cannot tell the overall level of disc from the size of the thresholds "
+                "and slopes, so the priors decide all three. Leave disc at one in some rows, as "
+                f"'disc ~ 0 + {column}' does."
+            )
+            return
