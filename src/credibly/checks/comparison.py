@@ -14,7 +14,7 @@ from credibly.averaging.stacking import best_mixture
 from credibly.checks.cross_validation import REFITS, fitted_rows, loo
 from credibly.checks.scores import check_comparable, total_and_error, with_outcomes
 from credibly.errors import ModelError, warn
-from credibly.model.inference_data import is_average
+from credibly.model.inference_data import is_average, is_joint, is_pooled
 from credibly.posterior.masses import log_jacobian
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import observations
@@ -22,7 +22,11 @@ from credibly.resources import Seed
 
 
 def compare(
-    fits: Mapping[Any, Any], refits: int = REFITS, executor: Executor | None = None, seed: Seed = 0
+    fits: Mapping[Any, Any],
+    refits: int = REFITS,
+    executor: Executor | None = None,
+    seed: Seed = 0,
+    outcome: str | None = None,
 ) -> pd.DataFrame:
     """Rank models of the same rows by how well they predict, with their BIC alongside.
 
@@ -32,7 +36,7 @@ def compare(
     ----------
     fits
         Names to fits, which are scored by `loo`, or to results of `loo` or `kfold`.
-    refits, executor, seed
+    refits, executor, seed, outcome
         As in `loo`.
 
     Returns
@@ -48,13 +52,17 @@ def compare(
     """
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise ModelError("compare takes a dict of two or more fits, such as {'a': a, 'b': b}.")
+    fits = {
+        name: loo(fit, refits, executor, seed, outcome=outcome) if is_joint(fit) else fit
+        for name, fit in fits.items()
+    }
     sources = {name: fitted_rows(fit) for name, fit in fits.items() if not _is_result(fit)}
     unscored = {name: with_outcomes(own, np.zeros(len(own.rows))) for name, own in sources.items()}
     check_comparable({k: unscored[k] if k in sources else fit.elpd_i for k, fit in fits.items()})
     results = [loo(v, refits, executor, seed) if k in sources else v for k, v in fits.items()]
     _check_folds([result.elpd_i for result in results])
     table = _ranked(results)
-    single = {name: own for name, own in sources.items() if not is_average(fits[name])}
+    single = {k: v for k, v in sources.items() if not (is_average(fits[k]) or is_pooled(fits[k]))}
     bic = pd.Series([_bic(single[name]) if name in single else np.nan for name in fits])
     table = table.assign(bic=bic, bic_diff=bic - bic.min(), bic_weight=np.nan)
     if bic.notna().all():

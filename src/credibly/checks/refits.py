@@ -18,7 +18,7 @@ import xarray as xr
 
 from credibly.design import Rows
 from credibly.errors import ModelError, ModelWarning, warn
-from credibly.model.inference_data import is_average
+from credibly.model.inference_data import is_average, is_pooled
 from credibly.regression import Model
 from credibly.resources import Seed, cores, generator, one_blas_thread, progress, slices
 
@@ -52,6 +52,11 @@ def model_to_refit(given: object, caller: str) -> Model:
         raise ModelError(
             f"{caller} refits one model, and this is an average of many. Pass one cr.Model, such "
             "as cr.best_model(idata)."
+        )
+    if is_pooled(given):
+        raise ModelError(
+            f"{caller} refits one table, and this fit pools several. Pass one of the fits that "
+            "were pooled."
         )
     return Model.from_fit(given)
 

@@ -14,7 +14,13 @@ import xarray as xr
 from credibly.design import Design
 from credibly.errors import ModelError
 from credibly.families import registry
-from credibly.model.inference_data import SPECIFICATION, specification, stored_frame, upgraded
+from credibly.model.inference_data import (
+    SPECIFICATION,
+    descriptions,
+    specification,
+    stored_frame,
+    upgraded,
+)
 from credibly.model.spec import FORMAT, read_json
 
 type Location = str | os.PathLike[str]
@@ -132,12 +138,13 @@ def load(path: Location) -> xr.DataTree:
 
 def _checked(idata: xr.DataTree, saved: dict) -> xr.DataTree:
     """Find damage now, and upgrade an old format, as far as an undefined family allows."""
+    described = descriptions(idata)
     try:
-        for fit in idata.subtree:
-            if SPECIFICATION in fit.attrs:
-                registry.recall(read_json(str(fit.attrs[SPECIFICATION]))["family"])
+        for own in described:
+            registry.recall(own["family"])
     except ModelError:
-        Design.from_dict(saved["design"])
+        for own in described:
+            Design.from_dict(own["design"])
         return idata
     idata = upgraded(idata) if saved["format"] < FORMAT else idata
     stored_frame(idata)
