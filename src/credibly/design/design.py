@@ -20,7 +20,7 @@ from credibly.design.matrices import matrix_names, read_matrix
 from credibly.design.predictors import Predictor
 from credibly.design.rows import Rows
 from credibly.errors import ModelError, Unidentified, listing
-from credibly.formula.expressions import bare, column as read_column
+from credibly.formula.expressions import bare, column as read_column, variables
 from credibly.formula.formulas import MAIN, Formulas, named_in, parse
 from credibly.terms import TERMS
 from credibly.terms.fixed import column_labels
@@ -50,9 +50,12 @@ class Design(Learnt):
         column = self.types.get(bare(left.y).value)
         ordered = isinstance(column, Labels) and column.ordered
         response = responses.learn_response(left, self.outcome, scope, ordered=ordered)
+        sides = self.trees.sides
+        if self.trees.curve and self.outcome == "ordered":  # thresholds stand for an intercept
+            sides = sides | {MAIN: replace(sides[MAIN], terms=((),))}
         predictors = {
             key: Predictor.learn(side, self._scope_for(key, scope), self.aliases.get(key, {}))
-            for key, side in self.trees.sides.items()
+            for key, side in sides.items()
         }
         vars(self).update(response=response, predictors=predictors)
         if training is None:
@@ -67,6 +70,8 @@ class Design(Learnt):
         outcome: Outcome = "number",
         parameters: Sequence[str] = (),
         columns: Sequence[str] = (),
+        nonlinear: bool = False,
+        components: Sequence[str] = (),
         normal: bool = False,
         matrices: Mapping[str, Any] | None = None,
         memory: Memory | None = None,
@@ -86,6 +91,10 @@ class Design(Learnt):
             The family's other parameters, which may have formulas.
         columns
             Numeric columns that the family wants in `Rows.data`.
+        nonlinear
+            Whether the first formula is arithmetic.
+        components
+            A mixture's main parameters, each of which has the first formula unless it has its own.
         normal
             Whether the family adds normal errors to the first formula, or to its log.
         matrices
@@ -103,7 +112,8 @@ class Design(Learnt):
             if not texts or not all(isinstance(text, str) for text in texts):
                 raise ModelError("The formula must be text such as 'y ~ x', or a list of such.")
             named = () if matrices is None else named_in(texts, matrix_names(matrices))
-            formula = parse(texts, tuple(data.columns.tolist()), parameters, tuple(columns), named)
+            names, form = tuple(data.columns.tolist()), (nonlinear, tuple(components))
+            formula = parse(texts, names, parameters, tuple(columns), named, *form)
             if matrices:
                 formula = replace(formula, matrices={k: read_matrix(k, matrices[k]) for k in named})
         types, arrays, index, dropped = learn_columns(data, formula, outcome)
@@ -119,6 +129,14 @@ class Design(Learnt):
             warn_of_origins(predictor.groups, scope)
         memory.learning = False
         return design, _private_frame(arrays, index, design.predictors[MAIN], rows), rows
+
+    @cached_property
+    def general(self) -> tuple[str, ...]:
+        """The columns behind the population's terms, and those that a non-linear formula reads."""
+        names = [*variables(self.trees.known.values())]
+        for own in self.predictors.values():
+            names += [name for term in own.fixed for name in sorted(term.variables)]
+        return tuple(dict.fromkeys(names))
 
     @property
     def left_out(self) -> tuple[str, ...]:
@@ -219,6 +237,7 @@ class Design(Learnt):
         data = addition_values(left, additions, y, scope)
         for name in self.trees.family_columns:
             data[name] = scope.column(read_column(name)).copy()
+        data |= {key: scope.column(node).copy() for key, node in self.trees.known.items()}
         matrices = {
             key: own.matrices(self._scope_for(key, scope), groups=groups)
             for key, own in self.predictors.items()

@@ -52,7 +52,7 @@ class Learnt:
     def scope(self, arrays: Mapping[str, Any], index: pd.Index) -> Scope:
         """Normalised, complete columns, ready for expressions."""
         operands = {name: self.types[name].operand(values) for name, values in arrays.items()}
-        prefixes = tuple(f"{key}_" for key in self.trees.sides if key)
+        prefixes = tuple(f"{key}_" for key in (*self.trees.components, *self.trees.sides) if key)
         known = self.parameters, prefixes, self.trees.matrices
         return Scope(operands, index, self.memory, self.times, *known)
 
@@ -92,6 +92,10 @@ class Learnt:
             "dropped": self.dropped,
             "aliases": self.aliases,
         }
+        if self.trees.curve:
+            saved["nonlinear"] = True
+        if self.trees.components:
+            saved["components"] = self.trees.components
         if self.normal:
             saved["normal"] = True
         if matrices := self.trees.matrices:
@@ -132,7 +136,9 @@ def _fields(saved: dict[str, Any]) -> dict[str, Any]:
     _expect(all(_is_list(saved[key], str) for key in _LISTS), "list of names")
     texts, names, parameters, columns = (tuple(saved.pop(key)) for key in _LISTS)
     matrices = {name: Matrix.from_dict(own) for name, own in saved.pop("matrices", {}).items()}
-    trees = parse(texts, names, parameters, columns, tuple(matrices))
+    nonlinear, components = bool(saved.pop("nonlinear", False)), saved.pop("components", [])
+    _expect(_is_list(components, str), "components")
+    trees = parse(texts, names, parameters, columns, (*matrices,), nonlinear, (*components,))
     trees = replace(trees, names=names, matrices=matrices)
     types = {entry.pop("name"): _column(entry) for entry in saved["types"]}
     aliases = {

@@ -9,11 +9,12 @@ from typing import Self
 from credibly.errors import ModelError, listing, unknown
 from credibly.formula import expressions
 from credibly.formula.algebra import Product, Side, expand, outside_dot
+from credibly.formula.curves import Curve
 from credibly.formula.expressions import Expression, variables
 from credibly.formula.functions import TERMS
 from credibly.formula.left_side import Left, parse_left
 from credibly.formula.matrices import Matrix
-from credibly.formula.tokens import quote, tokenise
+from credibly.formula.tokens import CONSTANTS, quote, tokenise
 
 MAIN = ""  # the key of the first formula, beside those named for a family's other parameters
 
@@ -28,9 +29,13 @@ class Formulas:
     names: tuple[str, ...]  # the columns that parsing the text again would need
     texts: tuple[str, ...]  # as typed, or else written from the trees; for display and saving
     matrices: Mapping[str, Matrix] = field(default_factory=dict)  # those that the formulas name
+    curve: Curve | None = None  # a non-linear first formula, whose side is then empty
+    components: tuple[str, ...] = ()  # a mixture's main parameters; the first has the side `MAIN`
 
     def with_parts(self, left: Left, sides: dict[str, Side]) -> Self:
-        texts = tuple(f"{key or left.source} ~ {side.source}" for key, side in sides.items())
+        rights = {key: side.source for key, side in sides.items()}
+        rights |= {MAIN: self.curve.tree.source} if self.curve else {}
+        texts = tuple(f"{key or left.source} ~ {right}" for key, right in rights.items())
         return replace(self, left=left, sides=sides, texts=texts)
 
     def with_terms(self, terms: Iterable[Product]) -> Self:
@@ -53,8 +58,14 @@ class Formulas:
         self, *, response: bool = True, groups: bool = True, weights: bool = True
     ) -> Iterator[Expression]:
         yield from self.left.expressions(response=response, weights=weights)
+        yield from self.known.values()
         for side in self.sides.values():
             yield from side.expressions(groups=groups)
+
+    @property
+    def known(self) -> dict[str, Expression]:
+        """What a non-linear formula reads from each row, by its key in `Rows.data`."""
+        return self.curve.known if self.curve else {}
 
     def variables(self, **wanted: bool) -> tuple[str, ...]:
         """The columns that the `expressions` and the family read."""
@@ -79,12 +90,14 @@ class Formulas:
         groups = [e for side in sides for bar in side.bars for e in bar.group]
         rest = [*self.expressions(groups=False), *(e for e in groups if e.op != "column")]
         rest += [e for side in sides for bar in side.bars for p in bar.effects for e in p]
+        rest += [e for side in sides for bar in side.bars for e in bar.weights]
         measured = {name for e in rest for name in _measured(e)}
         return frozenset(self.variables()) - measured - set(self.family_columns)
 
     def companions(self) -> Iterator[tuple[str, ...]]:
         """Sets of columns that are compared or combined with each other."""
         yield variables(self.left.expressions())
+        yield from (e.variables for e in self.known.values())
         for side in self.sides.values():
             yield from (e.variables for e in side.expressions() if e.op not in TERMS)
 
@@ -110,21 +123,27 @@ def parse(
     parameters: tuple[str, ...],
     family_columns: tuple[str, ...],
     matrices: tuple[str, ...] = (),
+    nonlinear: bool = False,
+    components: tuple[str, ...] = (),
 ) -> Formulas:
     """Parse the outcome's formula and those of the family's other parameters.
 
     A name among `matrices` becomes a node whose `op` is `matrix`, where it is a call's argument.
     """
     try:
-        formulas = _parse(texts, dict.fromkeys(columns), parameters, family_columns, matrices)
+        pairs = _pairs(texts, matrices)
+        curve = _curve(pairs, parameters, dict.fromkeys(columns)) if nonlinear else None
+        rights = _rights(pairs, (*(curve.parameters if curve else ()), *parameters), components)
+        formulas = _parse(texts, pairs[0][0], rights, dict.fromkeys(columns), family_columns, curve)
+        formulas = replace(formulas, components=components)
     except ModelError as error:
         if bare := _unticked(" ".join(texts), columns, ""):
             raise ModelError(
                 f"The column {bare!r} needs back-ticks: {quote(bare)}. {error}"
             ) from None
         raise
-    rights = " ".join(text.partition("~")[2] for text in texts)
-    if bare := _unticked(rights, [name for name in columns if "-" in name or "/" in name], "()"):
+    typed = " ".join(text.partition("~")[2] for text in texts)
+    if bare := _unticked(typed, [name for name in columns if "-" in name or "/" in name], "()"):
         raise ModelError(
             f"{bare} is both a column and a formula of other columns. Write {quote(bare)} for the "
             "column, or else put spaces around the operator."
@@ -143,32 +162,100 @@ def _unticked(text: str, columns: Iterable[str], unless_beside: str) -> str | No
 
 def _parse(
     texts: tuple[str, ...],
+    outcome: Expression,
+    rights: dict[str, Expression],
     columns: Collection[str],
-    parameters: tuple[str, ...],
     family_columns: tuple[str, ...],
-    matrices: tuple[str, ...],
+    curve: Curve | None,
 ) -> Formulas:
     for name in family_columns:
         if name not in columns:
             raise ModelError(f"The family reads a data column. {unknown('column', name, columns)}")
-    halves = [(left, _with_matrices(right, matrices)) for left, right in map(_halves, texts)]
-    left = parse_left(halves[0][0], columns)
-    rights = {MAIN: halves[0][1]}
-    for target, right in halves[1:]:
-        rights[_parameter(target.source, parameters, rights)] = right
-    nodes = [node for half in halves for tree in half for node in tree.walk()]
-    taken = {*variables(left.expressions()), *family_columns}
+    left, known = parse_left(outcome, columns), curve.known.values() if curve else ()
+    nodes = [node for tree in (outcome, *rights.values()) for node in tree.walk()]
+    taken = {*variables([*left.expressions(), *known]), *family_columns}
     taken.update(name for right in rights.values() for name in outside_dot(right))
     dotted = any(node.op == "." for node in nodes)
     dot = [name for name in columns if name not in taken] if dotted else []
-    sides = {key: expand(right, columns, dot) for key, right in rights.items()}
+    sides = {
+        key: Side((), (), ()) if curve and key == MAIN else expand(right, columns, dot)
+        for key, right in rights.items()
+    }
     named = {*(node.value for node in nodes), *family_columns, *dot}
-    _check_roles(left, sides.values(), family_columns)
-    return Formulas(left, sides, family_columns, tuple(c for c in columns if c in named), texts)
+    names = tuple(c for c in columns if c in named)
+    formulas = Formulas(left, sides, family_columns, names, texts, curve=curve)
+    _check_roles(formulas)
+    return formulas
+
+
+def _pairs(texts: Iterable[str], matrices: Collection[str]) -> list[tuple[Expression, Expression]]:
+    """Each formula's two sides. After the first, `a + b ~ x` is `a ~ x` and `b ~ x`."""
+    first, *rest = ((left, _with_matrices(right, matrices)) for left, right in map(_halves, texts))
+    each = (
+        (target, right)
+        for left, right in rest
+        for target in (left.operands if left.op == "+" else [left])
+    )
+    return [first, *each]
+
+
+def _curve(
+    pairs: list[tuple[Expression, Expression]], parameters: Sequence[str], columns: Collection[str]
+) -> Curve:
+    typed = pairs[0][1]
+    names = tuple(dict.fromkeys(t.source for t, _ in pairs[1:] if t.source not in parameters))
+    words = {node.value for node in typed.walk() if node.op == "name"}
+    if taken := [name for name in parameters if name in words and name not in columns]:
+        raise ModelError(
+            f"{listing(taken)} is a parameter of the family. Give the one in {typed.source} "
+            "another name."
+        )
+    try:
+        curve = Curve.read(typed, names, columns)
+    except ModelError as error:
+        if not words - {*columns, *names, *CONSTANTS}:
+            raise
+        raise ModelError(
+            f"{error} A non-linear parameter needs a formula, as in 'a ~ 1'."
+        ) from None
+    if not names:
+        raise ModelError(
+            "A non-linear model has a formula for each parameter, as in "
+            "['y ~ a * exp(-b * t)', 'a ~ 1', 'b ~ 1']."
+        )
+    return curve
+
+
+def _rights(
+    pairs: list[tuple[Expression, Expression]],
+    parameters: tuple[str, ...],
+    components: tuple[str, ...],
+) -> dict[str, Expression]:
+    """By key. A mixture's components have the first formula, unless they have their own."""
+    (_, first), given = pairs[0], {}
+    words = {node.value for node in first.walk() if node.op == "name"}
+    for target, right in pairs[1:]:
+        if (name := target.source) not in (*parameters, *components):
+            raise ModelError(
+                "Each formula after the first is for another parameter of the family. "
+                f"{unknown('such parameter as', name, (*components[:1], *parameters))}"
+                + " If the first formula is arithmetic, pass nonlinear=True."
+                * (name in words)
+            )
+        if name in given:
+            raise ModelError(f"There are two formulas for {name}. Join them into one.")
+        given[name] = right
+    main = given.pop(components[0], first) if components else first
+    return {MAIN: main, **dict.fromkeys(components[1:], first), **given}
 
 
 def _halves(text: str) -> tuple[Expression, Expression]:
     tokens = tokenise(text)
+    if [token.text for token in tokens[:2]] == ["nlf", "("]:
+        raise ModelError(
+            "brms's nlf() is not supported: only the first formula can be non-linear. Write the "
+            "arithmetic of its parameters into it."
+        )
     tildes = [at for at, token in enumerate(tokens) if token.kind == "~"]
     if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):
         raise ModelError(
@@ -196,23 +283,14 @@ def _with_matrices(node: Expression, names: Collection[str]) -> Expression:
     return replace(node, args=args)
 
 
-def _parameter(name: str, parameters: tuple[str, ...], taken: Collection[str]) -> str:
-    if name not in parameters:
-        raise ModelError(
-            "Each formula after the first is for another parameter of the family. "
-            f"{unknown('such parameter as', name, parameters)}"
-        )
-    if name in taken:
-        raise ModelError(f"There are two formulas for {name}. Join them into one.")
-    return name
-
-
-def _check_roles(left: Left, sides: Iterable[Side], family_columns: tuple[str, ...]) -> None:
-    if set(left.y.variables) <= set(variables(e for side in sides for e in side.expressions())):
+def _check_roles(formulas: Formulas) -> None:
+    left = formulas.left
+    rights = (e for side in formulas.sides.values() for e in side.expressions())
+    if set(left.y.variables) <= set(variables([*rights, *formulas.known.values()])):
         raise ModelError(
             f"The outcome {listing(left.y.variables)} is also on the right of ~. Remove it there."
         )
-    if both := [name for name in family_columns if name in left.additions]:
+    if both := [name for name in formulas.family_columns if name in left.additions]:
         raise ModelError(
             f"The family's column {listing(both)} is named like an addition; rename it."
         )

@@ -25,6 +25,7 @@ from credibly.priors import (
 from credibly.terms import Fixed, Term
 from credibly.terms.horseshoe import Shrinkage
 from credibly.terms.names import INTERCEPT, Variable
+from credibly.terms.sharing import arranged
 from credibly.terms.term import WIDTH, weak_prior
 
 CLASSES = ("slopes", "sd", "cor")
@@ -71,6 +72,7 @@ class Assignment:
         )
         linears = [self._linear(*pair, MAIN) for pair in zip(slots, prefixes, strict=True)]
         linears += [self._linear(name, f"{name}_", name) for name, _ in likelihood.linked]
+        linears = self._arranged(linears)
         scalars = {
             name: self._choose([name], default, Prior, self.defaults.ranges[name])
             for name, default in self.defaults.parameters.items()
@@ -82,6 +84,15 @@ class Assignment:
         intercept = univariate(self.defaults.predictors[MAIN].coefficients[0])
         prior = self._choose([INTERCEPT], weak_prior(intercept.arguments["sigma"] / WIDTH), Prior)
         return Parameters(tuple(linears), scalars, (cuts, prior))
+
+    def _arranged(self, linears: list[Linear]) -> list[Linear]:
+        """With the group terms that share their effects' covariance joined."""
+        met = arranged(
+            {own.slot: own.terms for own in linears},
+            lambda keys: self._choose(keys, "lkj(2)", Lkj),
+            self.defaults.rows if self.likelihood.normal_scale else 0,
+        )
+        return [replace(own, terms=met[own.slot]) for own in linears]
 
     def _linear(self, slot: str, prefix: str, key: str) -> Linear:
         predictor, defaults = self.design.predictors[key], self.defaults.predictors[key]

@@ -21,19 +21,25 @@ from credibly.terms.declaring import Graph, Independent, Joined, Law, Ordered
 
 
 def build(spec: Spec, rows: Rows, graph: Graph | None = None) -> pm.Model:
-    parameters, graph = spec.parameters, graph or Graph()
+    graph = graph or Graph()
     with pm.Model(coords={ROW: np.arange(len(rows))}, model=None) as model:
-        for linear in parameters.linears:
-            _coefficients(graph, linear)
-            for term in linear.terms:
-                term.declare(graph)
-        for name, prior in parameters.scalars.items():
-            graph.declare(Variable(name), prior)
-        if parameters.thresholds:
-            _thresholds(graph, *parameters.thresholds, parameters.linears[0])
+        declare(graph, spec)
         name = escape(spec.design.response.name)
-        _observe(graph, name + "_observed" * (name in model), spec, rows)
+        observe(graph, name + "_observed" * (name in model), spec, *inputs(graph, spec, rows))
     return model
+
+
+def declare(graph: Graph, spec: Spec) -> None:
+    """Add every parameter to the PyMC model in context."""
+    parameters = spec.parameters
+    for linear in parameters.linears:
+        _coefficients(graph, linear)
+        for term in linear.terms:
+            term.declare(graph)
+    for name, prior in parameters.scalars.items():
+        graph.declare(Variable(name), prior)
+    if parameters.thresholds:
+        _thresholds(graph, *parameters.thresholds, parameters.linears[0])
 
 
 def _coefficients(graph: Graph, linear: Linear) -> None:
@@ -88,19 +94,19 @@ def _thresholds(graph: Graph, variable: Variable, prior: Prior, linear: Linear) 
     graph.declare(variable, Ordered(prior, len(variable.labels), graph.hold), location)
 
 
-def _observe(graph: Graph, name: str, spec: Spec, rows: Rows) -> None:
+def observe(graph: Graph, name: str, spec: Spec, rows: Rows, given: dict[str, Tensor]) -> None:
+    """Add the outcome, from the results of `inputs`."""
     likelihood: Likelihood = spec.likelihood
-    size = pt.as_tensor([len(rows)])
-    rows, inputs = _inputs(graph, spec, rows)
+    size = pt.as_tensor([len(pm.modelcontext(None).coords[ROW] or ())])
     weights = rows.data.get("weights")
-    variable = likelihood.distribution(inputs)
+    variable = likelihood.distribution(given)
     plain = not (likelihood.censored or likelihood.truncated or graph.replaceable)
     if plain and weights is None and is_drawn(variable):
         pm.modelcontext(None).register_rv(sized(variable, size), name, observed=rows.y, dims=(ROW,))
         return
 
     def named(parts: tuple) -> dict[str, Any]:
-        return dict(zip(inputs, parts, strict=True))
+        return dict(zip(given, parts, strict=True))
 
     def logp(y: Tensor, *parts: Tensor) -> Tensor:
         density = likelihood.log_density({**named(parts), "y": y.astype("float64")}, portable=True)
@@ -114,28 +120,28 @@ def _observe(graph: Graph, name: str, spec: Spec, rows: Rows) -> None:
         return likelihood.simulate(named(spread), rng).reshape(size).astype(variable.dtype)
 
     draws = {"random": random, "dtype": variable.dtype} if likelihood.truncated else {"dist": dist}
-    pm.CustomDist(name, *inputs.values(), logp=logp, observed=rows.y, dims=(ROW,), **draws)
+    pm.CustomDist(name, *given.values(), logp=logp, observed=rows.y, dims=(ROW,), **draws)
 
 
-def _inputs(graph: Graph, spec: Spec, rows: Rows) -> tuple[Rows, dict[str, Tensor]]:
+def inputs(graph: Graph, spec: Spec, rows: Rows) -> tuple[Rows, dict[str, Tensor]]:
     """The rows as the graph holds them, and all that the likelihood takes but the outcome."""
-    held = _held(graph, rows)
+    kept = held(graph, rows)
     # A linear predictor looks at its offset, to leave out one of zeros.
-    bare = {key: replace(own, offset=np.zeros(1)) for key, own in held.matrices.items()}
-    inputs = spec.inputs(graph.values, replace(held, matrices=bare))
+    bare = {key: replace(own, offset=np.zeros(1)) for key, own in kept.matrices.items()}
+    found = spec.inputs(graph.values, replace(kept, matrices=bare))
     for linear in spec.parameters.linears:
         if rows.matrices[linear.key].offset.any():
-            inputs[linear.slot] = inputs[linear.slot] + held.matrices[linear.key].offset
-    inputs |= {key: row[0] for key, row in spec.likelihood.row_values(None, held.data).items()}
-    return held, {key: pt.as_tensor(value) for key, value in inputs.items()}
+            found[linear.slot] = found[linear.slot] + kept.matrices[linear.key].offset
+    found |= {key: row[0] for key, row in spec.likelihood.row_values(None, kept.data).items()}
+    return kept, {key: pt.as_tensor(value) for key, value in found.items()}
 
 
-def _held(graph: Graph, part: Any) -> Any:
+def held(graph: Graph, part: Any) -> Any:
     """A record of arrays, with each passed through `graph.hold`."""
     if is_dataclass(part) and not isinstance(part, type):
-        return replace(part, **{f.name: _held(graph, getattr(part, f.name)) for f in fields(part)})
+        return replace(part, **{f.name: held(graph, getattr(part, f.name)) for f in fields(part)})
     if isinstance(part, dict):
-        return {key: _held(graph, value) for key, value in part.items()}
+        return {key: held(graph, value) for key, value in part.items()}
     if isinstance(part, tuple):
-        return getattr(part, "_make", tuple)(_held(graph, value) for value in part)
+        return getattr(part, "_make", tuple)(held(graph, value) for value in part)
     return graph.hold(part) if isinstance(part, np.ndarray) else part

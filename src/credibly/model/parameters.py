@@ -76,15 +76,15 @@ class Parameters:
     def blocks(self) -> tuple[Placed, ...]:
         placed, start = [], len(self.population)
         for term, linear in self.terms.items():
-            if isinstance(term, Block):
-                span = slice(start, start := start + len(term.hyperpriors))
-                placed.append(Placed(term, linear, span))
+            for block in term.latents if isinstance(term, Block) else ():
+                span = slice(start, start := start + len(block.hyperpriors))
+                placed.append(Placed(block, linear, span))
         return tuple(placed)
 
     @property
     def others(self) -> list[Term]:
-        """The terms that are no blocks, which `top_level` and `Point` leave out."""
-        return [term for term in self.terms if not isinstance(term, Block)]
+        """The terms that the fast engines do not restate."""
+        return [term for term in self.terms if not (isinstance(term, Block) and term.restated)]
 
     @cached_property
     def top_level(self) -> tuple[Prior, ...]:

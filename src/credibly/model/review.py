@@ -150,6 +150,7 @@ def _check_varies_within_groups(spec: Spec, rows: Rows) -> None:
         one_each = np.empty(block.shape[0])
         one_each[groups.codes] = y
         intercepts = (groups.Z[:, 0] == 1).all() and len(y) > block.shape[0] + 1
+        intercepts = intercepts and block.exchangeable
         if intercepts and block.shape[0] > 1 and np.array_equal(one_each[groups.codes], y):
             raise ModelError(
                 f"{spec.design.response.name} never varies within a level of "
@@ -162,7 +163,7 @@ def _warn_of_empty_grouping(spec: Spec, rows: Rows) -> None:
     """With one group, or a group for each normal row, only the priors tell two parameters apart."""
     for block in spec.parameters.linears[0].groups:
         levels, group = block.shape[0], block.group
-        if len(rows) < 3:
+        if len(rows) < 3 or not block.exchangeable:
             continue
         if levels == 1:
             warn(f"{group} has one level, so the data say nothing of {block.sd_names[0]}.")

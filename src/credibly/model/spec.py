@@ -102,6 +102,11 @@ class Spec:
     def parameters(self) -> Parameters:
         return self._assignment.parameters
 
+    @property
+    def prior_keys(self) -> tuple[str, ...]:
+        """Every key that sets a prior of this model."""
+        return tuple(self._assignment.keys)
+
     def check_outcome(self, rows: Rows, index: pd.Index) -> None:
         """Refuse new rows whose outcome the family cannot give."""
         self.likelihood.check(pd.Series(rows.y, index, name=self.design.response.name), rows.data)
