@@ -14,6 +14,7 @@ from credibly.formula.expressions import Expression, variables
 from credibly.formula.functions import TERMS
 from credibly.formula.left_side import Left, parse_left
 from credibly.formula.matrices import Matrix
+from credibly.formula.specific import split_specific
 from credibly.formula.tokens import CONSTANTS, quote, tokenise
 
 MAIN = ""  # the key of the first formula, beside those named for a family's other parameters
@@ -134,6 +135,7 @@ def parse(
         pairs = _pairs(texts, matrices)
         curve = _curve(pairs, parameters, dict.fromkeys(columns)) if nonlinear else None
         rights = _rights(pairs, (*(curve.parameters if curve else ()), *parameters), components)
+        rights = rights if curve else split_specific(rights, parameters)
         formulas = _parse(texts, pairs[0][0], rights, dict.fromkeys(columns), family_columns, curve)
         formulas = replace(formulas, components=components)
     except ModelError as error:

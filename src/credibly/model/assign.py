@@ -9,6 +9,7 @@ import numpy as np
 from credibly.design import MAIN, Design
 from credibly.errors import ModelError, meant, unknown
 from credibly.families.likelihood import Likelihood
+from credibly.formula.specific import SPECIFIC
 from credibly.model.defaults import Defaults
 from credibly.model.linear import Linear
 from credibly.model.parameters import Parameters
@@ -66,12 +67,20 @@ class Assignment:
     def _parameters(self) -> Parameters:
         likelihood = self.likelihood
         levels = self.design.response.levels or ()
-        slots = [slot for slot in likelihood.slots if slot not in self.design.predictors]
+        others = {slot: name for name, _ in likelihood.linked for slot in likelihood.slots_of(name)}
+        slots = [slot for slot in likelihood.slots if slot not in others]
         prefixes = (
             [f"{level}_" for level in levels[1:]] if slots != [likelihood.family.main] else [""]
         )
         linears = [self._linear(*pair, MAIN) for pair in zip(slots, prefixes, strict=True)]
-        linears += [self._linear(name, f"{name}_", name) for name, _ in likelihood.linked]
+        between = tuple(map("{}|{}".format, levels, levels[1:])) if likelihood.thresholds else ()
+        specific = dict(zip(likelihood.slots_of(SPECIFIC), between, strict=False))
+        linears += [
+            self._specific(slot, specific[slot])
+            if key == SPECIFIC and key in likelihood.family.optional
+            else self._linear(slot, f"{key}_", key)
+            for slot, key in others.items()
+        ]
         linears = self._arranged(linears)
         scalars = {
             name: self._choose([name], default, Prior, self.defaults.ranges[name])
@@ -80,10 +89,19 @@ class Assignment:
         }
         if not likelihood.thresholds:
             return Parameters(tuple(linears), scalars)
-        cuts = Variable(INTERCEPT, tuple(map("{}|{}".format, levels, levels[1:])))
+        cuts = Variable(INTERCEPT, between)
         intercept = univariate(self.defaults.predictors[MAIN].coefficients[0])
         prior = self._choose([INTERCEPT], weak_prior(intercept.arguments["sigma"] / WIDTH), Prior)
-        return Parameters(tuple(linears), scalars, (cuts, prior))
+        return Parameters(tuple(linears), scalars, (cuts, prior), likelihood.family.rising)
+
+    def _specific(self, slot: str, cut: str) -> Linear:
+        """The `cs()` terms' coefficients at one threshold, which takes their intercept's place."""
+        linear = self._linear(slot, f"{SPECIFIC}[{cut}]_", SPECIFIC, cut)
+        fixed = tuple(
+            replace(term, name=f"{SPECIFIC}({term.name})[{cut}]") if term.factors else term
+            for term in linear.predictor.fixed
+        )
+        return replace(linear, prefix="", predictor=replace(linear.predictor, fixed=fixed))
 
     def _arranged(self, linears: list[Linear]) -> list[Linear]:
         """With the group terms that share their effects' covariance joined."""
@@ -94,13 +112,15 @@ class Assignment:
         )
         return [replace(own, terms=met[own.slot]) for own in linears]
 
-    def _linear(self, slot: str, prefix: str, key: str) -> Linear:
+    def _linear(self, slot: str, prefix: str, key: str, cut: str = "") -> Linear:
         predictor, defaults = self.design.predictors[key], self.defaults.predictors[key]
         # The categories of an outcome share their formula, and so they share keys.
         prefixes = list(dict.fromkeys([prefix, "" if key == MAIN else prefix]))
         columns = [(term, label) for term in predictor.fixed for label in term.labels]
         priors = [
-            self._coefficient(prefixes, term, label, default, key)
+            self._specific_coefficient(cut, term, label, default)
+            if cut
+            else self._coefficient(prefixes, term, label, default, key)
             for (term, label), default in zip(columns, defaults.coefficients, strict=True)
         ]
         at_means = [
@@ -113,6 +133,13 @@ class Assignment:
         shrinkage = Shrinkage.of(prefix, priors, defaults.spread / defaults.centring.scales)
         spread = defaults.spread
         return Linear(slot, key, prefix, predictor, (*priors,), centring, spread, terms, shrinkage)
+
+    def _specific_coefficient(
+        self, cut: str, term: Fixed, label: str, default: str
+    ) -> Prior | None:
+        call = f"{SPECIFIC}({term.name})"
+        keys = [f"{call}[{cut}]{label.removeprefix(term.name)}", f"{call}[{cut}]", call, "slopes"]
+        return self._choose(keys, default, Prior) if term.factors else None
 
     def _centres(self, intercept: Written | None) -> bool:
         return self.center or (intercept is None and INTERCEPT not in self.given)
@@ -128,7 +155,7 @@ class Assignment:
             return self._choose(keys, default, Prior) if isinstance(prior, Lkj) else prior
         if key == MAIN and self.likelihood.thresholds:
             return None
-        limits = family.range(family.main) if key == MAIN and family.link == "identity" else REAL
+        limits = family.predictor_range if key == MAIN else REAL
         alone = len(self.design.predictors[key].fixed) == 1
         if not (self.center or alone or INTERCEPT not in self.given):
             limits = REAL  # the value at zero may lie outside the parameter's range

@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from credibly.design import Rows
 from credibly.families.likelihood import Likelihood
 from credibly.kernels import Tensor, is_drawn, sized
-from credibly.model import ROW, Linear, Spec, Variable, escape
+from credibly.model import ROW, Linear, Parameters, Spec, Variable, escape
 from credibly.priors import Prior
 from credibly.terms.declaring import Graph, Independent, Joined, Law, Ordered
 
@@ -39,7 +39,7 @@ def declare(graph: Graph, spec: Spec) -> None:
     for name, prior in parameters.scalars.items():
         graph.declare(Variable(name), prior)
     if parameters.thresholds:
-        _thresholds(graph, *parameters.thresholds, parameters.linears[0])
+        _thresholds(graph, *parameters.thresholds, parameters)
 
 
 def _coefficients(graph: Graph, linear: Linear) -> None:
@@ -87,11 +87,11 @@ def _coefficient_prior(
     return Joined(laws), pt.stack(scales).squeeze()
 
 
-def _thresholds(graph: Graph, variable: Variable, prior: Prior, linear: Linear) -> None:
+def _thresholds(graph: Graph, variable: Variable, prior: Prior, parameters: Parameters) -> None:
     """Their prior applies at the predictors' means."""
-    means = linear.centring[0, 1:]
-    location = linear.coefficients(graph.values) @ graph.hold(means) if linear.fixed else None
-    graph.declare(variable, Ordered(prior, len(variable.labels), graph.hold), location)
+    law = (Ordered if parameters.rising else Independent)(prior, len(variable.labels), graph.hold)
+    shifts = parameters.threshold_shifts(graph.values, graph.hold)
+    graph.declare(variable, law, pt.as_tensor(shifts).astype("float64"))
 
 
 def observe(graph: Graph, name: str, spec: Spec, rows: Rows, given: dict[str, Tensor]) -> None:

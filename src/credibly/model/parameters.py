@@ -1,6 +1,6 @@
 """All of a model's parameters: as engines see them, and as users do."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credibly.errors import ModelError, listing
+from credibly.kernels import Tensor
 from credibly.model.linear import Linear
 from credibly.priors import Prior, Written
 from credibly.terms import Block, Term
@@ -35,13 +36,14 @@ class Parameters:
     """The top-level parameters, which have independent priors, and the blocks below them.
 
     `top_level` runs through each linear predictor's free coefficients (centred), the family's
-    scalars, the thresholds (centred, and in order), and then each block's hyperparameters. All
-    before the hyperparameters are the `population` parameters.
+    scalars, the thresholds (centred, and perhaps in order), and then each block's hyperparameters.
+    All before the hyperparameters are the `population` parameters.
     """
 
     linears: tuple[Linear, ...]
     scalars: dict[str, Prior]
     thresholds: tuple[Variable, Prior] | None = None
+    rising: bool = True  # whether the thresholds are in order
 
     @cached_property
     def population(self) -> dict[str, Prior]:
@@ -63,8 +65,28 @@ class Parameters:
         return slice(self.spans[-1].stop, len(self.population))
 
     @property
-    def ordered(self) -> slice:
+    def cuts(self) -> slice:
+        """Where the thresholds lie."""
         return slice(self.spans[-1].stop + len(self.scalars), len(self.population))
+
+    @property
+    def ordered(self) -> slice:
+        return self.cuts if self.rising else slice(self.cuts.stop, self.cuts.stop)
+
+    @cached_property
+    def absorbed(self) -> dict[Linear, np.ndarray]:
+        """The predictors whose intercept the thresholds replace: all of them, or for cs() one."""
+        count = self.cuts.stop - self.cuts.start
+        linears = [own for own in self.linears if own.has_intercept and own.priors[0] is None]
+        return dict(zip(linears, [np.ones(count), *np.eye(count)], strict=False))
+
+    def threshold_shifts(self, values: Mapping[str, Tensor], hold: Callable = np.asarray) -> Tensor:
+        """How far the thresholds lie above their values at the predictors' means."""
+        return sum(
+            own.coefficients(values) @ hold(np.outer(own.centring[0, 1:], moved))
+            for own, moved in self.absorbed.items()
+            if own.fixed
+        )
 
     @cached_property
     def terms(self) -> dict[Term, Linear]:
@@ -166,8 +188,10 @@ class Parameters:
                 centred[:, linear.shrinkage.slopes] = shrunk[linear]
             beta = centred @ linear.uncentring.T
             values |= _by_term(linear, beta)
-            if self.thresholds and linear is self.linears[0]:
-                values[self.thresholds[0].name] = top_level[:, self.ordered] - beta[:, :1]
+        if self.thresholds:
+            values[self.thresholds[0].name] = top_level[:, self.cuts] + self.threshold_shifts(
+                values
+            )
         values |= dict(zip(self.scalars, top_level[:, self.scalar_span].T, strict=False))
         return {variable.name: values[variable.name] for variable in self.variables}
 
@@ -176,6 +200,9 @@ class Parameters:
         densities = {name: prior.logp(values[name]) for name, prior in self.scalars.items()}
         for linear in self.linears:
             densities |= dict(self._coefficient_densities(linear, values))
+        if self.thresholds:
+            cuts, prior = self.thresholds
+            densities[cuts.name] = prior.logp(values[cuts.name] - self.threshold_shifts(values))
         for term in self.terms:
             densities |= term.log_prior(values)
         return {v.name: densities[v.name] for v in self.variables if v.name in densities}
@@ -183,7 +210,6 @@ class Parameters:
     def _coefficient_densities(
         self, linear: Linear, values: Mapping[str, np.ndarray]
     ) -> Iterator[tuple[str, np.ndarray]]:
-        centred = np.zeros((1, 1))
         if linear.fixed:
             beta = linear.coefficients(values)
             centred = beta @ linear.centring[:, -beta.shape[1] :].T
@@ -191,9 +217,6 @@ class Parameters:
             for column in linear.free:
                 densities[:, column] = linear.priors[column].logp(centred[:, column])  # type: ignore[union-attr]
             yield from _by_term(linear, densities).items()
-        if self.thresholds and linear is self.linears[0]:
-            variable, prior = self.thresholds
-            yield variable.name, prior.logp(values[variable.name] - centred[:, :1])
 
 
 def _by_term(linear: Linear, columns: np.ndarray) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from credibly.design import MAIN, Design, Formulas, Rows
 from credibly.errors import ModelError, warn
 from credibly.families import Family, registry
 from credibly.families.family import TRIALS
+from credibly.families.formulas import check_formulas
 from credibly.families.likelihood import Likelihood, likelihood_of
 from credibly.families.supports import SUPPORTS
 from credibly.kernels import Tensor
@@ -58,6 +59,7 @@ class Spec:
         )
         family = registry.for_response(family, design.response)
         _check_left_side(design, family)
+        check_formulas(design, family)
         plain = likelihood_of(family, levels=_levels(design, family))
         plain.check(pd.Series(rows.y, frame.index, name=design.response.name), rows.data)
         return cls(design, family, center, Defaults.learn(design, rows, family), {}), frame, rows
