@@ -34,20 +34,17 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
 def sample(problem: Problem, request: Request) -> Result:
     parameters, searched = problem.spec.parameters, not unknown_term(problem.spec)
     settings = Settings(TUNE, 0.9 if parameters.blocks else 0.8).as_requested(request)
-    rows = replace(problem.rows, data={**problem.rows.data, "weights": problem.weights})
-    build = partial(graph.build, problem.spec, rows)
-    target = target_of(build, parameters.variables, problem.spec.likelihood, searched)
-    target = replace(target, constant=problem.constant)
+    target = problem_target(problem, searched)
     if not searched:
         return chains.sample([target], parameters.variables, request, settings)
 
     def target_at(mode: Mode) -> _Target:
-        return replace(target, starts=_around(problem, mode, request.rng), log_mass=mode.log_mass)
+        return replace(target, starts=around(problem, mode, request.rng), log_mass=mode.log_mass)
 
     return chains.from_modes(problem, target_at, request, settings)
 
 
-def _around(problem: Problem, mode: Mode, rng: np.random.Generator) -> Draws:
+def around(problem: Problem, mode: Mode, rng: np.random.Generator) -> Draws:
     """Starting values about a mode. Some lie close to it, in case the rest are impossible."""
     parameters, peak = problem.spec.parameters, mode.top_level
     steps = rng.uniform(-1, 1, (STARTS, len(peak.centre))) * rng.choice([1, 1, 0.1], (STARTS, 1))
@@ -111,6 +108,14 @@ class _Program:
 @lru_cache(maxsize=8)
 def _first_alike(program: _Program) -> _Program:
     return program
+
+
+def problem_target(problem: Problem, searched: bool) -> "_Target":
+    spec = problem.spec
+    rows = replace(problem.rows, data={**problem.rows.data, "weights": problem.weights})
+    build = partial(graph.build, spec, rows)
+    target = target_of(build, spec.parameters.variables, spec.likelihood, searched)
+    return replace(target, constant=problem.constant)
 
 
 def target_of(
