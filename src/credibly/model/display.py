@@ -1,15 +1,19 @@
 """A model in words and equations, as text and for a notebook."""
 
+import textwrap
 from collections.abc import Iterator
 from html import escape
 
 import numpy as np
 
-from credibly.design import Rows
+from credibly.design import MAIN, Rows
 from credibly.model import Linear, Spec
 from credibly.priors import REAL, Prior, Written
 
 type Section = list[tuple[str, ...]]
+
+WIDTH = 100  # of the printed text
+WIDEST_CELL = 40  # that the other rows of its column are padded to match
 
 _CENSORING = {1: "right-censored", -1: "left-censored", 2: "interval-censored"}
 
@@ -63,11 +67,8 @@ def _equations(spec: Spec) -> Iterator[tuple[str, ...]]:
     yield response.name, "~", f"{spec.family.name}({', '.join(spec.family.arguments)}){added}"
     for linear in spec.parameters.linears:
         link = likelihood.links[linear.slot].name
-        name = (
-            linear.slot
-            if linear.slot in spec.family.arguments
-            else f"{spec.family.main}[{linear.prefix[:-1]}]"
-        )
+        named = linear.key != MAIN or linear.slot in spec.family.arguments
+        name = linear.slot if named else f"{spec.family.main}[{linear.prefix[:-1]}]"
         yield (
             name if link == "identity" else f"{link}({name})",
             "=",
@@ -109,20 +110,37 @@ def _truncation(prior: Written) -> str:
 
 
 def as_text(spec: Spec, rows: Rows) -> str:
-    lines = []
-    for heading, section in sections(spec, rows).items():
-        widths = [max(map(len, column)) for column in zip(*section, strict=True)]
-        lines.append(heading)
-        for cells in section:
-            padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=True) if width)
-            lines.append(f"  {'  '.join(padded)}".rstrip())
-    return "\n".join(lines)
+    return text_of(sections(spec, rows))
 
 
 def as_html(spec: Spec, rows: Rows) -> str:
+    return html_of(sections(spec, rows))
+
+
+def text_of(described: dict[str, Section]) -> str:
+    lines = []
+    for heading, section in described.items():
+        lines.append(heading)
+        widths = [
+            max((len(cell) for cell in column if len(cell) <= WIDEST_CELL), default=0)
+            for column in zip(*section, strict=True)
+        ]
+        for cells in section:
+            lines += _wrapped([*map(str.ljust, cells, widths)])
+    return "\n".join(lines)
+
+
+def _wrapped(cells: list[str]) -> list[str]:
+    """A row's lines. Later ones begin under its third cell, where the long text is."""
+    line, lead = ("  " + "  ".join(filter(None, own)) for own in (cells, cells[:2]))
+    indent = len(lead) + 2 if len(cells) > 2 and len(lead) < WIDTH / 2 else 6
+    return textwrap.wrap(line, WIDTH, subsequent_indent=" " * indent, break_on_hyphens=False)
+
+
+def html_of(described: dict[str, Section]) -> str:
     cell = '<td style="text-align: left; padding: 0.1em 0.5em"><code>{}</code></td>'
     parts = []
-    for heading, section in sections(spec, rows).items():
+    for heading, section in described.items():
         lines = ("".join(cell.format(escape(text)) for text in cells) for cells in section)
         table = "".join(f"<tr>{line}</tr>" for line in lines)
         parts.append(f'<b>{heading}</b><table style="margin: 0.2em 0 0.6em 1em">{table}</table>')
