@@ -10,7 +10,7 @@ from credibly.checks.censoring import censored_like
 from credibly.design import Rows
 from credibly.errors import ModelError, meant, unknown
 from credibly.families.supports import SUPPORTS
-from credibly.model import Linear, Spec
+from credibly.model import Linear, Spec, dependence
 from credibly.posterior.weights import are_counts
 from credibly.priors import REAL, Bounds
 from credibly.resources import check_memory
@@ -66,7 +66,7 @@ class Simulator:
 
     def _observed(self, values: Values, rng: np.random.Generator) -> Rows | None:
         spec, likelihood = self.spec, self.spec.likelihood
-        y = likelihood.simulate(spec.row_inputs(values, self.rows), rng)[0]
+        y = dependence.simulate(spec, values, self.rows, rng)[0]
         if not (np.isfinite(y).all() and SUPPORTS[spec.family.support].holds(y).all()):
             return None
         rows = replace(self.rows, y=y)
