@@ -31,7 +31,28 @@ def test_compare_draws_its_table(fits):
     np.testing.assert_allclose(axes.lines[0].get_xdata(), cr.compare(fits)["elpd_diff"])
 
 
-def test_bayes_factor_draws_its_table(fits):
-    table = cr.bayes_factor(fits["b"], "mom_age", ["normal(0, 1)", "normal(0, 9)"], seed=1)
+def test_bayes_factors_are_a_curve_over_the_width(fits):
+    table = cr.bayes_factor(fits["b"], "mom_age", ["normal(0, 9)", "normal(0,1)"], seed=1)
+    axes = drawn(cr.plot_bayes_factor(table))
+    widths, powers = axes.lines[0].get_data()
+    assert (list(widths), axes.get_xscale()) == ([1, 9], "log")
+    np.testing.assert_allclose(10**powers, table["bf10"][::-1])
+    assert "normal(0, width)" in axes.get_xlabel()
+
+
+def test_the_curve_surrounds_the_model_s_own_prior(fits):
+    model = cr.Model.from_fit(fits["b"]).with_priors({"mom_age": "cauchy(0, 2)"})
+    curve, own, *_ = drawn(cr.plot_bayes_factor(model, "mom_age", seed=1)).lines
+    np.testing.assert_allclose(curve.get_xdata(), np.geomspace(0.25, 16, 9), rtol=0.005)
+    factor = cr.bayes_factor(model, "mom_age", seed=1)["bf10"].item()
+    np.testing.assert_allclose(own.get_xydata(), [[2, np.log10(factor)]])
+
+
+@pytest.mark.parametrize(
+    "priors",
+    [["normal(0, 1)", "cauchy(0, 9)"], ["normal(0, 1)", "normal(1, 2)"], {"{a}": "normal(0, 1)"}],
+)
+def test_priors_that_differ_in_more_than_width_get_rows(fits, priors):
+    table = cr.bayes_factor(fits["b"], "mom_age", priors, seed=1)
     points = drawn(cr.plot_bayes_factor(table)).containers[0].lines[0]
     np.testing.assert_allclose(10 ** np.array(points.get_xdata(), float), table["bf10"])

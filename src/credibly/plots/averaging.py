@@ -8,11 +8,11 @@ import xarray as xr
 from credibly.averaging.results import stored_models
 from credibly.errors import ModelError, check_count
 from credibly.plots import style
-from credibly.plots.labels import label, name_ticks
+from credibly.plots.labels import MARGIN, label, name_ticks, room
 from credibly.plots.style import BLUE, GREY, INK, PALE
 
 
-def plot_models(idata: xr.DataTree, n: int = 20) -> Any:
+def plot_models(idata: xr.DataTree, n: int = 20, *, ax: Any = None) -> Any:
     """Terms by models, with the best model on the left.
 
     A term that a model leaves out is black. The rest of its column is coloured by the model's log
@@ -27,8 +27,9 @@ def plot_models(idata: xr.DataTree, n: int = 20) -> Any:
     models = _shown(idata).isel(model=slice(check_count("n", n)))
     included, count = models["included"].values.T > 0, models.sizes["model"]
     logs = np.log(np.maximum(models["probability"].values, np.finfo(float).tiny))
-    figure, axes = _by_term(models, max(5.4, 2 + 0.24 * min(count, 40)))
-    figure.set_figheight(max(figure.get_figheight(), 2.8))
+    figure, axes = _by_term(models, max(5.4, 2 + 0.24 * min(count, 40)), ax)
+    if ax is None:
+        figure.set_figheight(max(figure.get_figheight(), 2.8))
     # Viridis without its dark end, which could be taken for an excluded cell.
     shades = colors.ListedColormap(colormaps["viridis"](np.linspace(0.35, 1, 256)))
     cells = axes.pcolormesh(
@@ -48,11 +49,12 @@ def plot_models(idata: xr.DataTree, n: int = 20) -> Any:
         axes.set_xticks(ranks - 1, ranks)
     axes.set_xlabel("Models, best first (black: term left out)")
     axes.spines[:].set_visible(False)
-    figure.colorbar(cells, label="Log probability of the model", aspect=4 * figure.get_figheight())
+    slim = 4 * (room(axes)[1] + MARGIN)
+    axes.figure.colorbar(cells, ax=axes, label="Log probability of the model", aspect=slim)
     return figure
 
 
-def plot_inclusion(idata: xr.DataTree) -> Any:
+def plot_inclusion(idata: xr.DataTree, *, ax: Any = None) -> Any:
     """Each term's posterior probability of inclusion, with any Monte Carlo error.
 
     Examples
@@ -61,7 +63,7 @@ def plot_inclusion(idata: xr.DataTree) -> Any:
     """
     models = _shown(idata)
     probability, error = models["inclusion"].values, models["error"].values
-    figure, axes = _by_term(models, 5.4)
+    figure, axes = _by_term(models, 5.4, ax)
     places, forced = np.arange(len(probability)), models["forced"].values > 0
     fills = np.where(forced, PALE, np.where(probability >= 0.5, BLUE, GREY))
     bars = axes.barh(places, probability, 0.65, color=fills)
@@ -82,8 +84,8 @@ def _shown(idata: xr.DataTree) -> xr.Dataset:
     return models.isel(term=likeliest).assign_attrs(terms=models.sizes["term"])
 
 
-def _by_term(models: xr.Dataset, width: float) -> tuple[Any, Any]:
-    figure, (axes,) = style.rows(models["term"].values, width=width, pitch=0.24)
+def _by_term(models: xr.Dataset, width: float, ax: Any) -> tuple[Any, Any]:
+    figure, (axes,) = style.rows(models["term"].values, width=width, pitch=0.24, ax=ax)
     if (count := models.sizes["term"]) < models.attrs["terms"]:
         label(axes, f"The {count} most probable of {models.attrs['terms']} terms")
     return figure, axes

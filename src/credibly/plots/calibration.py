@@ -15,7 +15,7 @@ from credibly.plots.style import BLUE, GREY, ORANGE, PALE, RED
 CROWDED = 200  # simulations, below which neighbouring bins are joined
 
 
-def plot_calibration(table: pd.DataFrame) -> Any:
+def plot_calibration(table: pd.DataFrame, *, ax: Any = None) -> Any:
     """Draw the table from `calibrate`, or some of its rows.
 
     Each histogram shows where the truth fell among the posterior draws, and is flat if the engine
@@ -28,16 +28,16 @@ def plot_calibration(table: pd.DataFrame) -> Any:
     """
     if not (isinstance(table, pd.DataFrame) and "simulations" in table.attrs and len(table)):
         raise ModelError("plot_calibration takes the table that cr.calibrate(model) returns.")
-    return _ranks(table) if "ranks" in table.attrs else _power(table)
+    return _ranks(table, ax) if "ranks" in table.attrs else _power(table, ax)
 
 
-def _ranks(table: pd.DataFrame) -> Any:
+def _ranks(table: pd.DataFrame, given: Any) -> Any:
     shown = table.iloc[style.foremost(table["verdict"] != "calibrated", style.FIRST_PANELS - 1)]
     titles = {
         name: f"{row['covered']:.1%} covered; {row['verdict']}" for name, row in shown.iterrows()
     }
     titles[LIKELIHOOD] = f"all parameters jointly; p = {table.attrs['likelihood_p']:.2g}"
-    figure, axes = style.panels(len(titles), sharey=True)
+    figure, axes = style.panels(len(titles), ax=given, sharey=True)
     for ax, (name, title) in zip(axes, titles.items(), strict=True):
         counts = np.array(table.attrs["ranks"][name])
         bins = BINS if counts.sum() > CROWDED else BINS // 2
@@ -50,17 +50,17 @@ def _ranks(table: pd.DataFrame) -> Any:
         label(ax, name, note=title)
     some = f"{len(shown)} of {len(table)} parameters, chosen from any that failed and then in order"
     x = "Share of the posterior below the simulated truth"
-    label_figure(figure, some if len(shown) < len(table) else "", x, "Simulations")
+    label_figure(figure, some if len(shown) < len(table) else "", x, "Simulations", given)
     return figure
 
 
-def _power(table: pd.DataFrame) -> Any:
+def _power(table: pd.DataFrame, given: Any) -> Any:
     total, table = len(table), table.iloc[style.foremost(table["truth"].notna())]
     names = (
         f"{name}, from its prior" if np.isnan(truth) else f"{name} = {truth:g}"
         for name, truth in table["truth"].items()
     )
-    figure, (ax,) = style.rows(names, pitch=0.4)
+    figure, (ax,) = style.rows(names, pitch=0.4, ax=given)
     places, prob = np.arange(len(table)), table.attrs["prob"]
     entries = {
         "excludes zero (power)": ax.barh(places - 0.18, table["power"], 0.36, color=ORANGE),
@@ -69,5 +69,5 @@ def _power(table: pd.DataFrame) -> Any:
     }
     ax.set(xlim=(0, 1), xlabel="Share of intervals")
     label(ax, f"{len(table)} of {total} parameters" if len(table) < total else "")
-    legend(figure, entries, "upper")
+    legend(figure, entries, "upper", ax=given)
     return figure

@@ -10,8 +10,9 @@ from credibly.checks.censoring import limits
 from credibly.checks.coverage import Covered, covered
 from credibly.checks.intervals import Intervals
 from credibly.draws import tables
+from credibly.model.joint.views import by_observed_outcome
 from credibly.plots import style
-from credibly.plots.labels import label, label_figure, setting
+from credibly.plots.labels import label, label_figure, percent, setting
 from credibly.posterior.weights import row_weights
 from credibly.resources import Seed
 
@@ -19,6 +20,7 @@ MOST_POINTS = 5000
 REACH = 4  # half-widths from an interval's middle, beyond which a miss is drawn at the edge
 
 
+@by_observed_outcome
 def plot_coverage(
     idata: xr.DataTree,
     prob: float = tables.PROB,
@@ -27,28 +29,31 @@ def plot_coverage(
     by: object = None,
     seed: Seed = None,
     draws: int | None = None,
+    *,
+    ax: Any = None,
 ) -> Any:
     """Draw each outcome on its interval, rescaled to [-1, 1]; the widths; and the errors.
 
     Misses are red diamonds. Unordered categories have no widths or errors. The arguments are
-    `coverage`'s; `by` gives each group its own panels.
+    `coverage`'s; `by` gives each group its own panels. A single `ax` gets the first panel.
 
     Examples
     --------
     >>> cr.plot_coverage(idata, loo=True)
     """
     tables.tails(prob)
-    return draw_coverage(covered(idata, prob, data, loo, by, seed, draws), prob, by is not None)
+    checked = covered(idata, prob, data, loo, by, seed, draws)
+    return draw_coverage(checked, prob, by is not None, ax)
 
 
-def draw_coverage(checked: Covered, prob: float, grouped: bool = False) -> Any:
+def draw_coverage(checked: Covered, prob: float, grouped: bool = False, ax: Any = None) -> Any:
     """The figure for one of the probabilities that were checked."""
     table, predictive, found, groups = checked
     at, response = table["prob"].tolist().index(prob), predictive.spec.design.response
     table = table[table["prob"] == prob]
     exact, weights = np.equal(*limits(predictive.rows)), row_weights(predictive.rows)
-    each = 1 if predictive.spec.family.support == "categorical" else 3
-    figure, panels = style.panels(each * len(table), 3, None if each == 1 else (3.3, 3.1))
+    each = 1 if predictive.spec.family.support == "categorical" or style.is_single(ax) else 3
+    figure, panels = style.panels(each * len(table), 3, None if each == 1 else (3.3, 3.1), ax)
     for code, row in enumerate(table.itertuples()):
         first, *others = panels[each * code : each * (code + 1)]
         own = np.flatnonzero((groups.codes == code) & (weights > 0))
@@ -64,7 +69,8 @@ def draw_coverage(checked: Covered, prob: float, grouped: bool = False) -> Any:
             label(errors, "Observed − predicted", f"error in {response.name}", "rows")
             errors.axvline(0, color=style.INK, lw=1)
     scope = table.attrs["scope"]
-    label_figure(figure, f"{prob * 100:g}% predictive intervals for {response.name}, {scope}")
+    title = f"{percent(prob)} predictive intervals for {response.name}, {scope}"
+    label_figure(figure, title, ax=None if ax is None else panels[::each])
     return figure
 
 

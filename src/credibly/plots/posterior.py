@@ -9,22 +9,31 @@ import xarray as xr
 
 from credibly.checks import curves
 from credibly.draws import tables
-from credibly.errors import ModelError, listing
-from credibly.plots import style
-from credibly.plots.labels import label, label_figure, legend, name_ticks, number
+from credibly.errors import ModelError, listing, unknown
+from credibly.model.inference_data import specification
+from credibly.model.joint.views import by_observed_outcome
+from credibly.model.parts import COEFFICIENT, kinds
+from credibly.plots import intervals, scales, style
+from credibly.plots.labels import label, label_figure, legend, name_ticks, number, percent
 from credibly.posterior import ratings
 from credibly.posterior.predictive import Predictive, with_stand_ins
 from credibly.posterior.quantities import quantities
 from credibly.posterior.summary import inclusion, labelled_draws
-from credibly.resources import Seed, slices
+from credibly.resources import Seed
 
-MOST_NAMED = 100  # intervals in one panel that each get their name
+KINDS = ("density", "intervals")
+MOST_DENSITIES = 6  # by default
 
 
 def plot_posterior(
-    idata: xr.DataTree, names: str | Iterable[str] | None = None, prob: float = tables.PROB
+    idata: xr.DataTree | xr.DataArray,
+    names: str | Iterable[str] | None = None,
+    prob: float = tables.PROB,
+    *,
+    kind: str | None = None,
+    ax: Any = None,
 ) -> Any:
-    """Draw each parameter's density, with its mean and interval.
+    """Draw each parameter's posterior, with its mean and interval.
 
     The median stands in for a mean that a few draws rule.
 
@@ -34,25 +43,64 @@ def plot_posterior(
     Parameters
     ----------
     idata
-        A fit, an average, or prior draws.
+        A fit, an average, prior draws, or the draws that an answer gives with `summary=False`.
     names
-        Rows of the summary, or whole variables such as `"r(1|g)"`. By default, the first 24 rows,
-        or an average's 24 likeliest. More than 24 are drawn as intervals, in order of their means.
+        Rows of the summary, or whole variables such as `"r(1|g)"`. By default all the rows, or
+        for a single `ax` the coefficients other than intercepts.
+    kind
+        `"density"` gives each a panel, and is the default for up to six, and for an average.
+        `"intervals"` gives each a row beside a line at zero.
+    ax
+        Your own axes, one for each panel.
 
     Examples
     --------
     >>> cr.plot_posterior(idata, ["mom_iq", "sigma"])
+    >>> cr.plot_posterior(cr.contrast(idata, "mom_hs", summary=False))
     """
     tables.tails(prob)
-    draws = quantities(idata) if names is None else labelled_draws(idata, names)
-    exact = inclusion(idata)
-    if names is not None and len(draws) > style.FIRST_PANELS:
-        return _caterpillar(draws, prob)
+    if kind not in (None, *KINDS):
+        raise unknown("kind of plot", kind, KINDS)
+    if isinstance(idata, xr.DataArray):
+        draws, exact, kind_of = _of_array(idata, names), None, {}
+    elif names is None:
+        draws, exact, kind_of = quantities(idata), inclusion(idata), kinds(specification(idata))
+    else:
+        draws, exact, kind_of = labelled_draws(idata, names), inclusion(idata), {}
+    if style.is_single(ax):
+        draws = {k: v for k, v in draws.items() if kind_of.get(k) == COEFFICIENT} or draws
+        kind_of = {}
+    most = MOST_DENSITIES if exact is None else style.FIRST_PANELS if names else len(draws)
+    many = len(draws) > (1 if style.is_single(ax) else most)
+    if kind == "intervals" or (kind is None and many):
+        return intervals.draw_posteriors(draws, kind_of, prob, ax)
+    return _densities(draws, exact, prob, ax)
+
+
+def _of_array(array: xr.DataArray, names: object) -> dict[str, np.ndarray]:
+    if names is not None:
+        raise ModelError("names= is for a fit. Choose among an array's draws with its .sel().")
+    if not {"chain", "draw"} <= set(array.dims):
+        raise ModelError("An array of draws has the dimensions chain and draw. Do not average it.")
+    array = array.transpose("chain", "draw", ...)
+    labels = [[*map(tables.brief, array[dim].to_index())] for dim in array.dims[2:]]
+    columns = array.values.reshape(-1, *array.shape[2:]).astype(float)
+    return {
+        ", ".join(own[k] for own, k in zip(labels, at, strict=True))
+        or str(array.name or "quantity"): columns[:, *at]
+        for at in np.ndindex(columns.shape[1:])
+        if not np.isnan(columns[:, *at]).all()
+    }
+
+
+def _densities(
+    draws: dict[str, np.ndarray], exact: pd.DataFrame | None, prob: float, ax: Any
+) -> Any:
     included = pd.Series(1.0, list(draws))
     if exact is not None:
         included.update(exact["probability"])
     shown = included.iloc[style.foremost(included, style.FIRST_PANELS)]
-    figure, panels = style.panels(len(shown), size=(3.4, 2.3))
+    figure, panels = style.panels(len(shown), size=(3.4, 2.3), ax=ax)
     for (name, chance), axes in zip(shown.items(), panels, strict=True):
         label(axes, name)
         if chance < 1 - 1e-9:
@@ -61,32 +109,11 @@ def plot_posterior(
             _density(axes, draws[name], prob)
     if len(shown) < len(draws):
         which = "first" if exact is None else "likeliest"
-        label_figure(figure, f"The {which} {len(shown)} of {len(draws)} parameters")
+        label_figure(figure, f"The {which} {len(shown)} of {len(draws)} parameters", ax=ax)
     return figure
 
 
-def _caterpillar(draws: dict[str, np.ndarray], prob: float) -> Any:
-    columns = list(draws.values())
-    parts = slices(len(columns), len(columns[0]))
-    found = np.vstack([tables.moments(np.column_stack(columns[part]), prob) for part in parts])
-    table = pd.DataFrame(found, list(draws), tables.COLUMNS)
-    centre = tables.centre(table)
-    table = table.sort_values(centre, ascending=False)
-    if len(table) <= MOST_NAMED:
-        figure, (axes,) = style.rows(table.index, pitch=0.2)
-    else:
-        figure, (axes,) = style.panels(size=(6.4, 5))
-        axes.set(ylim=(1.01 * len(table), -0.01 * len(table)), ylabel=f"place, by {centre}")
-    places = np.arange(len(table))
-    axes.hlines(
-        places, table["lower"], table["upper"], color=style.SKY, lw=min(2, 300 / len(table))
-    )
-    axes.plot(table[centre], places, "o", color=style.BLUE, ms=4 if len(table) <= MOST_NAMED else 1)
-    axes.axvline(0, color=style.GREY, lw=0.8, zorder=0)
-    label(axes, x=f"{centre}, with {100 * prob:g}% interval")
-    return figure
-
-
+@by_observed_outcome
 def plot_prediction(
     idata: xr.DataTree,
     rows: object = None,
@@ -95,16 +122,21 @@ def plot_prediction(
     groups: str = "fitted",
     prob: float = tables.PROB,
     seed: Seed = None,
+    *,
+    log: bool | None = None,
+    ax: Any = None,
 ) -> Any:
     """Draw the predictive distribution of a few rows, and the outcome of those that were fitted.
 
     Parameters
     ----------
     rows
-        An index label or a list of them; by default the first four rows. A table or a dict of
-        columns stands for `data`.
+        An index label or a list of them; by default the first four rows, or as many as `ax` has.
+        A table or a dict of columns stands for `data`.
     data, kind, groups, prob, seed
         As in `predict`.
+    log
+        Whether a density's axis is logarithmic. By default it is if the draws are very skewed.
 
     Examples
     --------
@@ -114,8 +146,10 @@ def plot_prediction(
     if data is None and (isinstance(rows, dict) or hasattr(rows, "columns")):
         rows, data = None, rows
     predictive = Predictive(idata, with_stand_ins(idata, data, kind), groups=groups, seed=seed)
-    positions = _positions(predictive.index[predictive.complete], rows)
-    figure, panels = style.panels(len(positions))
+    positions = _positions(
+        predictive.index[predictive.complete], rows, 4 if ax is None else np.size(ax)
+    )
+    figure, panels = style.panels(len(positions), ax=ax)
     entries = {}
     chosen, response = predictive.take(positions), predictive.spec.design.response
     chances = bool(response.levels and kind == "response") or bool(chosen.categories(kind))
@@ -123,6 +157,7 @@ def plot_prediction(
         raise ModelError("Each category has its own linear predictor. Use kind='mean'.")
     found = chosen.stack(lambda c: (c.chances() if chances else c.draws(kind)).swapaxes(0, 1))
     for place, (axes, draws) in enumerate(zip(panels, found, strict=True)):
+        unit = None
         if ratings.is_rating(chosen.spec, kind):
             draws = draws[:, None] == ratings.scale(chosen.spec)
         if draws.ndim == 2:
@@ -132,22 +167,22 @@ def plot_prediction(
         elif kind == "response" and chosen.spec.likelihood.discrete:
             _counts(axes, draws, prob)
         else:
-            _density(axes, draws, prob)
+            _density(axes, draws, prob, unit := scales.log_unit(draws, log))
         if chosen.rows.y is not None and (chances or kind == "response"):
             censored = "cens" in chosen.rows.data and chosen.rows.data["cens"][place]
             word, dashes = ("censored at", "--") if censored else ("observed", "-")
             y = chosen.rows.y[place]
             entries[word] = axes.axvline(y, ymax=0.85, color=style.RED, linestyle=dashes)
         x = response.name + ("" if kind == "response" else f" ({kind})")
-        label(axes, f"row {chosen.index[place]}", x)
+        label(axes, f"row {chosen.index[place]}", x + scales.note(unit))
     if entries:
-        legend(figure, entries)
+        legend(figure, entries, ax=ax)
     return figure
 
 
-def _positions(index: pd.Index, rows: object) -> np.ndarray:
+def _positions(index: pd.Index, rows: object, first: int) -> np.ndarray:
     if rows is None:
-        return np.arange(min(4, len(index)))
+        return np.arange(min(first, len(index)))
     several = np.iterable(rows) and not isinstance(rows, str | tuple)
     wanted = list(rows) if several else [rows]  # type: ignore[call-overload]
     if missing := [label for label in wanted if label not in index]:
@@ -158,8 +193,10 @@ def _positions(index: pd.Index, rows: object) -> np.ndarray:
     return index.get_indexer_for(wanted)
 
 
-def _density(axes: Any, draws: np.ndarray, prob: float) -> None:
-    (x, height), table = curves.density(draws), tables.describe(draws, prob=prob)
+def _density(axes: Any, draws: np.ndarray, prob: float, unit: float | None = None) -> None:
+    forward, back = scales.functions(unit)
+    (places, height), table = curves.density(forward(draws)), tables.describe(draws, prob=prob)
+    x = back(places)
     centre, spread = tables.centre(table), tables.spread(table).item()
     middle, lower, upper = table[[centre, "lower", "upper"]].iloc[0]
     axes.plot(x, height, color=style.BLUE)
@@ -170,8 +207,9 @@ def _density(axes: Any, draws: np.ndarray, prob: float) -> None:
         axes.vlines(middle, 0, np.interp(middle, x, height) or 1, color=style.BLUE, lw=1)
     axes.set_ylim(0, 1.3 * (height.max() or 1))
     style.without_y(axes)
+    scales.set_log(axes, "x", unit)
     shown, low, high = (number(value, spread) for value in (middle, lower, upper))
-    _caption(axes, f"{centre} {shown}; {prob * 100:g}%: {low} to {high}")
+    _caption(axes, f"{centre} {shown}; {percent(prob)}: {low} to {high}")
 
 
 def _caption(axes: Any, words: str) -> None:

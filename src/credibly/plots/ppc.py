@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 from pandas.util import hash_pandas_object
 
@@ -14,6 +15,7 @@ from credibly.draws.psis import LEAST_DRAWS
 from credibly.errors import ModelError, check_count, unknown
 from credibly.model import ROW
 from credibly.model.inference_data import draws_group, specification
+from credibly.model.joint.views import by_observed_outcome
 from credibly.plots import ppc_panels, style
 from credibly.plots.labels import label, label_figure, legend, setting
 from credibly.posterior.predictive import Predictive
@@ -42,6 +44,7 @@ class Cell(NamedTuple):
     view: ppc_panels.View
 
 
+@by_observed_outcome
 def plot_ppc(
     idata: xr.DataTree | Mapping[str, xr.DataTree],
     kind: str | None = None,
@@ -52,6 +55,9 @@ def plot_ppc(
     prob: float = tables.PROB,
     seed: Seed = None,
     draws: int | None = None,
+    *,
+    log: bool | None = None,
+    ax: Any = None,
 ) -> Any:
     """Draw the data beside data sets that the model simulates.
 
@@ -70,6 +76,10 @@ def plot_ppc(
         That is the default for the PIT of fitted rows, which is otherwise not uniform.
     draws
         How many data sets to simulate.
+    log
+        Whether the outcome's axis is logarithmic. By default it is if the outcome is very skewed.
+    ax
+        Your own axes, one for each panel.
 
     Examples
     --------
@@ -98,9 +108,10 @@ def plot_ppc(
             group = "" if by is None else setting(whole.labels.names, key)
             title = ", ".join(filter(None, [str(name), group]))
             for place, stat in enumerate(chosen.items()):
-                view = ppc_panels.View(whole, code, prob, left_out, in_sample, stat)
+                view = ppc_panels.View(whole, code, prob, left_out, in_sample, stat, log)
                 cells.append(Cell((code, place), title, draw, view))
-    return _drawn(cells, len(fits), kind == "stats", {draws_group(fit) for fit in fits.values()})
+    sources = {draws_group(fit) for fit in fits.values()}
+    return _drawn(cells, len(fits), kind == "stats", sources, ax)
 
 
 def _were_fitted(predictive: Predictive) -> bool:
@@ -127,17 +138,18 @@ def _align(cells: list[Cell], panels: list) -> None:
     """Give one x axis to the panels that show the same thing under different fits."""
     alike: dict[tuple, list] = {}
     for axes, cell in zip(panels, cells, strict=True):
-        alike.setdefault((cell.subject, cell.draw, cell.view.outcome), []).append(axes)
+        key = cell.subject, cell.draw, cell.view.outcome, axes.get_xscale()
+        alike.setdefault(key, []).append(axes)
     for own in alike.values():
-        limits = [axes.get_xlim() for axes in own]
-        lows, highs = zip(*limits, strict=True)
+        limits = np.array([axes.get_xlim() for axes in own])
+        drawn = own[0].xaxis.get_transform().transform(limits.ravel()).reshape(-1, 2)
         # Not if that would squeeze a panel's contents into a sliver.
-        if max(highs) - min(lows) < 4 * min(high - low for low, high in limits):
+        if np.ptp(drawn) < 4 * np.ptp(drawn, axis=1).min():
             for axes in own:
-                axes.set_xlim(min(lows), max(highs))
+                axes.set_xlim(limits.min(), limits.max())
 
 
-def _drawn(cells: list[Cell], fits: int, by_statistic: bool, sources: set[str]) -> Any:
+def _drawn(cells: list[Cell], fits: int, by_statistic: bool, sources: set[str], ax: Any) -> Any:
     """Fits lie side by side; a single fit's groups or statistics fill the rows."""
     cells.sort(key=lambda cell: cell.subject)
     per_group = sum(cell.view.code == 0 for cell in cells)
@@ -145,14 +157,14 @@ def _drawn(cells: list[Cell], fits: int, by_statistic: bool, sources: set[str]) 
     if by_statistic and fits == 1 and 1 < per_group <= 6 and per_group < len(cells):
         columns = per_group  # a row for each group
     size = (2.8, 2.4) if columns > 3 else (4.0, 3.2) if len(cells) in (2, 4) else None
-    figure, panels = style.panels(len(cells), columns, size)
+    figure, panels = style.panels(len(cells), columns, size, ax)
     entries: dict[str, Any] = {}
     for axes, (_, title, draw, view) in zip(panels, cells, strict=True):
         entries |= draw(axes, view)
         label(axes, title)
     if sources == {"prior"}:
-        label_figure(figure, "Prior predictive check")
+        label_figure(figure, "Prior predictive check", ax=ax)
     elif "prior" not in sources:  # a prior's scale can dwarf any other
         _align(cells, panels)
-    legend(figure, entries)
+    legend(figure, entries, ax=ax)
     return figure

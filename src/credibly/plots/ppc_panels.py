@@ -11,7 +11,7 @@ from credibly.checks.censoring import EVERYWHERE, Window, limits
 from credibly.checks.replicates import Replicates
 from credibly.draws import tables
 from credibly.errors import ModelError
-from credibly.plots import style
+from credibly.plots import scales, style
 from credibly.plots.labels import label, name_ticks
 
 type Entries = dict[str, Any]
@@ -29,10 +29,18 @@ class View:
     loo: bool
     in_sample: bool  # whether the draws have seen these rows
     statistic: tuple[str, Any]
+    log: bool | None = None  # as the user asked
 
     @cached_property
     def group(self) -> Replicates:
         return self.whole.select(slice(self.code, self.code + 1))
+
+    @cached_property
+    def unit(self) -> float | None:
+        """As `scales.log_unit`. A model that can give negative outcomes has to show them."""
+        signed = self.log is None and self.whole.bounds[0] < 0
+        zero = self.whole.predictive.spec.family.support != "positive"
+        return None if signed else scales.log_unit(self.whole.y, self.log, zero)
 
     @property
     def outcome(self) -> str:
@@ -68,21 +76,25 @@ def _lines(axes: Any, lines: Any, observed: bool) -> Any:
 
 def _frame(axes: Any, view: View, simulated: np.ndarray, within: Window = EVERYWHERE) -> None:
     """Show all the data and the bulk of the simulations, however wild a few of these are."""
-    ends = np.clip([*curves.bulk(view.group.y), *curves.bulk(simulated.ravel())], *within)
-    pad = 0.03 * (max(ends) - min(ends)) or 0.5
-    axes.set_xlim(min(ends) - pad, max(ends) + pad)
-    label(axes, x=view.outcome)
+    forward, back = scales.functions(view.unit)
+    ends = [end for y in (view.group.y, simulated.ravel()) for end in curves.bulk(forward(y))]
+    low, high = np.clip([min(ends), max(ends)], *forward(np.array(within)))
+    pad = 0.03 * (high - low) or 0.5
+    scales.set_log(axes, "x", view.unit)
+    axes.set_xlim(back(low - pad), back(high + pad))
+    label(axes, x=view.outcome + scales.note(view.unit))
 
 
 def density(axes: Any, view: View) -> Entries:
-    weights, bounds = view.group.weights, view.group.bounds
+    """On a log axis it is the density of the logarithm, so that areas stay shares."""
+    weights, (forward, back) = view.group.weights, scales.functions(view.unit)
+    bounds = tuple(forward(np.array(view.group.bounds)))
 
-    def measure(sets: np.ndarray) -> np.ndarray:
-        return np.array(
-            [[*curves.density(y, weights, bounds), curves.spaced(y, weights)] for y in sets]
-        )
+    def curve(y: np.ndarray) -> list[np.ndarray]:
+        x, height = curves.density(forward(y), weights, bounds)
+        return [back(x), height, curves.spaced(y, weights)]
 
-    observed, simulated = view.group.measure(measure)
+    observed, simulated = view.group.measure(lambda sets: np.array([*map(curve, sets)]))
     entries = {
         view.observed: _lines(axes, observed[:MOST_COMPLETIONS, :2], observed=True),
         "simulated": _lines(axes, simulated[:, :2], observed=False),
@@ -109,7 +121,8 @@ def ecdf(axes: Any, view: View) -> Entries:
         lines = [(x, curves.LEVELS) for x in observed[:MOST_COMPLETIONS]]
         entries = {view.observed: _lines(axes, lines, observed=True)} | entries
     _frame(axes, view, simulated, (low, high))
-    if group.bounds[0] >= 0 and axes.get_xlim()[1] > 20 * group.y.max() > 0:
+    wild = group.bounds[0] >= 0 and axes.get_xlim()[1] > 20 * group.y.max() > 0
+    if wild and view.unit is None and view.log is None:
         axes.set_xscale("symlog", linthresh=np.quantile(group.y[group.y > 0], 0.1))
         axes.set_xlim(left=0)
     seen = np.vstack([observed, simulated])[:, :, None] <= axes.get_xlim()
@@ -209,7 +222,9 @@ def intervals(axes: Any, view: View) -> Entries:
         for k, colour in enumerate([style.PALE, style.SKY])
     )
     entries = _points(axes, x, found.y[order], exact[order])
-    label(axes, x=f"{len(x)} of {len(view.group.y):,} rows, by prediction", y=view.outcome)
+    scales.set_log(axes, "y", view.unit)
+    rows = f"{len(x)} of {len(view.group.y):,} rows, by prediction"
+    label(axes, x=rows, y=view.outcome + scales.note(view.unit))
     return entries | {"50% interval": half, f"{view.prob * 100:g}% interval": wide}
 
 

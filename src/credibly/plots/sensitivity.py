@@ -25,6 +25,7 @@ def plot_sensitivity(
     of: Of = None,
     *,
     seed: Seed = None,
+    ax: Any = None,
 ) -> Any:
     """Show how the posterior depends on the priors.
 
@@ -44,21 +45,21 @@ def plot_sensitivity(
     if isinstance(fits, pd.DataFrame):
         if "changes_at" not in fits or of is not None:
             raise ModelError("Pass the fits themselves. The one table drawn is sweep_prior's.")
-        return _sweep(fits)
+        return _sweep(fits, ax)
     if not isinstance(fits, xr.DataTree):
-        return _overlaid(fits, of)
+        return _overlaid(fits, of, ax)
     table = sensitivity(fits, of, seed=seed)
-    return _inclusion(table) if is_average(fits) else _power_scaling(table)
+    return _inclusion(table, ax) if is_average(fits) else _power_scaling(table, ax)
 
 
-def _overlaid(fits: Mapping[Any, xr.DataTree], of: Of) -> Any:
+def _overlaid(fits: Mapping[Any, xr.DataTree], of: Of, given: Any) -> Any:
     draws, artists = draws_by_fit(fits, of), {}
     names, title = names_in(draws.values()), ""
     if len(names) > (most := style.FIRST_PANELS if of is None else style.MOST_PANELS):
         shifts = sensitivity(fits, of)["shift"].abs().groupby(level="name").max()[names]
         title = f"The {most} of {len(names)} that shift most; choose others with of="
         names = [names[place] for place in style.foremost(shifts, most)]
-    figure, axes = style.panels(len(names))
+    figure, axes = style.panels(len(names), ax=given)
     for ax, name in zip(axes, names, strict=True):
         for (prior, own), colour in zip(draws.items(), style.colours(len(draws)), strict=True):
             if name in own:
@@ -66,14 +67,14 @@ def _overlaid(fits: Mapping[Any, xr.DataTree], of: Of) -> Any:
         ax.set_ylim(0, None)
         style.without_y(ax)
         label(ax, name)
-    label_figure(figure, title)
-    legend(figure, artists, title="Prior")
+    label_figure(figure, title, ax=given)
+    legend(figure, artists, title="Prior", ax=given)
     return figure
 
 
-def _sweep(table: pd.DataFrame) -> Any:
+def _sweep(table: pd.DataFrame, given: Any) -> Any:
     by_name = table.groupby(level="name", sort=False)
-    figure, axes = style.panels(by_name.ngroups)
+    figure, axes = style.panels(by_name.ngroups, ax=given)
     for ax, (name, own) in zip(axes, by_name, strict=True):
         scales = own.index.get_level_values("scale")
         ax.fill_between(scales, own["lower"], own["upper"], color=BLUE, alpha=0.2, linewidth=0)
@@ -90,17 +91,17 @@ def _sweep(table: pd.DataFrame) -> Any:
     return figure
 
 
-def _by_row(table: pd.DataFrame, scores: pd.Series) -> tuple[Any, Any, pd.DataFrame]:
+def _by_row(table: pd.DataFrame, scores: pd.Series, given: Any) -> tuple[Any, Any, pd.DataFrame]:
     """A figure for the most sensitive of a table's rows, its axes, and those rows."""
     shown = table.iloc[style.foremost(scores)]
-    figure, (ax,) = style.rows(shown.index)
+    figure, (ax,) = style.rows(shown.index, ax=given)
     if len(shown) < len(table):
         label(ax, f"The {len(shown)} most sensitive of {len(table):,}")
     return figure, ax, shown
 
 
-def _power_scaling(table: pd.DataFrame) -> Any:
-    figure, ax, table = _by_row(table, table["prior"])
+def _power_scaling(table: pd.DataFrame, given: Any) -> Any:
+    figure, ax, table = _by_row(table, table["prior"], given)
     places = np.arange(len(table))
     entries = {
         part: ax.barh(places + offset, table[part], 0.36, color=shade)
@@ -108,13 +109,14 @@ def _power_scaling(table: pd.DataFrame) -> Any:
     }
     entries["notable"] = ax.axvline(NOTABLE, color=GREY, linestyle="--", linewidth=1)
     ax.set_xlabel("Sensitivity to power-scaling")
-    legend(figure, entries, "upper")
+    legend(figure, entries, "upper", ax=given)
     return figure
 
 
-def _inclusion(table: pd.DataFrame) -> Any:
-    figure, ax, terms = _by_row(table.T, table.max() - table.min())
-    figure.set_figheight(max(figure.get_figheight(), 3))
+def _inclusion(table: pd.DataFrame, given: Any) -> Any:
+    figure, ax, terms = _by_row(table.T, table.max() - table.min(), given)
+    if given is None:
+        figure.set_figheight(max(figure.get_figheight(), 3))
     entries, places, colours = {}, np.arange(len(terms)), style.colours(len(table))
     for index, (choice, row) in enumerate(terms.items()):
         offset = 0.6 * ((index + 0.5) / len(table) - 0.5)
@@ -124,5 +126,5 @@ def _inclusion(table: pd.DataFrame) -> Any:
         ax.axhspan(place - 0.5, place + 0.5, color=PALE, alpha=0.4, linewidth=0, zorder=0)
     ax.axvline(0.5, color=GREY, linestyle=":", linewidth=1, zorder=1)
     ax.set(xlim=(-0.02, 1.02), xlabel="Probability of inclusion")
-    legend(figure, entries, "right")
+    legend(figure, entries, "right", ax=given)
     return figure

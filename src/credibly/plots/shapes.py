@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from credibly.checks import curves
 
@@ -27,3 +28,16 @@ def draw_shape(
 def names_in(sets: Iterable[Iterable[str]]) -> list[str]:
     """Every name, in the order met."""
     return list(dict.fromkeys(name for own in sets for name in own))
+
+
+def parts_of(table: pd.DataFrame, names: list) -> dict[tuple, pd.DataFrame]:
+    """The rows for each combination of these index levels, in the order met."""
+    keys = [table.index.get_level_values(name) for name in names]
+    return dict(iter(table.groupby(keys, sort=False, observed=True))) if keys else {(): table}
+
+
+def is_ordered(values: pd.Index | pd.Series) -> bool:
+    """Whether a column's values have an order, which colours and places should keep."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return bool(values.dtype.ordered) or values.dtype.categories.dtype.kind in "iufmM"
+    return values.dtype.kind in "iufmM"

@@ -27,6 +27,7 @@ def plot_updating(
     *,
     executor: Executor | None = None,
     seed: Seed = None,
+    ax: Any = None,
     **fitting: Any,
 ) -> Any:
     """Draw the posterior, with its mean and interval, as a fit's rows come in.
@@ -41,21 +42,21 @@ def plot_updating(
     draws = draws_by_step(idata, of, after, executor, seed, fitting)
     table, names = tabulate(draws, "rows", prob), names_in(draws.values())
     size = (6.4 if len(names) == 1 else 3.6, min(1.6 + 0.35 * len(draws), 9))
-    figure, axes = panels(len(names), size=size)
+    figure, axes = panels(len(names), size=size, ax=ax)
     labels = [f"{count:,}" if count else "prior" for count in draws]
     every = len(labels) // MOST_LABELS + 1
-    for ax, name in zip(axes, names, strict=True):
+    for panel, name in zip(axes, names, strict=True):
         own = table.xs(name, level="name")
         for place, (count, step) in enumerate(draws.items()):
-            draw_shape(ax, step[name], BLUE if count else GREY, base=place, height=-0.8)
+            draw_shape(panel, step[name], BLUE if count else GREY, base=place, height=-0.8)
         places = range(len(own))
-        ax.hlines(places, own["lower"], own["upper"], color=INK, linewidth=1)
-        ax.plot(own[centre(own)], places, "o", color=INK, markersize=3)
+        panel.hlines(places, own["lower"], own["upper"], color=INK, linewidth=1)
+        panel.plot(own[centre(own)], places, "o", color=INK, markersize=3)
         low, high = own["lower"].min(), own["upper"].max()
         if low < high:
-            ax.set_xlim(low - 0.08 * (high - low), high + 0.08 * (high - low))
-        ax.set_yticks(places[::every], labels[::every])
-        ax.set_ylim(len(own) - 0.6, -1)
-        label(ax, x=name + " (points are medians)" * (centre(own) == "median"))
-    label_figure(figure, y="Rows seen")
+            panel.set_xlim(low - 0.08 * (high - low), high + 0.08 * (high - low))
+        panel.set_yticks(places[::every], labels[::every])
+        panel.set_ylim(len(own) - 0.6, -1)
+        label(panel, x=name + " (points are medians)" * (centre(own) == "median"))
+    label_figure(figure, y="Rows seen", ax=ax)
     return figure

@@ -1,0 +1,105 @@
+"""The data that go behind an estimate: rows as they are, or their means."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from credibly.checks.censoring import limits
+from credibly.errors import unknown
+from credibly.families.family import TRIALS
+from credibly.posterior import ratings
+from credibly.posterior.grouping import FEW
+from credibly.regression import Model
+
+MOST_POINTS = 2000
+BINS = 10
+
+
+class Observed(NamedTuple):
+    """`points` has `y`, `weight` and `exact`, for each row of `frame`."""
+
+    frame: pd.DataFrame
+    points: pd.DataFrame
+    how: str  # "rows", "means", or the column whose groups each get a mean
+    statistic: str  # "mean" or "median"
+
+    @property
+    def words(self) -> str:
+        """For a legend."""
+        if self.how == "rows":
+            return "observed" + ("" if self.points["exact"].all() else " (open: censored)")
+        return f"observed {self.statistic}" + (
+            "s" if self.how == "means" else f" of each {self.how}"
+        )
+
+    def where(self, chosen: np.ndarray) -> "Observed":
+        return self._replace(frame=self.frame[chosen], points=self.points[chosen])
+
+    def of_category(self, code: int) -> "Observed":
+        return self._replace(points=self.points.assign(y=1.0 * (self.points["y"] == code)))
+
+    def at(self, setting: Mapping[str, Any], grid: Mapping[str, pd.Index]) -> "Observed":
+        """The rows that have these values. Those of a measurement go to the nearest in `grid`."""
+        chosen = np.ones(len(self.frame), dtype=bool)
+        for name, value in setting.items():
+            column = self.frame[name]
+            if _is_measured(column):
+                gaps = abs(column.to_numpy()[:, None] - grid[name].to_numpy())
+                chosen &= grid[name][gaps.argmin(axis=1)] == value
+            else:
+                chosen &= (column == value).to_numpy()
+        return self.where(chosen)
+
+    def along(self, x: np.ndarray) -> pd.DataFrame:
+        """What to draw, as `x`, `y` and `exact`, given each row's place."""
+        points = self.points.assign(x=x)
+        if self.how == "rows" or points.empty:
+            return points
+        keys = [_bins(points["x"]).to_numpy()]
+        keys += [] if self.how == "means" else [self.frame[self.how].array]
+        weighted = points[["x", "y"]].mul(points["weight"], axis=0).assign(total=points["weight"])
+        sums = weighted.groupby(keys, observed=True).sum()
+        found = sums[["x", "y"]].div(sums["total"], axis=0).assign(exact=True)
+        if self.statistic == "median":
+            found["y"] = points.groupby(keys, observed=True)[["y", "weight"]].apply(_median)
+        return found
+
+
+def observed_in(model: Model, how: object, kind: str, per_trial: bool) -> Observed | None:
+    """The fitted rows, unless they are not on the scale of such an estimate."""
+    frame, rows, spec = model.frame.reset_index(drop=True), model.rows, model.spec
+    if not isinstance(how, bool) and how not in ("rows", "means", *frame.columns):
+        raise unknown("choice of observed", how, ["rows", "means", *frame.columns])
+    if not how or kind == "linear" or rows.y is None or not rows.weights.any():
+        return None
+    trials = rows.data[TRIALS] if per_trial else np.ones(len(rows))
+    y = rows.y / np.where(trials > 0, trials, np.nan)
+    y = ratings.scale(spec)[y.astype(int)] if ratings.is_rating(spec, kind) else y
+    exact = np.equal(*limits(rows))
+    if not exact.all():  # censored rows have no mean
+        how = "rows"
+    elif spec.likelihood.levels or (how is True and spec.design.response.levels):
+        how = "means" if how in (True, "rows") else how
+    elif how is True:
+        how = "rows" if len(y) <= MOST_POINTS and "weights" not in rows.data else "means"
+    points = pd.DataFrame({"y": y, "weight": rows.weights * trials, "exact": exact})
+    found = Observed(frame, points, str(how), "median" if kind == "median" else "mean")
+    kept = points["weight"].to_numpy() > 0
+    if how == "rows" and len(y) > 5 * MOST_POINTS:
+        kept &= np.random.default_rng(0).random(len(y)) < 5 * MOST_POINTS / len(y)
+    return found.where(kept)
+
+
+def _is_measured(column: pd.Series) -> bool:
+    return column.dtype.kind in "iufmM" and column.nunique() > FEW
+
+
+def _bins(x: pd.Series) -> pd.Series:
+    whole = not (x % 1).any() and x.nunique() <= 100  # as a factor's places are
+    return x if whole or x.nunique() <= FEW else pd.qcut(x, BINS, False, duplicates="drop")
+
+
+def _median(points: pd.DataFrame) -> float:
+    return np.quantile(points["y"], 0.5, weights=points["weight"], method="inverted_cdf")

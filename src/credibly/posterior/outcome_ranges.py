@@ -1,0 +1,61 @@
+"""Where new outcomes lie at each row of an `effects` table: a mixture over the fitted rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from credibly.draws import tables
+from credibly.families.family import TRIALS
+from credibly.posterior.predictive import Predictive
+from credibly.posterior.roles import Roles
+from credibly.resources import Seed, whole_seed
+
+MOST_ROWS = 500
+OUTCOMES = 100_000  # for each setting, which puts a 97.5% point within about 0.01 sd
+
+
+def outcome_ranges(
+    idata: xr.DataTree,
+    settings: Sequence[Mapping[str, Any]],
+    selecting: Sequence[str],
+    *,
+    data: object = None,
+    groups: str = "fitted",
+    per_trial: bool = False,
+    prob: float = tables.PROB,
+    seed: Seed = None,
+) -> np.ndarray:
+    """(settings, 2): the ends of an interval for the outcome of a row that is drawn at random.
+
+    The row is given the setting's values. But a column in `selecting`, or one that is nested in
+    another, chooses the rows instead. Every setting meets the same random numbers, so that a band
+    through the ends is smooth.
+    """
+    seed, source = whole_seed(seed), Predictive(idata, data)
+    frame, roles = source.frame[source.complete], Roles(source.spec)
+    chosen = {k for k in settings[0] if k in selecting or roles.relatives(frame, k)}
+    order = np.random.default_rng(0).permutation(len(frame))  # so that no period is sampled
+    frame, weights = frame.iloc[order], source.rows.weights[order]
+    found = np.full((len(settings), 2), np.nan)
+    for place, setting in enumerate(settings):
+        shares = weights * np.prod([frame[k] == setting[k] for k in chosen], axis=0)
+        if not shares.any():
+            continue
+        rows = frame.iloc[_evenly(shares)].assign(
+            **{k: setting[k] for k in setting.keys() - chosen}
+        )
+        predictive = Predictive(idata, rows, groups=groups, seed=seed, draws=OUTCOMES // len(rows))
+        outcomes = predictive.stack(lambda chunk: chunk.draws().T)
+        if per_trial:
+            outcomes = outcomes / predictive.rows.data[TRIALS][:, None]
+        found[place] = np.nanquantile(outcomes, tables.tails(prob), method="inverted_cdf")
+    return found
+
+
+def _evenly(shares: np.ndarray) -> np.ndarray:
+    """Positions that stand for all the rows: each as often as its share says."""
+    count = np.count_nonzero(shares)
+    size = MOST_ROWS if count > MOST_ROWS else count * (MOST_ROWS // count)
+    return shares.cumsum().searchsorted((np.arange(size) + 0.5) / size * shares.sum())
