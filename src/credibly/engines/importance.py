@@ -13,8 +13,10 @@ from credibly.inference.problem import Problem
 from credibly.inference.transforms import Transform
 from credibly.model import Point
 from credibly.priors import univariate
+from credibly.terms import Field
 
 OPTIONS = ()
+KNOWS = (Field,)
 MOST = 1000  # parameters
 MOST_WITH_GROUPS = 40  # beyond this, small errors in each group's proposal add up
 LEAST_WITH_GROUPS = 0.15  # effective draws per proposal, below which NUTS is quicker

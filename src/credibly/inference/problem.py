@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from credibly.inference.transforms import Transform
 from credibly.model import Linear, Point, Spec
 from credibly.priors import Prior
 from credibly.resources import in_threads, slices
-from credibly.terms import Groups
+from credibly.terms import Groups, Operator
 
 TILE = 2048  # rows that are evaluated together
 WEAK = 0.01  # the reciprocal sd of a prior that only keeps estimates finite, in typical changes
@@ -96,12 +97,17 @@ class Problem:
         return self.rows.matrices[linear.key].X @ linear.uncentring[:, columns]
 
     @cached_property
-    def groups(self) -> tuple[Groups, ...]:
-        """The rows' share of each block."""
+    def groups(self) -> tuple[Any, ...]:
+        """The rows' share of each block: its `Groups`, or an `Operator`."""
+        readings = {
+            term: (own.slot, arrays)
+            for own in self.spec.parameters.linears
+            for term, arrays in zip(own.terms, self.rows.matrices[own.key].arrays, strict=True)
+        }
         return tuple(
             Groups.single(self._centred(linear, [*linear.shrinkage.slopes]))
             if block is linear.shrinkage
-            else block.operator(self.rows.matrices[linear.key].arrays[linear.terms.index(block)])
+            else block.share(readings)
             for block, linear, _ in self.spec.parameters.blocks
         )
 
@@ -121,6 +127,10 @@ class Problem:
         for placed, groups, effects in zip(
             parameters.blocks, self.groups, point.effects, strict=False
         ):
+            if isinstance(groups, Operator):
+                for slot, matrix in groups.matrices.items():
+                    found[slot] += effects.reshape(len(effects), -1) @ matrix[part].T
+                continue
             if effects.shape[1] == 1:
                 found[placed.linear.slot] += effects[:, 0] @ groups.Z[part].T
                 continue
@@ -178,7 +188,7 @@ def equal_rows(rows: Rows) -> np.ndarray | None:
     columns = [rows.y, *(values for name, values in rows.data.items() if name != "weights")]
     for matrices in rows.matrices.values():
         columns += [*matrices.X.T, matrices.offset]
-        columns += [column for own in matrices.arrays for column in (own.codes, *own.Z.T)]
+        columns += [c for own in matrices.arrays for a in own for c in (a.T if a.ndim > 1 else [a])]
     codes = np.zeros(len(rows), np.int64)
     for column in columns:
         own, values = pd.factorize(np.asarray(column))
