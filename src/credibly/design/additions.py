@@ -6,7 +6,7 @@ import numpy as np
 
 from credibly.data.factors import Factor
 from credibly.data.text import fold
-from credibly.errors import ModelError
+from credibly.errors import ModelError, listing
 from credibly.formula.expressions import Expression
 from credibly.formula.left_side import Left
 from credibly.terms.scope import Scope
@@ -15,6 +15,7 @@ _CENSORING = {
     **{"left": -1, "none": 0, "right": 1, "interval": 2},
     **{"-1": -1, "0": 0, "1": 1, "2": 2, "false": 0, "true": 1},
 }
+_CHOICES = {"lower": 0, "upper": 1, "0": 0, "1": 1, "false": 0, "true": 1}
 _FAR_FROM_ONE = 1.5  # weights with such a mean, or its inverse, change an sd by about a fifth
 
 
@@ -62,6 +63,8 @@ def _addition(key: str, left: Left, scope: Scope) -> np.ndarray:
     node = left.additions[key]
     if key == "cens":
         return _status(node, left.y, scope) if node.op == "Surv" else _censoring(left, scope)
+    if key == "dec":
+        return _choices(node, scope)
     if key == "weights":
         return _weights(node, left.scales_weights, scope)
     if key in ("lb", "ub", "cens_upper"):  # these may be infinite, and the last missing
@@ -111,6 +114,21 @@ def _status(surv: Expression, time: Expression, scope: Scope) -> np.ndarray:
         )
     scope.require(node, good, f"{event:g} for an event or else {event - 1:g}, as at the fit")
     return np.where(status == event, 0.0, _CENSORING[surv.value])
+
+
+def _choices(node: Expression, scope: Scope) -> np.ndarray:
+    factor = scope.factor(node)
+    table = np.array([_CHOICES.get(fold(s), np.nan) for s in factor.labels], dtype=np.float64)
+    if np.isnan(codes := table[factor.codes]).any():
+        last = (
+            repr(factor.labels[-1]) if isinstance(scope.value(node), Factor) else factor.labels[-1]
+        )
+        raise ModelError(
+            f"In dec(), {node.source} must be 'lower' and 'upper', 0 and 1, or false and true, but "
+            f"has {listing(factor.labels)}. Say which choice is the upper boundary, as in "
+            f"dec({node.source} == {last})."
+        )
+    return codes
 
 
 def _censoring(left: Left, scope: Scope) -> np.ndarray:

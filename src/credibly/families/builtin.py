@@ -17,9 +17,12 @@ from credibly.kernels import Tensor, sized
 from credibly.priors import POSITIVE, UNIT
 
 BUILT_IN: dict[str, Family] = {}
+MOST_COUNTS = 1e18  # the greatest mean at which NumPy draws a Poisson
 _RANGES = {
-    **dict.fromkeys(["sigma", "beta", "nu", "shape", "phi"], POSITIVE),
-    **dict.fromkeys(["hu", "zi", "quantile"], UNIT),
+    **dict.fromkeys(["sigma", "beta", "nu", "shape", "phi", "kappa", "bs"], POSITIVE),
+    **dict.fromkeys(["hu", "zi", "zoi", "coi", "bias", "quantile"], UNIT),
+    "xi": (-1.0, np.inf),
+    "power": (1.0, 2.0),
 }
 
 
@@ -55,6 +58,16 @@ def custom(draw: Callable[..., Tensor], *parameters: Tensor, **functions: Any) -
     return pm.CustomDist.dist(*parameters, dist=dist, **functions)
 
 
+def drawn_by(draw: Callable[..., np.ndarray], *parameters: Tensor, **functions: Any) -> Tensor:
+    """The same, where `draw(rng, *parameters)` takes NumPy arrays of one shape."""
+
+    def random(*given: np.ndarray, rng: np.random.Generator, size: tuple | None) -> np.ndarray:
+        *arrays, _ = np.broadcast_arrays(*given, np.empty(size or (), bool))
+        return draw(rng, *arrays)
+
+    return pm.CustomDist.dist(*parameters, random=random, **functions)
+
+
 def with_zeros(share: Tensor, dist: Callable[..., Tensor], *parameters: Tensor) -> Tensor:
     """Zero with probability `share`, or else `dist(*parameters)`, which may be zero if a count."""
 
@@ -68,7 +81,7 @@ def with_zeros(share: Tensor, dist: Callable[..., Tensor], *parameters: Tensor) 
             density = pt.log1p(-share) + pm.logp(other, y)
             zero += pt.softplus(density - zero)
         else:
-            density = pt.log1p(-share) + pm.logp(other, pt.switch(pt.eq(y, 0), 1, y))
+            density = pt.log1p(-share) + pm.logp(other, pt.switch(pt.eq(y, 0), 0.5, y))
         return check_parameters(pt.switch(pt.eq(y, 0), zero, density), share > 0, share <= 1)
 
     def logcdf(y: Tensor, share: Tensor, *parameters: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from credibly.families.family import TRIALS, Family, Scale
 from credibly.families.likelihood import Likelihood, likelihood_of
 from credibly.families.links import LINKS
 from credibly.families.registry import find
+from credibly.families.supports import SUPPORTS
 from credibly.kernels import Values
 from credibly.priors import REAL, UNIT
 from credibly.resources import Seed, generator
@@ -27,6 +30,7 @@ _FAULTS = {
     "simulation": "its simulator's CDF is up to {:.3g} away from its density's",
     "cdf": "its logcdf is up to {:.3g} away from the CDF of its density",
     "mean": "its mean= gives {:.4g} where its density has the mean {:.4g}",
+    "choice": "its choice= gives {:.4g} where its density gives the upper choice {:.4g}",
     "median": "its median= has {:.3g} of the probability below it",
 }
 
@@ -105,8 +109,11 @@ def _tests(
     likelihood: Likelihood, values: Values, rng: np.random.Generator
 ) -> Iterator[tuple[str, float, float, float]]:
     """Each test's name, what it found, what it expected, and its tolerance."""
-    drawn = _simulated(likelihood, values, rng)
-    ends, mass, moment = _masses(likelihood, values, drawn)
+    family, whole = likelihood.family, likelihood
+    if family.chooses:  # its density and simulator are those of the time with a sign
+        whole = likelihood_of(_signed(family))
+    drawn = _simulated(whole, values, rng)
+    ends, mass, moment = _masses(whole, values, drawn)
     yield "total", mass.sum(), 1, TOLERANCE
     last = np.append(ends[1:] > ends[:-1], True) & (mass > 1e-12)
     points, cdf = ends[last], np.cumsum(mass)[last]
@@ -114,17 +121,37 @@ def _tests(
         seen = np.searchsorted(drawn, points, "right") / DRAWS
         yield "simulation", np.abs(seen - cdf).max(), 0, CHANCE
     with suppress(ModelError):  # a family needs no CDF
-        stated = np.exp(likelihood.logcdf({**values, "y": points[None]})[0])
+        stated = np.exp(whole.logcdf({**values, "y": points[None]})[0])
         yield "cdf", np.abs(stated - cdf).max(), 0, TOLERANCE
+    if family.choice:
+        found = np.asarray(likelihood.closed_form("choice", values)).item()
+        yield "choice", found, mass[ends > 0].sum(), TOLERANCE
+    if family.support == "circular":  # the centres of angles are directions
+        return
     size = np.abs(moment).sum()
     converges = np.abs(moment[np.abs(ends) > 1e9]).sum() < TOLERANCE * size / 10
     if (mean := likelihood.closed_form("mean", values)) is not None and converges:
-        yield "mean", mean.item(), moment.sum(), TOLERANCE * size
-    if (median := likelihood.closed_form("median", values)) is not None:
+        yield "mean", mean.item(), size if family.chooses else moment.sum(), TOLERANCE * size
+    if (median := likelihood.closed_form("median", values)) is None:
+        return
+    if family.chooses:
+        ends, mass, _ = _masses(whole, values, drawn, -median.item(), median.item())
+        yield (
+            "median",
+            mass[(-median.item() < ends) & (ends <= median.item())].sum(),
+            0.5,
+            TOLERANCE,
+        )
+    else:
         ends, mass, _ = _masses(likelihood, values, drawn, median.item())
         upto = mass[ends <= median.item()]
         atom = upto[-1] if len(upto) and (likelihood.discrete or median.item() in drawn) else 0
         yield "median", np.clip(0.5, upto.sum() - atom, upto.sum()), 0.5, TOLERANCE
+
+
+@cache
+def _signed(family: Family) -> Family:
+    return replace(family, support="real", token=f"{family.token}/signed")
 
 
 def _simulated(likelihood: Likelihood, values: Values, rng: np.random.Generator) -> np.ndarray:
@@ -140,9 +167,8 @@ def _simulated(likelihood: Likelihood, values: Values, rng: np.random.Generator)
 
 
 def _masses(likelihood: Likelihood, values: Values, drawn: np.ndarray, *knots: float) -> _Masses:
-    support = likelihood.family.support
-    least = -np.inf if support in ("real", "integer") else 0
-    most = 1 if support in ("unit", "binary") else (likelihood.levels or np.inf) - 1
+    least, most = SUPPORTS[likelihood.family.support].ends
+    most = likelihood.levels - 1 if likelihood.levels else most
 
     def density(y: np.ndarray) -> np.ndarray:
         found = likelihood.logp({**values, "y": y.reshape(1, -1)}).reshape(y.shape)
@@ -160,7 +186,9 @@ def _masses(likelihood: Likelihood, values: Values, drawn: np.ndarray, *knots: f
     steps = np.geomspace(1e-30, 1e12, 170)
     centre = likelihood.parameters(values)[likelihood.slots[0]].item()
     around = [origin + side * steps for origin in (0, 1, centre) for side in (-1, 1)]
-    ends = np.unique(np.concatenate([*around, drawn[::500], atoms, knots]))
+    ends = np.unique(
+        np.concatenate([*around, drawn[::500], atoms, knots, np.clip([least, most], -1e12, 1e12)])
+    )
     mass = tanhsinh(density, ends[:-1], ends[1:], atol=1e-8).integral
     moment = tanhsinh(lambda y: y * density(y), ends[:-1], ends[1:], atol=1e-8, rtol=1e-6).integral
     pieces = np.nan_to_num([ends[1:], mass, moment])  # neighbouring floats have nothing between

@@ -1,4 +1,4 @@
-"""Families for outcomes of either sign, and for proportions."""
+"""Families for outcomes of either sign, and for angles."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
 from scipy import special
 
-from credibly.families.builtin import BUILT_IN, built_in, custom, precision, residual_sd
+from credibly.families.builtin import BUILT_IN, built_in, custom, drawn_by, residual_sd
+from credibly.families.family import Scale
 from credibly.kernels import Tensor
 from credibly.kernels.rare import rarely
 from credibly.kernels.tails import log_sum
@@ -152,12 +153,75 @@ asymmetric_laplace = built_in(
     mean=lambda mu, sigma, quantile: mu + sigma * (1 / quantile - 1 / (1 - quantile)),
 )
 
-beta = built_in(
-    "beta",
-    lambda mu, phi: pm.Beta.dist(mu * phi, (1 - mu) * phi),
-    link="logit",
-    priors={"phi": precision},
-    mean=lambda mu, phi: mu,
-    median=lambda mu, phi: pt.betaincinv(mu * phi, (1 - mu) * phi, 0.5),
-    support="unit",
+
+def _extreme_value(mu: Tensor, sigma: Tensor, xi: Tensor) -> Tensor:
+    """The generalised extreme value distribution, as a Gumbel in log(1 + xi z) / xi."""
+
+    def gumbel(y: Tensor, mu: Tensor, sigma: Tensor, xi: Tensor) -> tuple[Tensor, Tensor]:
+        z = (y - mu) / sigma
+        inside, flat = xi * z > -1, pt.abs(xi * z) < 1e-6
+        ratio = pt.log1p(pt.switch(inside, xi * z, 0)) / pt.switch(flat, 1, xi)
+        return inside, pt.switch(flat, z * (1 - xi * z / 2), ratio)
+
+    def logp(y: Tensor, mu: Tensor, sigma: Tensor, xi: Tensor) -> Tensor:
+        inside, g = gumbel(y, mu, sigma, xi)
+        density = -pt.log(sigma) - (1 + xi) * g - pt.exp(-g)
+        return check_parameters(pt.switch(inside, density, -np.inf), sigma > 0)
+
+    def logcdf(y: Tensor, mu: Tensor, sigma: Tensor, xi: Tensor) -> Tensor:
+        inside, g = gumbel(y, mu, sigma, xi)
+        below = pt.switch(g < 30, -pt.exp(-g), pt.log1mexp(-g))
+        return check_parameters(pt.switch(inside, below, pt.switch(xi > 0, -np.inf, 0)), sigma > 0)
+
+    def draw(rng: np.random.Generator, mu: Any, sigma: Any, xi: Any) -> np.ndarray:
+        return mu + sigma * special.boxcox(np.exp(rng.gumbel(size=mu.shape)), xi)
+
+    return drawn_by(draw, mu, sigma, xi, logp=logp, logcdf=logcdf)
+
+
+def _extreme_mean(mu: Tensor, sigma: Tensor, xi: Tensor) -> Tensor:
+    excess = pt.switch(pt.abs(xi) < 1e-8, np.euler_gamma, pt.expm1(pt.gammaln(1 - xi)) / xi)
+    return pt.switch(xi < 1, mu + sigma * excess, np.inf)
+
+
+def _extreme_median(mu: Tensor, sigma: Tensor, xi: Tensor) -> Tensor:
+    middle = -np.log(np.log(2))
+    return mu + sigma * pt.switch(pt.eq(xi, 0), middle, pt.expm1(xi * middle) / xi)
+
+
+gen_extreme_value = built_in(
+    "gen_extreme_value",
+    _extreme_value,
+    priors={"sigma": residual_sd, "xi": "student_t(5, 0, 0.25)"},
+    mean=_extreme_mean,
+    median=_extreme_median,
+)
+
+
+def _von_mises(mu: Tensor, kappa: Tensor) -> Tensor:
+    def logp(y: Tensor, mu: Tensor, kappa: Tensor) -> Tensor:
+        # The scaled Bessel function fails beyond 1e9, where its limit is already exact.
+        scaled = pt.switch(
+            kappa < 1e8, pt.ive(0, pt.minimum(kappa, 1e8)), 1 / pt.sqrt(2 * np.pi * kappa)
+        )
+        density = -2 * kappa * pt.sin((y - mu) / 2) ** 2 - pt.log(2 * np.pi * scaled)
+        return check_parameters(pt.switch(pt.abs(y) <= np.pi + 1e-4, density, -np.inf), kappa >= 0)
+
+    return drawn_by(lambda rng, mu, kappa: rng.vonmises(mu, kappa), mu, kappa, logp=logp)
+
+
+def _concentration(scale: Scale) -> str:
+    """Heavy tails around the reciprocal of the angles' variance."""
+    variance = 2 * (1 - abs(np.exp(1j * scale.y).mean()))
+    return f"student_t(0.5, 0, {1 / variance if variance > 1e-12 else 1:.4g})"
+
+
+von_mises = built_in(
+    "von_mises",
+    _von_mises,
+    link="tan_half",
+    priors={"kappa": _concentration},
+    mean=lambda mu, kappa: mu,
+    median=lambda mu, kappa: mu,
+    support="circular",
 )

@@ -1,11 +1,13 @@
 """Families for successes and for counts."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 
-from credibly.families.builtin import built_in, custom, with_zeros
+from credibly.families.builtin import MOST_COUNTS, built_in, custom, drawn_by, with_zeros
 from credibly.families.family import Scale
 from credibly.kernels import Tensor
 
@@ -101,5 +103,86 @@ zero_inflated_negative_binomial = built_in(
     link="log",
     priors={"alpha": _dispersion, "zi": "beta(1, 1)"},
     mean=lambda mu, alpha, zi: (1 - zi) * mu,
+    support="count",
+)
+
+zero_inflated_binomial = built_in(
+    "zero_inflated_binomial",
+    lambda p, zi, trials: with_zeros(zi, pm.Binomial.dist, trials, p),
+    link="logit",
+    priors={"zi": "beta(1, 1)"},
+    mean=lambda p, zi, trials: (1 - zi) * trials * p,
+    support="count",
+)
+
+
+def _hurdle(
+    hu: Tensor, dist: Callable[..., Tensor], rate: Callable, later: Callable, *parameters: Tensor
+) -> Tensor:
+    """Zero with probability `hu`, or else a count that is above zero.
+
+    The count is that of a process whose jumps come at `rate(*parameters)` for a unit of time, so
+    P(0) = exp(-rate). `later(rng, left, *parameters)` draws what it adds to one, given the time
+    that is left after the first jump.
+    """
+
+    def weight(hu: Tensor, *parameters: Tensor) -> Tensor:
+        return pt.log1p(-hu) - pt.log1mexp(-rate(*parameters))
+
+    def logp(y: Tensor, hu: Tensor, *parameters: Tensor) -> Tensor:
+        above = weight(hu, *parameters) + pm.logp(dist(*parameters), y)
+        return check_parameters(pt.switch(pt.eq(y, 0), pt.log(hu), above), hu > 0, hu <= 1)
+
+    def logcdf(y: Tensor, hu: Tensor, *parameters: Tensor) -> Tensor:
+        beyond = weight(hu, *parameters) + pm.logccdf(dist(*parameters), y)
+        return pt.switch(y < 0, -np.inf, pt.log1mexp(pt.switch(y < 1, pt.log1p(-hu), beyond)))
+
+    def draw(rng: np.random.Generator, hu: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        jumps = np.maximum(rate(*parameters), 1e-300)
+        left = (1 + np.log1p(rng.random(hu.shape) * np.expm1(-jumps)) / jumps).clip(0)
+        return (rng.random(hu.shape) >= hu) * (1 + later(rng, left, *parameters))
+
+    return drawn_by(draw, hu, *parameters, logp=logp, logcdf=logcdf, dtype="int64")
+
+
+def _hurdle_poisson(mu: Tensor, hu: Tensor) -> Tensor:
+    return _hurdle(
+        hu, pm.Poisson.dist, lambda mu: mu, lambda rng, left, mu: rng.poisson(left * mu), mu
+    )
+
+
+def _jump_rate(mu: Tensor, alpha: Tensor) -> Tensor:
+    """A negative binomial is a Poisson number of logarithmic jumps (Quenouille 1949)."""
+    return alpha * np.log1p(mu / alpha)
+
+
+def _later_jumps(
+    rng: np.random.Generator, left: np.ndarray, mu: np.ndarray, alpha: np.ndarray
+) -> np.ndarray:
+    """A logarithmic jump less one is a mixture of geometrics, and both parts of Poissons."""
+    first = rng.exponential(np.expm1(rng.random(mu.shape) * np.log1p(mu / alpha)))
+    return rng.poisson(np.minimum(first + rng.gamma(alpha * left, mu / alpha), MOST_COUNTS))
+
+
+def _hurdle_negative_binomial(mu: Tensor, alpha: Tensor, hu: Tensor) -> Tensor:
+    alpha = pt.minimum(alpha, _NO_EXTRA_VARIANCE)
+    return _hurdle(hu, _negative_binomial, _jump_rate, _later_jumps, mu, alpha)
+
+
+hurdle_poisson = built_in(
+    "hurdle_poisson",
+    _hurdle_poisson,
+    link="log",
+    priors={"hu": "beta(1, 1)"},
+    mean=lambda mu, hu: (hu - 1) * mu / pt.expm1(-mu),
+    support="count",
+)
+
+hurdle_negative_binomial = built_in(
+    "hurdle_negative_binomial",
+    _hurdle_negative_binomial,
+    link="log",
+    priors={"alpha": _dispersion, "hu": "beta(1, 1)"},
+    mean=lambda mu, alpha, hu: (hu - 1) * mu / pt.expm1(-_jump_rate(mu, alpha)),
     support="count",
 )

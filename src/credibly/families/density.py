@@ -12,7 +12,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from credibly.errors import ModelError
-from credibly.families.family import TRIALS, Family
+from credibly.families.family import DEC, TRIALS, Family
 from credibly.families.parts import components, limits_of, only_value, untruncated
 from credibly.kernels import Tensor, checked_by_element, sized
 from credibly.kernels.tails import in_logs, log_sum
@@ -66,6 +66,8 @@ class Density:
 
     def _before(self, y: Tensor) -> Tensor:
         """A limit includes itself: "5 or more" is "above 4", and "0 or more" takes in zeros."""
+        if self.family.support == "closed_unit":
+            return pt.minimum(y - 1e-300, np.nextafter(1, 0))
         return pt.ceil(y) - 1 if self.discrete else y - 1e-300
 
     @property
@@ -203,6 +205,11 @@ class Density:
             # PyMC's CDFs by summation take one value only, and say so with a TypeError.
             if not isinstance(error, RuntimeError) and "expects a scalar" not in str(error):
                 raise self.family.mistake(wanted, error) from None
+            if self.family.built_in:
+                raise ModelError(
+                    f"The {self.family.name} family has no {wanted}, which censoring and "
+                    "truncation need. Choose another family."
+                ) from None
             use = "" if what is pm.logp else ", which censoring and truncation need"
             summed = ', or state support="count"' * (self.discrete and what is not pm.logp)
             raise ModelError(
@@ -215,6 +222,25 @@ class Density:
                 "must give one for each: remove the sum."
             )
         return found
+
+
+class ChoiceDensity(Density):
+    """That of a time and its choice `dec`, or without one that of the time whatever the choice.
+
+    `make` gives the time with the choice as its sign.
+    """
+
+    def logp(self, code: int | None = None) -> Tensor:
+        y = self.values["y"]
+        if DEC in self.values:
+            density = self._at(pt.switch(self.values[DEC] > 0, y, -y))
+        else:
+            density = log_sum(self._at(y), self._at(-y))
+        return pt.switch(y > 0, density, -np.inf)
+
+    def logcdf(self) -> Tensor:
+        y = self.values["y"]
+        return pt.switch(y > 0, self._between(-y, y), -np.inf)
 
 
 def _tighter(choose: Callable, one: Tensor | None, other: Tensor | None) -> Tensor | None:

@@ -14,8 +14,8 @@ from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.random.basic import LogNormalRV, NormalRV
 
 from credibly.errors import ModelError
-from credibly.families.density import Density
-from credibly.families.family import DISC, LINK, THRESHOLDS, TRIALS, Family
+from credibly.families.density import ChoiceDensity, Density
+from credibly.families.family import DEC, DISC, LINK, THRESHOLDS, TRIALS, Family
 from credibly.families.links import LINKS, Link, link_onto
 from credibly.families.truncation import drawing_within
 from credibly.formula.specific import SPECIFIC
@@ -85,6 +85,11 @@ class Distribution:
         return tuple(dict.fromkeys([*trials, *self.family.columns, *added]))
 
     @property
+    def observed(self) -> tuple[str, ...]:
+        """The keys of `Rows.data` that are part of the outcome, beside y."""
+        return (DEC,) if self.family.chooses else ()
+
+    @property
     def truncated(self) -> bool:
         return bool(self.additions & {"lb", "ub"})
 
@@ -94,7 +99,8 @@ class Distribution:
 
     def row_values(self, y: np.ndarray | None, data: Values) -> dict[str, np.ndarray]:
         """The values that come from the rows, each of shape (1, rows)."""
-        values = {name: data[name][None] for name in (*self.data, *CENSORING) if name in data}
+        names = (*self.data, *CENSORING, *self.observed)
+        values = {name: data[name][None] for name in names if name in data}
         return values if y is None else values | {"y": y[None]}
 
     def _arguments(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -125,6 +131,10 @@ class Distribution:
 
     def distribution(self, values: Mapping[str, Tensor]) -> Tensor:
         """The unnamed PyMC distribution of the outcome, before truncation and censoring."""
+        return pt.abs(self._variable(values)) if self.family.chooses else self._variable(values)
+
+    def _variable(self, values: Mapping[str, Tensor]) -> Tensor:
+        """What the family's own function returns."""
         if self._stacked is not None:
             singles, variable = self._stacked
             return batched(variable, {singles[name]: values[name] for name in singles})
@@ -172,7 +182,8 @@ class Distribution:
         return not self.levels or self.censored or self.truncated
 
     def _density(self, values: Mapping[str, Tensor]) -> Density:
-        return Density(self.family, self.distribution, values, self.discrete)
+        kind = ChoiceDensity if self.family.chooses else Density
+        return kind(self.family, self._variable, values, self.discrete)
 
     def _call(self, function: str, values: Mapping[str, Tensor]) -> Tensor:
         return self.family.call(function, self._arguments(values))
@@ -180,7 +191,7 @@ class Distribution:
     def _draw(self, values: Mapping[str, Tensor]) -> list[Tensor]:
         """An independent outcome for each element, before truncation and censoring."""
         size = pt.stack(pt.broadcast_shape(*values.values()))
-        return [drawing_within(sized(self.distribution(values), size), self.family)]
+        return [drawing_within(sized(self._variable(values), size), self.family)]
 
     @property
     def _inputs(self) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ import pymc as pm
 
 from credibly.errors import ModelError, listing, unknown
 from credibly.families.links import LINKS
-from credibly.families.supports import SUPPORTS
+from credibly.families.supports import CHOICE_TIME, SUPPORTS
 from credibly.formula.specific import SPECIFIC
 from credibly.priors import POSITIVE, REAL, UNIT, Bounds, Prior, univariate
 
@@ -25,6 +25,7 @@ TRIALS = "trials"
 THRESHOLDS = "thresholds"
 LINK = "link"
 DISC = "disc"
+DEC = "dec"
 # An ordered outcome has these only where they have formulas, for which these priors set the scale.
 _OPTIONAL = {DISC: "lognormal(0, 0.5)", SPECIFIC: "normal(0, 2.5)"}
 _RESERVED = {"y", "lb", "ub", "cens", "cens_upper"}  # among a likelihood's values
@@ -61,9 +62,13 @@ class Family:
         Functions of the same arguments as `dist`. Without them, these come from simulation.
     probabilities
         For categories, such a function that lists each one's probability. It only saves time.
+    choice
+        For a choice and a time, such a function for the probability of the upper choice.
     support
-        The outcomes allowed: `"real"`, `"positive"`, `"nonnegative"`, `"unit"`, `"integer"`,
-        `"count"`, `"binary"`, `"ordered"` or `"categorical"`.
+        The outcomes allowed: `"real"`, `"positive"`, `"nonnegative"`, `"unit"`, `"unit_or_zero"`,
+        `"closed_unit"`, `"circular"`, `"integer"`, `"count"`, `"binary"`, `"ordered"` or
+        `"categorical"`. Under `"choice_time"` the outcome is `time | dec(choice)`, and `dist` is
+        that of the time with a sign: positive for the upper choice, and negative for the lower.
     bounds
         (lower, upper) for a parameter. Without it, a parameter has its default prior's support.
     columns
@@ -93,6 +98,7 @@ class Family:
     _: KW_ONLY
     median: Callable[..., Any] | None = None
     probabilities: Callable[..., Any] | None = None
+    choice: Callable[..., Any] | None = None
     support: str = "real"
     bounds: Mapping[str, Bounds] = field(default_factory=dict)
     columns: Sequence[str] = ()
@@ -159,6 +165,11 @@ class Family:
     def categories(self) -> bool:
         """Whether the outcome is one of several categories, with or without an order."""
         return self.support in ("ordered", "categorical")
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the outcome is a time together with one of two choices."""
+        return self.support == CHOICE_TIME
 
     @property
     def main(self) -> str:

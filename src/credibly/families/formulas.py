@@ -2,17 +2,30 @@
 
 from credibly.design import Design
 from credibly.errors import ModelError, listing, warn
-from credibly.families.family import DISC, Family
+from credibly.families.family import DEC, DISC, Family
 from credibly.formula.formulas import MAIN
 from credibly.formula.specific import SPECIFIC
 
 
 def check_formulas(design: Design, family: Family) -> None:
     """Refuse formulas that the family cannot fit."""
+    _check_choice(design, family)
     if SPECIFIC in family.optional and SPECIFIC in design.predictors:
         _check_specific(design)
     if DISC in family.optional and DISC in design.predictors:
         _check_discrimination(design)
+
+
+def _check_choice(design: Design, family: Family) -> None:
+    name, added = design.response.name, design.response.additions
+    if DEC in added and not family.chooses:
+        raise ModelError(f"The {family.name} family takes no dec(). Use family='wiener'.")
+    if family.chooses and DEC not in added:
+        raise ModelError(
+            f"The {family.name} family needs each row's choice. Write '{name} | dec(choice) ~ ...'."
+        )
+    if family.chooses and added.keys() & {"cens", "lb", "ub"}:
+        raise ModelError("A time with a choice cannot be censored or truncated.")
 
 
 def _check_specific(design: Design) -> None:

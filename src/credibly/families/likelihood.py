@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from credibly.errors import ModelError
 from credibly.families.density import INTERVAL, LEFT, RIGHT, reach
 from credibly.families.distribution import CENSORING, Distribution
-from credibly.families.family import TRIALS, Family
+from credibly.families.family import DEC, TRIALS, Family
 from credibly.families.outcomes import check_outcomes
 from credibly.families.truncation import draw_within
 from credibly.kernels import COMPILING, Kernel, Tensor, Values
@@ -62,6 +62,7 @@ class Likelihood(Distribution):
             "draw": Kernel(self._draw),
             "mean": centre("mean"),
             "median": centre("median"),
+            "choice": centre("choice"),
         }
 
     def _by_rows(self, what: str, values: Values) -> list[np.ndarray]:
@@ -123,7 +124,14 @@ class Likelihood(Distribution):
 
     def simulate(self, values: Values, rng: np.random.Generator) -> np.ndarray:
         """One outcome for each draw and row, before any censoring."""
+        return self.observe(values, rng)["y"]
 
+    def observe(self, values: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """The same as `"y"`, with all else that is `observed` beside it."""
+        drawn = self._drawn(values, rng)
+        return {"y": np.abs(drawn), DEC: 1.0 * (drawn > 0)} if self.family.chooses else {"y": drawn}
+
+    def _drawn(self, values: Values, rng: np.random.Generator) -> np.ndarray:
         def draw(values: Values) -> np.ndarray:
             return self._kernels["draw"](values, rng)[0].astype(float, copy=False)
 
@@ -164,7 +172,12 @@ class Likelihood(Distribution):
         return (found | (values.get("cens", 0) != 0)).any(axis=0)
 
     def closed_form(self, what: str, values: Values) -> np.ndarray | None:
-        """The outcome's `"mean"` or `"median"`, or None if it has to be simulated."""
+        """The outcome's `"mean"`, `"median"` or `"choice"`, or None if it has no formula."""
+        if what == "choice" and self.family.choice is None:
+            raise ModelError(
+                f"Family {self.family.name!r} does not give the probability of the upper choice. "
+                "Add it as choice=, a function of the same arguments as its dist."
+            )
         if getattr(self.family, what) is None or self.truncated:
             return None
         return self._kernels[what](self._valid(values))[0]

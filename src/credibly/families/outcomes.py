@@ -41,6 +41,8 @@ def check_outcomes(plain: Distribution, logp: LogDensity, y: pd.Series, data: Va
         refuse("takes no more successes than trials", values > data[TRIALS])
     if family.built_in and family.name == "student_t" and "se" not in data and len(y) >= 20:
         _warn_of_ties(y, code == 0, family.constants.get("nu", _LOW_NU))
+    if family.support == "circular" and len(y):
+        _warn_of_wrapping(y)
     if not family.built_in and len(y):
         _check_elementwise(plain, logp, values, data)
         impossible = _impossible(plain, logp, values, data, np.flatnonzero(code == 0))
@@ -58,6 +60,16 @@ def _warn_of_ties(y: pd.Series, seen: np.ndarray, nu: float) -> None:
             "student_t family can take all the others for outliers, and then sigma collapses to "
             f"zero. Fix its tails with cr.families.student_t(nu={safe}), or choose a family for "
             "tied outcomes: a count, a hurdle or 'cumulative'."
+        )
+
+
+def _warn_of_wrapping(y: pd.Series) -> None:
+    """The link, and every average of angles, breaks where the circle is cut."""
+    resultant = np.exp(1j * y.to_numpy()).mean()
+    if abs(direction := np.angle(resultant)) > 0.75 * np.pi and len(y) * abs(resultant) ** 2 > 3:
+        warn(
+            f"{y.name} centres on {direction:.3g}, near where -pi meets pi. No mean direction can "
+            f"cross that point, so turn the circle half round: I(({y.name}) %% (2 * pi) - pi)."
         )
 
 

@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 
-from credibly.families.builtin import built_in, custom, precision, residual_sd, with_zeros
+from credibly.families.builtin import built_in, custom, drawn_by, precision, residual_sd, with_zeros
 from credibly.families.family import Scale
 from credibly.kernels import Tensor
 
@@ -14,7 +14,7 @@ def _gamma(mu: Tensor, shape: Tensor) -> Tensor:
     return pm.Gamma.dist(shape, shape / mu)
 
 
-def _below_the_least(scale: Scale) -> str:
+def below_the_least(scale: Scale) -> str:
     positive = scale.y[scale.y > 0]
     return f"uniform(0, {positive.min() if len(positive) else 1:.15g})"
 
@@ -33,7 +33,7 @@ shifted_lognormal = built_in(
     "shifted_lognormal",
     lambda mu, sigma, ndt: ndt + pm.LogNormal.dist(mu, sigma),
     # Taking the shift away widens log y, so its sd says little about sigma.
-    priors={"sigma": "student_t(3, 0, 1)", "ndt": _below_the_least},
+    priors={"sigma": "student_t(3, 0, 1)", "ndt": below_the_least},
     mean=lambda mu, sigma, ndt: ndt + pt.exp(mu + sigma**2 / 2),
     median=lambda mu, sigma, ndt: ndt + pt.exp(mu),
     support="positive",
@@ -109,4 +109,48 @@ hurdle_gamma = built_in(
     priors={"shape": precision, "hu": "beta(1, 1)"},
     mean=lambda mu, shape, hu: (1 - hu) * mu,
     support="nonnegative",
+)
+
+
+def draw_inverse_gaussian(
+    rng: np.random.Generator, mu: np.ndarray, shape: np.ndarray
+) -> np.ndarray:
+    """Michael, Schucany and Haas (1976), with the smaller root in a form that does not cancel."""
+    half = rng.standard_normal(mu.shape) ** 2 * (mu / shape) / 2
+    ratio = 1 + half + np.sqrt(half) * np.sqrt(2 + half)
+    return np.where(rng.random(mu.shape) * (1 + ratio) < 1, mu * ratio, mu / ratio)
+
+
+def _inverse_gaussian(mu: Tensor, shape: Tensor) -> Tensor:
+    """The inverse Gaussian with mean mu and variance mu^3 / shape."""
+
+    def logp(y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
+        twice = pt.log(shape / (2 * np.pi)) - 3 * pt.log(y) - shape / y * (y / mu - 1) ** 2
+        return check_parameters(pt.switch(y > 0, twice / 2, -np.inf), mu > 0, shape > 0)
+
+    def logcdf(y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
+        # F = Phi(a) + exp(2 shape / mu) Phi(-b), and both terms have the factor exp(-a^2 / 2).
+        a, b = (pt.sqrt(shape / y) * (y / mu + side) for side in (-1, 1))
+        own, other = (pt.erfcx(pt.abs(z) / np.sqrt(2)) / 2 for z in (a, b))
+        tail = pt.log(pt.switch(a < 0, own + other, own - other)) - a**2 / 2
+        below = pt.switch(a < 0, tail, pt.log1mexp(tail))
+        return check_parameters(pt.switch(y > 0, below, -np.inf), mu > 0, shape > 0)
+
+    return drawn_by(draw_inverse_gaussian, mu, shape, logp=logp, logcdf=logcdf)
+
+
+def _inverse_dispersion(scale: Scale) -> str:
+    """Heavy tails around its estimate without predictors, 1 / mean(1 / y - 1 / mean(y))."""
+    y = scale.y[scale.y > 0] if scale.y.any() else np.ones(1)
+    excess = y.mean() * (1 / y).mean() - 1
+    return f"student_t(0.5, 0, {y.mean() / (excess if excess > 1e-12 else 1):.4g})"
+
+
+inverse_gaussian = built_in(
+    "inverse_gaussian",
+    _inverse_gaussian,
+    link="log",
+    priors={"shape": _inverse_dispersion},
+    mean=lambda mu, shape: mu,
+    support="positive",
 )

@@ -28,7 +28,7 @@ def find(family: str | Family) -> Family:
 
 def _built_in_name(typed: str) -> str:
     """brms's spellings are understood too."""
-    name = typed.strip().lower().replace("negbinomial", "negative_binomial")
+    name = typed.strip().lower().replace("negbinomial", "negative_binomial").replace(".", "_")
     return "student_t" if name == "student" else name
 
 
@@ -112,6 +112,7 @@ def _fingerprint(family: Family) -> np.ndarray:
         values[name] = wave(index) + index
     if family.link != "identity":
         values[likelihood.slots[0]] = np.log(values[likelihood.slots[0]])
+    values |= {name: np.arange(count) % 2 for name in likelihood.observed}
     if "trials" in values:
         values["trials"] = np.round(np.abs(y) + 3 * values["trials"])
     return likelihood.logp({name: value[None] for name, value in values.items()})[0]

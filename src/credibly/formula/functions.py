@@ -44,6 +44,7 @@ ADDITIONS = {
     "weights": "x scale?",
     "cens": "x upper?",
     "trunc": "lb? ub?",
+    "dec": "x",
 }
 _SIGNATURES = {
     **dict.fromkeys(("I", "center", "offset", *ELEMENTWISE, *SUMMARIES), "x"),

@@ -10,7 +10,7 @@ from credibly.formula.functions import ADDITIONS, arguments, resolve
 
 _ARGUMENT_KEYS = {"upper": "cens_upper", "lb": "lb", "ub": "ub"}
 _OPTIONS = ("sigma", "scale")
-_OBSERVED_ONLY = ("weights", "cens", "cens_upper")  # additions that a prediction does not need
+_OBSERVED_ONLY = ("weights", "cens", "cens_upper", "dec")  # additions that a prediction does not need
 
 
 @dataclass(frozen=True)

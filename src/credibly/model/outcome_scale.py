@@ -25,6 +25,13 @@ def outcome_scale(family: Family, rows: Rows) -> Scale:
     ceilings = y if (code == 1).all() else np.where(code == 2, upper, y)[code != 1]
     if family.categories or LINKS[family.link].range == UNIT:
         return Scale(0.0 - float(offset.mean()), 1.0, ceilings)
+    if family.link == "tan_half":  # its slope is (1 + eta^2) / 2
+        centre = float(np.tan(np.angle(np.exp(1j * y).mean()) / 2).clip(-10, 10))
+        return Scale(centre - float(offset.mean()), (1 + centre**2) / 2, y)
+    if family.chooses and not family.log_scale:  # a drift, whose units are those of 1 / sqrt(time)
+        rate = float(1 / np.sqrt(y.mean()))
+        centre = 0.0 if family.link == "identity" else float(LINKS[family.link].forward(rate))
+        return Scale(centre - float(offset.mean()), 1.0 if family.link == "log" else rate, y)
     if family.link != "identity":
         return Scale(*_through_link(family, rows, len(ceilings)), ceilings)
     centre, spread = _on_own_scale(family, rows.take(y > 0) if family.log_scale else rows)
