@@ -166,11 +166,12 @@ def _climbed_centred(problem: Problem, priors: bool) -> Pooled:
         return _climbed(problem, priors)
     centred = replace(problem, spec=replace(problem.spec, center=True))
     values, errors, _, unbounded = _climbed(centred, priors)
-    here, there = parameters.linears[0], centred.spec.parameters.linears[0]
-    shifts = (here.uncentring - there.uncentring)[0, here.free]
-    slopes, ordered = parameters.spans[0], parameters.ordered
-    values[ordered] += shifts @ values[slopes]
-    errors[ordered] = np.hypot(errors[ordered], np.linalg.norm(shifts * errors[slopes]))
+    cuts, others = parameters.cuts, centred.spec.parameters.linears
+    for here, there, slopes in zip(parameters.linears, others, parameters.spans, strict=True):
+        if (moved := parameters.absorbed.get(here)) is not None:
+            shifts = (here.uncentring - there.uncentring)[0, here.free]
+            values[cuts] += moved * (shifts @ values[slopes])
+            errors[cuts] = np.hypot(errors[cuts], moved * np.linalg.norm(shifts * errors[slopes]))
     return Pooled(values, errors, problem.space.priors, unbounded)
 
 
@@ -212,7 +213,7 @@ def _climbed(problem: Problem, priors: bool) -> Pooled:
 def _rises_beyond(problem: Problem, start: np.ndarray, values: np.ndarray) -> bool:
     """Whether the likelihood is higher still with coefficients and thresholds twice as far out."""
     parameters, twice = problem.spec.parameters, 2 * values - start
-    scalars = slice(parameters.scalar_span.start, parameters.ordered.start)
+    scalars = slice(parameters.scalar_span.start, parameters.cuts.start)
     twice[scalars] = values[scalars]
     here, there = problem.log_likelihood(Point(np.array([values, twice]), ()))
     return bool(there > here)
