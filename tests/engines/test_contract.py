@@ -15,7 +15,7 @@ import credibly as cr
 from credibly.engines import ENGINES, choice
 from credibly.engines.contract import Request
 from credibly.engines.nuts import gradient
-from credibly.engines.pymc import _program
+from credibly.engines.pymc import problem_target
 
 RNG = np.random.default_rng(5)
 LINE = pd.DataFrame({"x": np.arange(12.0), "s": RNG.uniform(1, 2, 12)})
@@ -28,7 +28,7 @@ SCHOOLS = pd.DataFrame(
     }
 )
 APPROXIMATE = {"quadratic", "grid"}
-MOST_GRADIENTS = {"nuts": 50, "pymc": 100}  # for each effective draw of the slowest parameter
+MOST_GRADIENTS = {"hmc": 50, "nuts": 50, "pymc": 100}  # for each effective draw of the slowest parameter
 
 engines = pytest.mark.parametrize("engine", ENGINES)
 
@@ -122,7 +122,7 @@ def test_pymc_refits_other_rows_and_priors_without_compiling(monkeypatch):
 def test_pymc_shares_no_program_between_models_that_differ():
     def program(formula="y | se(s) ~ x", family="normal", **priors):
         model = cr.Model(formula, LINE, family, priors)
-        return _program(choice.prepared(model.spec, model.rows), True)[0]
+        return problem_target(choice.prepared(model.spec, model.rows), True).program
 
     programs = [
         program(),

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from credibly.design import Rows
-from credibly.engines import collapsed, compile_folder, grid, importance, nuts, pymc, quadratic
-from credibly.engines.contract import Engine, Request, Result, unknown_term
+from credibly.engines import collapsed, compile_folder, grid, hmc, importance, nuts, pymc, quadratic
+from credibly.engines.contract import Engine, Request, Result, unknown_field, unknown_term
 from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
 from credibly.inference.latent.normal_rows import condensed
 from credibly.inference.problem import Problem
@@ -20,6 +20,7 @@ compile_folder.ensure_writable()
 ENGINES: dict[str, Engine] = {
     "collapsed": collapsed,
     "importance": importance,
+    "hmc": hmc,
     "nuts": nuts,
     "pymc": pymc,
     "quadratic": quadratic,
@@ -81,8 +82,9 @@ def _check_options(method: str, options: dict[str, Any]) -> None:
 
 def objection(name: str, problem: Problem, automatic: bool = False) -> str | None:
     """Why an engine declines. All but PyMC's restate the model, so they must know its terms."""
-    engine = ENGINES[name]
-    why_not = None if engine is pymc else unknown_term(problem.spec, getattr(engine, "KNOWS", ()))
+    engine, spec = ENGINES[name], problem.spec
+    known = getattr(engine, "KNOWS", ())
+    why_not = None if engine is pymc else unknown_term(spec, known) or unknown_field(spec, known)
     return why_not or engine.objection(problem, automatic)
 
 

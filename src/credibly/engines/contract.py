@@ -1,6 +1,6 @@
 """What every engine is given, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -9,7 +9,8 @@ import xarray as xr
 
 from credibly.inference.problem import Problem
 from credibly.model import Parameters, Point, Spec
-from credibly.terms.term import Draws
+from credibly.terms.block import Field
+from credibly.terms.term import Draws, Term
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,23 @@ class Result:
 
 def unknown_term(spec: Spec, known: tuple[type, ...] = ()) -> str | None:
     """Why only the PyMC model can serve, if a term is neither a block nor of a `known` kind."""
-    others = [term for term in spec.parameters.others if not isinstance(term, known)]
-    return f"it does not know the term {others[0].source}" if others else None
+    return _first_unknown(spec.parameters.others, known)
+
+
+def unknown_field(spec: Spec, known: tuple[type, ...]) -> str | None:
+    """The same for blocks whose levels depend on each other."""
+    return _first_unknown([b for b, _, _ in spec.parameters.blocks if isinstance(b, Field)], known)
+
+
+def _first_unknown(terms: Sequence[Term], known: tuple[type, ...]) -> str | None:
+    unknown = [term for term in terms if not isinstance(term, known)]
+    return f"it does not know the term {unknown[0].source}" if unknown else None
 
 
 class Engine(Protocol):
     """An engine is a module with these names.
 
-    If it restates kinds of term that are not blocks, it also lists their classes in `KNOWS`.
+    If it restates `Field`, or kinds of term that are not blocks, it lists those classes in `KNOWS`.
     """
 
     @property

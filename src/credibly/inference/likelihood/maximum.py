@@ -16,6 +16,7 @@ from credibly.inference.problem import Problem
 from credibly.model import Point, Spec
 from credibly.priors import REAL
 from credibly.resources import check_memory, one_blas_thread
+from credibly.terms.block import Field
 
 
 def maximum(spec: Spec, rows: Rows) -> float:
@@ -58,7 +59,8 @@ def flattened(spec: Spec) -> Spec:
 
     Each slope is then its own top-level parameter, on a column that is only moved to mean zero.
     """
-    if others := spec.parameters.others:
+    fields = [block for block, _, _ in spec.parameters.blocks if isinstance(block, Field)]
+    if others := [*spec.parameters.others, *fields]:
         raise ModelError(
             f"There is no maximum likelihood, and so no BIC or AIC, with {others[0].source}. Weigh "
             'models with evidence="marginal", or compare fits by LOO.'
