@@ -23,7 +23,7 @@ KIDS, SLEEP = cr.datasets.load("kidiq"), cr.datasets.load("sleepstudy")
         ("Reaction ~ Days + (Days | Subject)", "sleepstudy", "lognormal", "collapsed"),
         ("switch ~ dist", "wells", "bernoulli", "importance"),
         ("incidence | trials(size) ~ C(period) + (1 | herd)", "cbpp", "binomial", "importance"),
-        ("floor ~ log_uranium + (1 | county)", "radon", "bernoulli", "nuts"),
+        ("floor ~ log_uranium + (1 | county)", "radon", "bernoulli", "hmc"),
     ],
 )
 def test_auto_records_its_engine_and_repeats_under_a_seed(
@@ -48,14 +48,14 @@ def test_a_failed_check_moves_on_to_the_next_engine(monkeypatch):
     idata = model.fit(seed=1)
     assert idata.attrs["method"] == "importance"
     assert "its weights are uneven" in idata.attrs["reason"]
-    with pytest.raises(cr.ModelError, match=r"uneven.*'importance', 'nuts'"):
+    with pytest.raises(cr.ModelError, match=r"uneven.*'importance', 'hmc', 'nuts'"):
         model.fit("collapsed")
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"method": "grid"}, r"grid engine cannot serve.*'collapsed', 'importance', 'nuts'"),
+        ({"method": "grid"}, r"grid engine cannot serve.*'collapsed', 'importance', .*'nuts'"),
         ({"method": "quadratic"}, "quadratic engine cannot serve"),
         ({"method": "nutz"}, "Did you mean 'nuts'"),
         ({"draws": 0}, "draws must be a whole number"),
@@ -64,7 +64,7 @@ def test_a_failed_check_moves_on_to_the_next_engine(monkeypatch):
         ({"seed": -1}, "seed is a whole number"),
         ({"random_seed": 1}, "no option of fit called 'random_seed'"),
         ({"grid": {"Days": [1, 2]}}, "is for method='grid'"),
-        ({"method": "collapsed", "tune": 99}, "is for method='nuts' or 'pymc'"),
+        ({"method": "collapsed", "tune": 99}, "is for method='hmc' or 'nuts' or 'pymc'"),
         ({"method": "nuts", "target_accept": 95}, "between 0 and 1"),
     ],
 )

@@ -50,7 +50,11 @@ def sample(problem: Problem, request: Request) -> Result:
     return replace(result, attrs=result.attrs | {"thin": targets[0].thin})
 
 
-class _Target(nuts._Transported):
+_Transported = getattr(nuts, "Transported", None) or nuts._Transported
+_private_interfaces = getattr(nuts, "private_interfaces", None) or nuts._private_interfaces
+
+
+class _Target(_Transported):
     """A `chains.Target` that gives up where NUTS would try again."""
 
     thin = 0  # of its one run
@@ -58,7 +62,7 @@ class _Target(nuts._Transported):
     def _nutpie_model(self) -> None:
         return None
 
-    @nuts._private_interfaces()
+    @_private_interfaces()
     def chains(self, request: Request, settings: Settings) -> Chains:
         if self.thin:
             raise CheckFailed("its chains stop short of a long tail")
