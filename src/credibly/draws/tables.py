@@ -1,7 +1,9 @@
 """Draws as a table of `mean sd lower upper median`."""
 
 from collections.abc import Mapping, Sequence
+from html import escape
 from numbers import Real
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,32 @@ from credibly.errors import ModelError
 
 PROB = 0.95
 COLUMNS = ["mean", "sd", "lower", "upper", "median"]
+
+
+class Table(pd.DataFrame):
+    """A DataFrame that prints all of its columns, with the caption in its corner above them.
+
+    In a narrow terminal pandas would hide the middle ones, which are the interval.
+    """
+
+    @property
+    def _constructor(self) -> type["Table"]:
+        return Table
+
+    def __repr__(self) -> str:
+        caption, table = self._captioned()
+        with pd.option_context("display.max_columns", None):
+            return "\n".join([*wrap(caption, pd.get_option("display.width") or 80), repr(table)])
+
+    def _repr_html_(self) -> str | None:
+        caption, table = self._captioned()
+        shown = table._repr_html_()  # type: ignore[operator]
+        return f"<p>{escape(caption)}</p>{shown}" if caption and shown else shown
+
+    def _captioned(self) -> tuple[str, pd.DataFrame]:
+        caption, table = self.columns.name, pd.DataFrame(self)
+        is_caption = isinstance(caption, str) and "mean" in self.columns
+        return (caption, table.rename_axis(columns=None)) if is_caption else ("", table)
 
 
 def tails(prob: float) -> tuple[float, float]:
@@ -78,7 +106,7 @@ def describe(
     draws: np.ndarray, index: object = None, prob: float = PROB, **kind: bool
 ) -> pd.DataFrame:
     """`moments` as a table, for (draws,) or (draws, quantities)."""
-    return pd.DataFrame(moments(draws, prob, **kind), index=index, columns=COLUMNS)
+    return Table(moments(draws, prob, **kind), index=index, columns=COLUMNS)
 
 
 def median_last(table: pd.DataFrame) -> pd.DataFrame:

@@ -37,7 +37,7 @@ class Centre:
             return np.exp(mu + sigma**2 / 2 if self.what == "mean" else mu)
         if self.spreads and self.is_linear:
             return self.inputs[self.likelihood.slots[0]]
-        if self.what == "mean" and self.spreads:
+        if self.what != "median" and self.spreads:
             means = (w * replace(self, inputs=own, spreads={}).values() for w, own in self._nodes())
             return sum(means, np.zeros(()))
         if not self._is_closed:
@@ -45,6 +45,15 @@ class Centre:
             return self._numerically({**self.inputs, **sds})
         turned = {name: value.T for name, value in self.inputs.items()}  # for long loops
         return np.asarray(self.likelihood.closed_form(self.what, turned)).T
+
+    def parameter(self, name: str) -> np.ndarray:
+        """A parameter on its own scale: (draws, rows)."""
+        likelihood, shape = self.likelihood, self.inputs[self.likelihood.slots[0]].shape
+        if name not in likelihood.links:
+            return np.broadcast_to(self.inputs[name], shape)
+        own = replace(self, spreads={k: sd for k, sd in self.spreads.items() if k == name})
+        values = (weight * likelihood.parameters(inputs)[name] for weight, inputs in own._nodes())
+        return sum(values, np.zeros(shape))
 
     @cached_property
     def is_linear(self) -> bool:
@@ -73,6 +82,10 @@ class Centre:
         if self._is_closed:
             return 8 if self.spreads else 1
         return (64 if self._is_stepped else 8) * (16 if self.spreads else 1)
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.likelihood.levels or self.likelihood.normal_scale or self._is_closed)
 
     @property
     def _is_closed(self) -> bool:

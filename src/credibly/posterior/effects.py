@@ -1,25 +1,28 @@
 """Answers on the outcome's own scale: effects, contrasts and poststratification."""
 
-from itertools import combinations, pairwise
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations, pairwise, product
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.data.columns import Numbers
-from credibly.data.frames import plain
-from credibly.data.intake import empty_rows
-from credibly.design import Rows, as_frame
 from credibly.draws import tables
 from credibly.errors import ModelError, check_count, listing, rows_at_fault, unknown, warn
 from credibly.families.family import TRIALS
+from credibly.model.joint.views import by_outcome
 from credibly.posterior import ratings
-from credibly.posterior.grouping import Names, names_in, per_row, split
-from credibly.posterior.linear_predictor import bar_terms, bars
-from credibly.posterior.predictive import Predictive, with_stand_ins
+from credibly.posterior.answers import Answer
+from credibly.posterior.grouping import Names, names_in, split
+from credibly.posterior.linear_predictor import bar_terms
+from credibly.posterior.measures import Parameter, measure_of, with_stand_ins
+from credibly.posterior.predictive import Predictive
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.scenarios import HELD, QUARTILES, Scenarios, scenarios
+from credibly.posterior.targets import count_new_groups, sized_cells
 from credibly.resources import Seed
 
 _PAIRS: dict[str, Any] = {
@@ -27,8 +30,12 @@ _PAIRS: dict[str, Any] = {
     "successive": pairwise,
     "all": lambda places: combinations(places, 2),
 }
-_HOW: dict[str, Any] = {"difference": ("vs", np.subtract), "ratio": ("/", np.divide)}
-_GROUPS = {  # short, since pandas hides the middle columns of a wide table
+_HOW: dict[str, Any] = {
+    "difference": ("vs", np.subtract),
+    "ratio": ("/", np.divide),
+    "odds_ratio": ("/", np.divide),
+}
+_GROUPS = {
     HELD: "groups held",
     "fitted": "fitted groups",
     "zero": "groups at zero",
@@ -37,9 +44,10 @@ _GROUPS = {  # short, since pandas hides the middle columns of a wide table
 ROUNDING = 1e-12  # two averages this close, in proportion, are the same
 
 
+@by_outcome
 def effects(
     idata: xr.DataTree,
-    term: str,
+    term: str | Sequence[str],
     at: object = None,
     by: Names = None,
     kind: str = "mean",
@@ -47,15 +55,20 @@ def effects(
     prob: float = tables.PROB,
     points: int = 11,
     seed: Seed = None,
-) -> pd.DataFrame:
-    """The expected outcome at each value of one data column, averaged over the fitted rows.
+    *,
+    data: object = None,
+    weights: object = None,
+    parameter: str | None = None,
+    summary: bool = True,
+) -> Any:
+    """The expected outcome at each value of a data column, averaged over the fitted rows.
 
     Parameters
     ----------
     idata
         A fit, an average, or prior draws.
     term
-        A data column, however it enters the formulas.
+        A data column, however it enters the formulas. A list of them gives every cell.
     at
         The values of `term`, or a dict that gives any columns a value or a list of them. By
         default `term` takes each of its values if it is a factor or has at most 12, and else
@@ -64,8 +77,9 @@ def effects(
         Columns that split the fitted rows. One with more than 12 numbers is held at its 10th,
         50th and 90th percentiles instead.
     kind
-        `"mean"`, `"median"` or `"linear"`. The mean of an ordered or categorical outcome is each
-        category's probability. An outcome with trials is given for each trial, as a probability.
+        `"mean"`, `"median"`, `"linear"`, or `"rate"` for the mean per unit of an offset's exposure.
+        The mean of an ordered or categorical outcome is each category's probability. An outcome
+        with trials is given for each trial, as a probability.
     groups
         By default `"held"`: each row keeps its groups' fitted effects, and the change along `term`
         is the population's, except in groups that `term`, `at` or `by` names. `"fitted"` moves each
@@ -73,6 +87,14 @@ def effects(
         averages over the population of groups. The table's corner and `attrs["groups"]` say which.
     prob
         The probability inside `lower` and `upper`.
+    data, weights
+        Average over these rows instead, each of this size: a column's name, or a number for each.
+        If they have no grouping column, `groups` is by default `"marginal"`.
+    parameter
+        Describe this parameter of the family or of a non-linear formula, on its own scale.
+    summary
+        If false, give the draws: a DataArray with `chain`, `draw` and a dimension for each level of
+        the table's index.
 
     Returns
     -------
@@ -84,17 +106,33 @@ def effects(
     >>> cr.effects(idata, "mom_iq", at=[85, 100, 115], by="mom_hs")
     """
     tables.tails(prob)
-    asked = scenarios(idata, term, at, by, kind, groups, seed, check_count("points", points, 2))
-    averager, (draws, exists) = asked.averager, asked.draws()
-    index = _index(averager, asked.strata, asked.values)
-    table = _described(averager, draws, index, prob)[exists.ravel().repeat(draws.shape[-1])]
-    table.attrs["factor"] = asked.frame[asked.values.name].dtype == "category"
-    return _captioned(table, averager, asked.groups, asked.note)
+    options = {"data": data, "weights": weights, "parameter": parameter, "every_draw": not summary}
+    steps = check_count("points", points, 2)
+    asked = scenarios(idata, some(term), at, by, kind, groups, seed, steps, **options)
+    return presented(idata, asked.averager, levels(asked), prob, summary)
 
 
+def some(term: Any) -> Any:
+    if term is None or (isinstance(term, list | tuple) and not term):
+        raise ModelError("term is a column's name, or a list of names, and cannot be empty.")
+    return term
+
+
+def levels(asked: Scenarios) -> Answer:
+    """The averages that exist."""
+    draws, exists = asked.draws()
+    kept = exists.ravel().repeat(draws.shape[-1])
+    index = crossed(asked.averager, asked.strata, asked.values)
+    found = answer(asked.averager, draws, index, asked.groups, *asked.notes)
+    factor = bool(asked.terms) and asked.frame[asked.terms[0]].dtype == "category"
+    attrs = {**found.attrs, "factor": factor}
+    return replace(found, draws=found.draws[:, kept], index=index[kept], attrs=attrs)
+
+
+@by_outcome
 def contrast(
     idata: xr.DataTree,
-    term: str,
+    term: str | Sequence[str],
     at: object = None,
     by: Names = None,
     kind: str = "mean",
@@ -103,16 +141,21 @@ def contrast(
     pairs: str = "first",
     prob: float = tables.PROB,
     seed: Seed = None,
-) -> pd.DataFrame:
+    *,
+    data: object = None,
+    weights: object = None,
+    parameter: str | None = None,
+    summary: bool = True,
+) -> Any:
     """Differences or ratios between the rows of `effects`, taken draw by draw.
 
     Parameters
     ----------
-    idata, term, at, by, kind, groups, prob
+    idata, term, at, by, kind, groups, prob, data, weights, parameter, summary
         As in `effects`, but a continuous `term` goes by default from its lower quartile to its
-        upper one.
+        upper one. A list of terms gives their interaction: the difference of differences.
     how
-        `"difference"` or `"ratio"`.
+        `"difference"`, `"ratio"`, or `"odds_ratio"` for the ratio of averaged probabilities' odds.
     pairs
         Set each value against the `"first"`, against the one before (`"successive"`), or against
         `"all"` before it.
@@ -128,62 +171,117 @@ def contrast(
     >>> cr.contrast(idata, "mom_iq", at=[100, 115], how="ratio")
     """
     tables.tails(prob)
-    for keyword, choice, known in (("how", how, _HOW), ("pairs", pairs, _PAIRS)):
-        if not isinstance(choice, str) or choice not in known:
-            raise unknown(f"choice of {keyword}", choice, known)
-    asked = scenarios(idata, term, at, by, kind, groups, seed, QUARTILES)
-    return contrasted(asked, how, pairs, prob)[0]
+    options = {"data": data, "weights": weights, "parameter": parameter, "every_draw": not summary}
+    asked = scenarios(idata, some(term), at, by, kind, groups, seed, QUARTILES, **options)
+    return compared(idata, asked, how, pairs, prob, summary)
+
+
+def compared(
+    idata: xr.DataTree, asked: Scenarios, how: str, pairs: str, prob: float, summary: bool
+) -> Any:
+    """What `contrast` gives."""
+    if summary:
+        return contrasted(asked, how, pairs, prob)[0]
+    return _contrasts(asked, how, pairs)[0].array(idata, how)
 
 
 def contrasted(
     asked: Scenarios, how: str, pairs: str, prob: float
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """The table of `contrast`, and the places among the values that each pair goes from and to."""
-    averager, strata, values = asked.averager, asked.strata, asked.values
-    in_steps = averager.is_rating and not ratings.is_numbered(averager.source.spec)
+    found, ends = _contrasts(asked, how, pairs)
+    greater = (found.draws > (how != "difference")).mean(axis=0)
+    table = tables.median_last(found.table(prob).assign(p_greater=greater))
+    return table, ends[:, -1, 0], ends[:, -1, 1]
+
+
+def _contrasts(asked: Scenarios, how: str, pairs: str) -> tuple[Answer, np.ndarray]:
+    """With (contrasts, terms, 2): the places among each term's values that it goes from and to."""
+    averager, sizes = asked.averager, [len(asked.given[term]) for term in asked.terms]
+    in_steps = _check_contrast(asked, how, pairs)
+    count = prod(size**2 // 2 if pairs == "all" else size for size in sizes) * 2 ** (len(sizes) - 1)
+    averager.check_size(
+        count * len(asked.strata), "Give fewer values in at=, or ask for fewer pairs."
+    )
+    draws = asked.draws()[0]
+    draws = draws.reshape(*draws.shape[:2], *sizes, -1)
+    strata, ends = _identified_pairs(draws, pairs, asked.terms)
+    # The corners of each contrast's cells: (draws, 2, ..., 2, contrasts, categories).
+    corners = np.indices([2] * len(sizes))
+    draws = draws[:, strata, *(ends[:, k].T[corner] for k, corner in enumerate(corners))]
+    draws, (sign, operation) = _on_scale(draws, how), _HOW[how]
+    rows, size = asked.strata.iloc[strata], abs(draws).max(axis=tuple(range(1, len(sizes) + 1)))
+    for k, term in enumerate(asked.terms):
+        draws, shown = operation(draws[:, 1], draws[:, 0]), _shown(asked.given[term])
+        rows[term] = [f"{shown[b]} {sign} {shown[a]}" for a, b in ends[:, k]]
+    null, size = (0.0, size) if how == "difference" else (1.0, 1.0)
+    draws = np.where(abs(draws - null) <= ROUNDING * size, null, draws)
+    notes = *asked.notes, "in categories" * in_steps, "odds ratios" * (how == "odds_ratio")
+    found = answer(averager, draws, crossed(averager, rows), asked.groups, *notes)
+    return replace(found, bounded=found.bounded and how == "difference"), ends
+
+
+def _check_contrast(asked: Scenarios, how: str, pairs: str) -> bool:
+    """Refuse what has no meaning, and say whether differences count steps between categories."""
+    for keyword, choice, known in (("how", how, _HOW), ("pairs", pairs, _PAIRS)):
+        if not isinstance(choice, str) or choice not in known:
+            raise unknown(f"choice of {keyword}", choice, known)
+    measure, source = asked.averager.measure, asked.averager.source
+    in_steps = measure.is_rating(source.spec) and not ratings.is_numbered(source.spec)
     if in_steps and how == "ratio":
         raise ModelError("Categories that are not numbers have no ratio. Use how='difference'.")
-    if len(values) < 2:
-        raise ModelError(f"A contrast needs two values of {values.name!r}. Give them as at=[a, b].")
-    count = len(values) ** 2 // 2 if pairs == "all" else len(values)
-    averager.check_size(count * len(strata), "Give fewer values in at=, or ask for fewer pairs.")
-    draws = asked.draws()[0]
-    stratum, before, after = _identified_pairs(draws, pairs, values.name)
-    first, second = draws[:, stratum, before], draws[:, stratum, after]
-    if how == "ratio" and not (first > 0).all():
+    if how == "odds_ratio" and not measure.is_probability(source):
+        raise ModelError(
+            "An odds ratio compares probabilities, such as the means of a binary outcome, and "
+            "these are none. Use how='ratio'."
+        )
+    for term in asked.terms:
+        if len(asked.given[term]) < 2:
+            raise ModelError(
+                f"A contrast needs two values of {term!r}. Give them as at={{{term!r}: [a, b]}}."
+            )
+    return in_steps
+
+
+def _on_scale(draws: np.ndarray, how: str) -> np.ndarray:
+    if how == "odds_ratio":
+        tiny = np.finfo(float).epsneg  # within which of one a probability is rounded
+        return draws.clip(np.finfo(float).tiny) / (1 - draws).clip(tiny)
+    last = (slice(None), *[1] * (draws.ndim - 3))  # the corner that is no denominator
+    low = draws <= 0
+    low[last] = False
+    if how == "ratio" and low.any():
         raise ModelError(
             "A ratio needs a positive denominator, but the outcome is at or below zero in some "
             "draws. Use how='difference'."
         )
-    second = np.where(abs(second - first) <= ROUNDING * abs(first), first, second)
-    sign, operation = _HOW[how]
+    return draws
+
+
+def _shown(values: list) -> list[str]:
+    values = pd.Index(values).tolist()
     digits = 6 if len({tables.brief(value, 6) for value in values}) == len(values) else 15
-    shown = [tables.brief(value, digits) for value in values]
-    labels = [f"{shown[b]} {sign} {shown[a]}" for a, b in zip(before, after, strict=True)]
-    rows = strata.iloc[stratum]
-    rows[values.name] = labels
-    index = _index(averager, rows)
-    bounded = how == "difference" and averager.source.is_bounded(averager.kind)
-    table = tables.describe(
-        operation(second, first), index, prob, discrete=averager.is_rating, bounded=bounded
-    )
-    table = tables.median_last(table.assign(p_greater=(second > first).mean(axis=0).ravel()))
-    unit = "in categories" if in_steps else ""
-    return _captioned(table, averager, asked.groups, asked.note, unit), before, after
+    return [tables.brief(value, digits) for value in values]
 
 
-def _identified_pairs(draws: np.ndarray, pairs: str, term: object) -> np.ndarray:
-    """(3, pairs): each one's stratum, and the places of the values that it goes from and to."""
-    known = enumerate(~np.isnan(draws).all(axis=(0, 3)))
-    places = [(k, *pair) for k, own in known for pair in _PAIRS[pairs](np.flatnonzero(own))]
-    if not places:
+def _identified_pairs(
+    draws: np.ndarray, pairs: str, terms: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The stratum and the ends of each contrast whose cells are all known."""
+    found = []
+    for stratum, known in enumerate(~np.isnan(draws).all(axis=(0, -1))):
+        each = (_PAIRS[pairs](np.unique(places)) for places in np.nonzero(known))
+        if known.any():
+            found += [(stratum, ends) for ends in product(*each) if known[np.ix_(*ends)].all()]
+    if not found:
         raise ModelError(
-            f"The data identify no two values of {term!r} at the same levels of the other "
+            f"The data identify no two values of {listing(terms)} at the same levels of the other "
             "predictors. Hold those at levels that occur with both, through at=."
         )
-    return np.transpose(places)
+    return np.array([stratum for stratum, _ in found]), np.array([ends for _, ends in found])
 
 
+@by_outcome
 def poststratify(
     idata: xr.DataTree,
     cells: object,
@@ -195,7 +293,9 @@ def poststratify(
     seed: Seed = None,
     *,
     new_groups: bool = False,
-) -> pd.DataFrame:
+    parameter: str | None = None,
+    summary: bool = True,
+) -> Any:
     """The expected outcome in a population, from a table of its cells and their sizes.
 
     Parameters
@@ -208,7 +308,7 @@ def poststratify(
         The cells' sizes: a column's name, or a number for each cell. Without them cells are equal.
     by
         Columns of `cells` that split the population. They need not be in the model.
-    idata, kind, groups, prob
+    idata, kind, groups, prob, parameter, summary
         As in `effects`, but by default each cell is in its own groups.
     new_groups
         Say that the cells' groups are all new. Without this, it is an error if none of a
@@ -226,85 +326,61 @@ def poststratify(
     >>> cr.poststratify(idata, census, weights="n")
     """
     tables.tails(prob)
-    averager = Averager(Predictive(idata, groups=groups, seed=seed), kind)
-    table = as_frame(cells)
-    given = per_row(np.ones(len(table)) if weights is None else weights, table, "weights")
-    filled = ~empty_rows(table) if len(table.columns) else slice(None)
-    table, sizes = table[filled], _sizes(given[filled])
+    measure = measure_of(idata, kind, parameter)
+    averager = Averager(Predictive(idata, groups=groups, seed=seed), measure)
+    source, (table, sizes) = averager.source, sized_cells(cells, weights)
     sets, strata = split(table, names_in(table, by))
     averager.check_size(len(strata), "Split by fewer groups.")
-    table = with_stand_ins(idata, table, kind)
-    trials = averager.source.spec.design.own_column(TRIALS)
+    table = with_stand_ins(idata, table, measure)
+    trials = source.spec.design.own_column(TRIALS)
     if trials and (trials not in table or trials == str(weights)):
         table = table.assign(**{trials: 1})
     table, sets, sizes = table[sizes > 0], sets[sizes > 0], sizes[sizes > 0]
-    frame, complete, rows = averager.source.read(table)
-    news = _new_groups(averager.source, frame, rows, new_groups)
+    frame, complete, rows = source.read(table)
+    news = count_new_groups(source, frame, rows, new_groups)
     if not complete.all():
         gaps = frame.isna().idxmax(axis=1)
         warn(
             f"Cells miss a predictor, so their averages are NaN: {rows_at_fault(gaps, ~complete)}."
         )
-    width = len(averager.source.categories(kind) or [1])
-    draws = np.full((averager.source.size, len(strata), width), np.nan)
+    index = crossed(averager, strata, None if len(strata.columns) else pd.Index(["all"]))
+    draws = np.full((source.size, len(strata), len(index) // len(strata)), np.nan)
     if complete.any():
         present, place = np.unique(sets[complete], return_inverse=True)
         shares = shares_of(place, np.arange(len(place)), sizes[complete])
         draws[:, present] = averager.outcome(averager.of_table(table[complete], shares))
     draws[:, np.unique(sets[~complete])] = np.nan
-    whole = None if len(strata.columns) else pd.Index(["all"])
-    table = _described(averager, draws, _index(averager, strata, whole), prob)
-    return _captioned(table, averager, groups, *news)
+    return presented(idata, averager, answer(averager, draws, index, groups, *news), prob, summary)
 
 
-def _new_groups(source: Predictive, frame: pd.DataFrame, rows: Rows, allowed: bool) -> list[str]:
-    """Count each grouping's new groups. If all are new, their labels are probably misspelt."""
-    counts = {}
-    for _, bar, groups in bars(source.spec, rows) if source.groups == "fitted" else ():
-        present = np.unique(groups.codes)
-        if new := (present >= len(bar.levels)).sum():
-            counts[bar.group] = f"{new:,} of {len(present):,} {bar.group} new"
-        if 0 < new == len(present) and not allowed:
-            given = frame[list(bar.grouping)].dropna().drop_duplicates().astype(str)
-            raise ModelError(
-                f"No cell's {bar.group!r} is a group that was fitted. The cells have "
-                f"{listing(map(':'.join, given.to_numpy()), 4)}, and the fit has "
-                f"{listing(bar.levels, 4)}. Spell them as the fit does, or give new_groups=True if "
-                "they are all new."
-            )
-    return list(counts.values())
+def answer(
+    averager: Averager, draws: np.ndarray, index: pd.Index, groups: str, *notes: str
+) -> Answer:
+    """Averages, with a caption that says what they describe."""
+    measure, source = averager.measure, averager.source
+    grouped = bool(bar_terms(source.spec))
+    caption = "; ".join(filter(None, [measure.note, _GROUPS[groups] * grouped, *notes]))
+    attrs: dict[str, Any] = {"groups": "fitted" if groups == HELD and not grouped else groups}
+    attrs["per_trial"] = measure.per_trial
+    attrs |= {"parameter": measure.name} if isinstance(measure, Parameter) else {}
+    kind = measure.is_bounded(source), measure.is_rating(source.spec)
+    return Answer(draws.reshape(len(draws), -1), index, caption, attrs, *kind)
 
 
-def _described(averager: Averager, draws: np.ndarray, index: pd.Index, prob: float) -> pd.DataFrame:
-    bounded = averager.source.is_bounded(averager.kind)
-    table = tables.describe(draws, index, prob, discrete=averager.is_rating, bounded=bounded)
-    return ratings.labelled(averager.source.spec, table) if averager.is_rating else table
+def presented(
+    idata: xr.DataTree, averager: Averager, found: Answer, prob: float, summary: bool
+) -> Any:
+    """The table, or the draws."""
+    spec = averager.source.spec
+    if not summary:
+        return found.array(idata, found.attrs.get("parameter", spec.design.response.name))
+    return ratings.labelled(spec, found.table(prob)) if found.discrete else found.table(prob)
 
 
-def _captioned(table: pd.DataFrame, averager: Averager, groups: str, *notes: str) -> pd.DataFrame:
-    """Say what a table describes, as the name of its columns: pandas prints that in the corner."""
-    grouped = bool(bar_terms(averager.source.spec))
-    per_trial = averager.per_trial
-    caption = "; ".join(filter(None, ["per trial" * per_trial, _GROUPS[groups] * grouped, *notes]))
-    table.attrs["groups"] = "fitted" if groups == HELD and not grouped else groups
-    table.attrs["per_trial"] = per_trial
-    return table.rename_axis(columns=caption or None)
-
-
-def _sizes(given: pd.Series) -> np.ndarray:
-    column = plain(given.to_frame("weights"), "weights")
-    sizes = Numbers(boolean=False).normalise(column).astype(float)
-    if (faulty := ~(np.isfinite(sizes) & (sizes >= 0))).any():
-        raise ModelError(f"Weights are numbers from zero up: see {rows_at_fault(given, faulty)}.")
-    if not sizes.any():
-        raise ModelError("No cell has a weight above zero, so there is nothing to average.")
-    return sizes
-
-
-def _index(averager: Averager, strata: pd.DataFrame, values: pd.Index | None = None) -> pd.Index:
+def crossed(averager: Averager, strata: pd.DataFrame, values: pd.Index | None = None) -> pd.Index:
     """Every stratum with every value and category, in the order of the draws' axes."""
     axes = [pd.MultiIndex.from_frame(strata)] if len(strata.columns) else []
-    axes += [] if values is None else [values]
-    if categories := averager.source.categories(averager.kind):
-        axes.append(pd.Index(categories, name=averager.source.spec.design.response.name))
+    axes += [
+        axis for axis in (values, averager.measure.labels(averager.source)) if axis is not None
+    ]
     return tables.crossed(*axes)

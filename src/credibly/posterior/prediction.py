@@ -1,6 +1,7 @@
 """Predictions: as a table, or as draws in the groups that ArviZ reads."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,16 +16,21 @@ from credibly.model.inference_data import (
     draws_group,
     is_average,
     observed_name,
+    specification,
 )
+from credibly.model.joint.views import by_outcome, for_each_outcome
 from credibly.posterior import ratings
+from credibly.posterior.answers import draw_labels, labelled, plain
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.masses import log_jacobian
-from credibly.posterior.predictive import Chunk, Predictive, with_stand_ins
+from credibly.posterior.measures import KINDS, Measure, measure_of, with_stand_ins
+from credibly.posterior.predictive import Chunk, Predictive
 from credibly.resources import Seed, check_memory
 
 CATEGORY = "category"
 
 
+@by_outcome
 def predict(
     idata: xr.DataTree,
     data: object = None,
@@ -33,7 +39,10 @@ def predict(
     prob: float = tables.PROB,
     seed: Seed = None,
     draws: int | None = None,
-) -> pd.DataFrame:
+    *,
+    parameter: str | None = None,
+    summary: bool = True,
+) -> Any:
     """Predict each row, with an interval.
 
     Parameters
@@ -41,10 +50,11 @@ def predict(
     idata
         A fit, or prior draws.
     data
-        New rows. Without them, the fitted ones.
+        New rows, with the columns that the prediction depends on. Without them, the fitted ones.
     kind
-        `"response"` is a new outcome, `"mean"` is E[y], `"median"` is the outcome's median, and
-        `"linear"` is the main linear predictor, on the link scale.
+        `"response"` is a new outcome, `"mean"` is E[y], `"median"` is the outcome's median,
+        `"linear"` is the main linear predictor, on the link scale, and `"rate"` is the mean for
+        each unit of an offset's exposure.
     groups
         `"fitted"` uses each known group's effects, and draws those of a new group from the
         population. `"zero"` is the typical group. `"marginal"` averages over the population.
@@ -52,6 +62,10 @@ def predict(
         The probability inside `lower` and `upper`.
     draws
         Use at most this many of the fit's draws, which saves time on very many rows.
+    parameter
+        Predict this parameter of the family or of a non-linear formula, on its own scale.
+    summary
+        If false, give the draws: a DataArray with `chain`, `draw`, `row` and any `category`.
 
     Returns
     -------
@@ -66,26 +80,31 @@ def predict(
     >>> cr.predict(idata, {"mom_iq": [80, 120]}, kind="mean")
     """
     tables.tails(prob)
-    predictive = Predictive(
-        idata, with_stand_ins(idata, data, kind), groups=groups, seed=seed, draws=draws
-    )
-    if kind == "response" and predictive.categories():
-        kind = "mean"
-    categories = predictive.categories(kind)
-    rating = ratings.is_rating(predictive.spec, kind)
+    measure = measure_of(idata, kind, parameter, ("response", *KINDS))
+    if measure.kind == "response" and specification(idata).likelihood.levels:
+        measure = Measure("mean")
+    data = with_stand_ins(idata, data, measure)
+    predictive = Predictive(idata, data, groups=groups, seed=seed, draws=draws)
+    labels, rating = measure.labels(predictive), measure.is_rating(predictive.spec)
+    categories, index = [] if labels is None else list(labels), predictive.index
+    bounded = measure.is_bounded(predictive)
+    if not summary:
+        coords = {ROW: plain(index)} | ({} if labels is None else {CATEGORY: plain(labels)})
+        array = _every_draw(predictive, measure.draws, "summary=True", len(categories))
+        name = parameter or predictive.spec.design.response.name
+        return labelled(idata, array, coords, name, measure.note, bounded)
 
     def describe(chunk: Chunk) -> np.ndarray:
-        if kind == "response":
+        if measure.kind == "response":
             return _outcome_moments(chunk, prob)
-        found = tables.moments(chunk.draws(kind), prob, rating, predictive.is_bounded(kind))
+        found = tables.moments(measure.draws(chunk), prob, rating, bounded)
         return found.reshape(len(chunk.rows), -1)
 
-    width, index = len(categories or [None]) * len(tables.COLUMNS), predictive.index
-    found = predictive.stack(describe).reshape(-1, width)
+    found = predictive.stack(describe).reshape(-1, max(len(categories), 1) * len(tables.COLUMNS))
     if categories:
         index = tables.crossed(index, pd.CategoricalIndex(categories, categories, name=CATEGORY))
     found = predictive.expand(found).reshape(-1, len(tables.COLUMNS))
-    table = pd.DataFrame(found, index, tables.COLUMNS)
+    table = tables.Table(found, index, pd.Index(tables.COLUMNS, name=measure.note or None))
     return ratings.labelled(predictive.spec, table) if rating else table
 
 
@@ -107,6 +126,7 @@ def _outcome_moments(chunk: Chunk, prob: float) -> np.ndarray:
     return np.column_stack([mean, np.where(np.isnan(mean), np.nan, sd), points])
 
 
+@for_each_outcome
 def posterior_predictive(
     idata: xr.DataTree,
     data: object = None,
@@ -125,7 +145,9 @@ def posterior_predictive(
     --------
     >>> az.plot_ppc_dist(cr.posterior_predictive(idata, seed=1))
     """
-    predictive = Predictive(idata, with_stand_ins(idata, data, kind), groups=groups, seed=seed)
+    predictive = Predictive(
+        idata, with_stand_ins(idata, data, Measure(kind)), groups=groups, seed=seed
+    )
     whole = kind == "response" and predictive.spec.likelihood.discrete
     dataset = _filled(
         idata,
@@ -139,6 +161,7 @@ def posterior_predictive(
     return _with_groups(idata, {name: dataset.assign_attrs(kind=kind, groups=groups)})
 
 
+@for_each_outcome
 def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -> xr.DataTree:
     """A copy of the fit with `log_likelihood` and `log_prior`, as ArviZ's functions need them.
 
@@ -165,7 +188,7 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
         parameters = predictive.spec.parameters
         densities = parameters.log_prior(predictive.values)
         dataset = draws_dataset(parameters.variables, densities, predictive.shape[0])
-        groups["log_prior"] = dataset.assign_coords(_draw_labels(idata))
+        groups["log_prior"] = dataset.assign_coords(draw_labels(idata))
     return _with_groups(idata, groups)
 
 
@@ -178,15 +201,30 @@ def _filled(
     dtype: type = float,
 ) -> xr.Dataset:
     """A group with the function's value for every draw and row, and NaN on incomplete rows."""
-    coords = {**_draw_labels(idata), ROW: np.arange(len(predictive.index))}
-    coords |= {CATEGORY: np.array(categories, dtype=object)} if categories else {}
-    shape = tuple(len(labels) for labels in coords.values())
+    coords = {**draw_labels(idata), ROW: np.arange(len(predictive.index))}
+    name = observed_name(predictive.spec)
+    if categories:
+        coords[CATEGORY + "_dim" * (name == CATEGORY)] = np.array(categories, dtype=object)
+    array = _every_draw(predictive, function, instead, len(categories or ()), dtype)
+    variables = {name: (tuple(coords), array.reshape(*map(len, coords.values())))}
+    return xr.Dataset(variables, coords, {"sample_dims": ["chain", "draw"]})
+
+
+def _every_draw(
+    predictive: Predictive,
+    function: Callable[[Chunk], np.ndarray],
+    instead: str,
+    categories: int,
+    dtype: type = float,
+) -> np.ndarray:
+    """(draws, rows) or (draws, rows, categories), with NaN on incomplete rows."""
+    shape = predictive.size, len(predictive.index), *([categories] if categories else [])
     check_memory(
         int(np.prod(shape)),
         f"{predictive.size:,} draws for each of {len(predictive.index):,} rows",
         f"Use {instead}, which works in blocks, or thin the fit: idata.isel(draw=slice(0, 25)).",
     )
-    array: np.ndarray = np.empty((predictive.size, *shape[2:]), dtype)
+    array: np.ndarray = np.empty(shape, dtype)
     if not predictive.complete.all():
         array[:, ~predictive.complete] = np.nan
     places = np.flatnonzero(predictive.complete)
@@ -198,16 +236,7 @@ def _filled(
         array[:, places[chunk.part]] = found
 
     predictive.map(fill)
-    name = observed_name(predictive.spec)
-    if name == CATEGORY and categories:
-        coords[f"{CATEGORY}_dim"] = coords.pop(CATEGORY)
-    variables = {name: (tuple(coords), array.reshape(shape))}
-    return xr.Dataset(variables, coords, {"sample_dims": ["chain", "draw"]})
-
-
-def _draw_labels(idata: xr.DataTree) -> dict[str, np.ndarray]:
-    stored = idata[draws_group(idata)].variables
-    return {name: np.atleast_1d(stored[name].values) for name in ("chain", "draw")}
+    return array
 
 
 def _with_groups(idata: xr.DataTree, groups: dict[str, xr.Dataset]) -> xr.DataTree:

@@ -10,8 +10,9 @@ from credibly.data.factors import label
 from credibly.model import Spec
 from credibly.posterior.linear_predictor import bar_terms
 from credibly.terms import GroupTerm
+from credibly.terms.errors import Errors
 
-type Setting = Mapping[str, Any]  # the value that each of some columns takes in every row
+type Setting = Mapping[str, Any]  # each of some columns' value in every row, or a function of it
 type Weighted = list[tuple[float, Setting]]
 
 
@@ -27,7 +28,9 @@ class Roles:
         self.groupings = {name for bar in self.bars for name in bar.grouping}
         alone = {bar.grouping[0] for bar in self.bars if len(bar.grouping) == 1}
         fixed = (term for own in spec.design.predictors.values() for term in own.fixed)
-        self.general = {name for term in fixed for name in term.variables} - alone
+        terms = (term for own in spec.design.predictors.values() for term in own.terms)
+        curves = (term.columns for term in terms if not isinstance(term, GroupTerm | Errors))
+        self.general = {name for term in fixed for name in term.variables}.union(*curves) - alone
         self.particular = self.groupings - self.general
 
     def relatives(self, frame: pd.DataFrame, name: str) -> list[str]:
@@ -46,12 +49,12 @@ class Roles:
             or (other in inner and _lies_within(frame[other], frame[name]))
         ]
 
-    def responding(self, term: str, named: set[str]) -> list[GroupTerm]:
-        """The bar terms whose groups are named, or that alone hold the effect of `term`."""
+    def responding(self, terms: set[str], named: set[str]) -> list[GroupTerm]:
+        """The bar terms whose groups are named, or that alone hold the effect of a term."""
         return [
             bar
             for bar in self.bars
-            if named & self.particular & set(bar.grouping) or term in bar.columns - self.general
+            if named & self.particular & set(bar.grouping) or terms & bar.columns - self.general
         ]
 
 

@@ -10,18 +10,15 @@ import pandas as pd
 from scipy import sparse
 
 from credibly.design import Rows
-from credibly.errors import Unidentified, unknown
+from credibly.errors import Unidentified
 from credibly.families.family import TRIALS
-from credibly.posterior import ratings
-from credibly.posterior.centres import Centre
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.linear_predictor import bars
+from credibly.posterior.measures import Measure
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.roles import Setting
 from credibly.resources import check_memory, progress, slices
-from credibly.terms import Groups
 
-KINDS = ("mean", "median", "linear")
 BATCH = 2**25  # draws × rows whose partial sums are held at once
 SAMPLE, LEAST_SAMPLE = 1024, 64  # rows that first stand for a large set: fewer if each costs more
 ANCHORS = 16  # draws that meet every row, to correct and to check that sample
@@ -42,30 +39,18 @@ class Averager:
     """Averages one kind of prediction. Results are (draws, sets, categories or 1)."""
 
     source: Predictive
-    kind: str
-    per_trial: bool = False  # whether a count is divided by its trials
+    measure: Measure
     held: frozenset[str] = frozenset()  # the bar terms whose effects no setting changes
-
-    def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise unknown("kind", self.kind, KINDS)
-
-    @property
-    def is_rating(self) -> bool:
-        return ratings.is_rating(self.source.spec, self.kind)
-
-    @cached_property
-    def _averaged(self) -> str:
-        """An average of categories is no category, so their probabilities are averaged."""
-        return "mean" if self.is_rating else self.kind
+    every_draw: bool = False  # however long the work is
+    cells: tuple[int, ...] = ()  # the shape of the settings that are to be contrasted together
 
     @cached_property
     def _width(self) -> int:
-        return len(self.source.categories(self._averaged) or [1])
+        return self.measure.width(self.source)
 
     def outcome(self, averages: np.ndarray) -> np.ndarray:
         """The prediction that was asked for, from the results of `under` or `of_table`."""
-        return ratings.median(self.source.spec, averages)[..., None] if self.is_rating else averages
+        return self.measure.of_averages(self.source.spec, averages)
 
     def check_size(self, averages: int, advice: str) -> None:
         numbers = self.source.size * averages * self._width
@@ -77,50 +62,43 @@ class Averager:
         return self._pooled(lambda own: own._over(own.source.read(data)[2], shares))
 
     def _pooled(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
-        self.source.check_one_scale(self.kind)
-        return self.source.pooled(lambda source: function(replace(self, source=source)))
+        self.source.check_one_scale(self.measure.kind)
+        found = self.source.pooled(lambda source: function(replace(self, source=source)))
+        places = [draws for draws, _ in self.source.members]
+        return found[np.concatenate(places).argsort()] if places else found
 
     def _over(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         shape = self.source.size, shares.shape[0], self._width
         new = (g.codes.max(initial=0) >= b.shape[0] for _, b, g in bars(self.source.spec, rows))
         if self._is_linear and not any(new):  # all new groups' draws at once might not fit
             return self._at_average_row(rows, shares)[..., None]
-        if self.per_trial:  # a median is one trial's, and a row of no trials has a probability
-            most = 1 if self.kind == "median" else None
+        if self.measure.per_trial:
+            # A median is one trial's, and a row of no trials has a probability.
+            most = 1 if self.measure.kind == "median" else None
             rows = replace(rows, data=rows.data | {TRIALS: rows.data[TRIALS].clip(1, most)})
-        total, by_row = np.zeros((shape[1], shape[0], shape[2])), sparse.csc_array(shares)
+        total, by_row = np.zeros((shape[1], shape[2], shape[0])), sparse.csc_array(shares)
         for batch in slices(len(rows), shape[0] * shape[2], BATCH):
             for sets, sums in self._partial_sums(rows.take(batch), by_row[:, batch]):
-                total[sets] += sums.reshape(len(sets), shape[0], shape[2])
-        return total.swapaxes(0, 1)
+                total[sets] += sums
+        return total.transpose(2, 0, 1)
 
     def _partial_sums(self, rows: Rows, shares: sparse.csc_array) -> list[tuple[Any, np.ndarray]]:
         def sums(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
             ends = shares.indptr[chunk.part.start : chunk.part.stop + 1]
             entries = slice(ends[0], ends[-1])
             sets, place = np.unique(shares.indices[entries], return_inverse=True)
-            by_row = self._values(chunk).swapaxes(0, 1).reshape(len(ends) - 1, -1)
-            if len(sets) == 1 and len(place) == len(by_row):
-                return sets, shares.data[entries] @ by_row
-            own = (shares.data[entries], place, ends - ends[0])
-            return sets, sparse.csc_array(own, shape=(len(sets), len(by_row))) @ by_row
+            own: Any = shares.data[entries][None]
+            if len(sets) > 1 or len(place) < len(ends) - 1:
+                own = sparse.csc_array((own[0], place, ends - ends[0]), (len(sets), len(ends) - 1))
+            return sets, np.stack([own @ each.T for each in self.measure.addends(chunk)], axis=1)
 
         return self.source.on(rows).map(sums)
-
-    def _values(self, chunk: Chunk) -> np.ndarray:
-        found = chunk.draws(self._averaged)
-        return found / chunk.rows.data[TRIALS] if self.per_trial else found
-
-    @cached_property
-    def _centre(self) -> Centre:
-        """One row's, to ask what kind of function it is."""
-        return Chunk(self.source, slice(0, 1), slice(0, None)).centre(self._averaged)
 
     @cached_property
     def _is_linear(self) -> bool:
         if self.source.spec.parameters.others:  # their values would be held for every row at once
             return False
-        return self._width == 1 and (self.kind == "linear" or self._centre.is_linear)
+        return self.measure.is_linear(self.source)
 
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""
@@ -151,7 +129,7 @@ class Averager:
         """
         if self._is_linear:
             return self._exactly(settings, frame, shares)
-        cost = len(settings) * (1 if self.kind == "linear" else self._centre.cost)
+        cost = len(settings) * self.measure.cost(self.source)
         size = max(LEAST_SAMPLE, SAMPLE * len(settings) // cost)
         anchors, exact, correction = self.thinned(ANCHORS), None, 0.0
         quick = self.source.size * len(frame) * cost <= LITTLE_WORK
@@ -159,11 +137,12 @@ class Averager:
             exact = anchors._exactly(settings, frame, shares) if exact is None else exact
             sample = _sample(frame, shares, size)
             gaps = exact - anchors._exactly(settings, *sample)
-            if _steady(gaps, exact, NOISE * min(1, (size / SAMPLE) ** 0.25)):
+            if _steady(gaps, exact, self.cells, NOISE * min(1, (size / SAMPLE) ** 0.25)):
                 (frame, shares), correction = sample, gaps.mean(axis=0)
                 break
             size *= 4
-        draws = max(LEAST_DRAWS, MOST_WORK // (len(frame) * cost))
+        least = self.source.size if self.every_draw else LEAST_DRAWS
+        draws = max(least, MOST_WORK // (len(frame) * cost))
         return self.thinned(draws)._exactly(settings, frame, shares) + correction
 
     def _exactly(
@@ -203,7 +182,7 @@ class Averager:
             terms, groups = self.source.spec.design.predictors[key].groups, []
             for term, new, old in zip(terms, moved.arrays, own.matrices[key].arrays, strict=False):
                 codes = np.where(new.codes < len(term.levels), new.codes, old.codes)
-                groups.append(old if term.source in self.held else Groups(new.Z, codes))
+                groups.append(old if term.source in self.held else new._replace(codes=codes))
             matrices[key] = moved.with_first(groups)
         return replace(rows, matrices=matrices)
 
@@ -211,8 +190,11 @@ class Averager:
 def _with(frame: pd.DataFrame, setting: Setting) -> pd.DataFrame:
     changed, first = frame.copy(deep=False), np.zeros(len(frame), int)
     for name, value in setting.items():
-        one = pd.Series([value], dtype="category" if isinstance(value, str) else None)
-        changed[name] = one.array.take(first)
+        if callable(value):
+            changed[name] = value(frame[name])
+        else:
+            one = pd.Series([value], dtype="category" if isinstance(value, str) else None)
+            changed[name] = one.array.take(first)
     return changed
 
 
@@ -236,9 +218,16 @@ def _sample(
     return frame.iloc[order[kept]], shares_of(sets, place, np.ones(len(sets)))
 
 
-def _steady(gaps: np.ndarray, draws: np.ndarray, noise: float) -> bool:
-    """Whether the gaps vary little beside the draws, and likewise their steps between settings."""
+def _steady(gaps: np.ndarray, draws: np.ndarray, cells: tuple[int, ...], noise: float) -> bool:
+    """Whether the gaps vary little beside the draws, and likewise their steps between settings.
+
+    Where the settings end in a grid of `cells`, so must their differences of differences.
+    """
     gaps, draws = np.nan_to_num(gaps), np.nan_to_num(draws)
     rounding = 1e-9 * np.abs(draws).max()
-    pairs = (gaps, draws), (np.diff(gaps, axis=2), np.diff(draws, axis=2))
-    return all((a.std(axis=0) <= noise * b.std(axis=0) + rounding).all() for a, b in pairs)
+    both = np.stack([gaps, draws]).reshape(2, *gaps.shape[:2], -1, *cells, gaps.shape[3])
+    checked = [both]
+    for axis in range(-2, -2 - len(cells), -1):
+        checked.append(np.diff(checked[-1], axis=axis))
+    checked.append(np.diff([gaps, draws], axis=3))
+    return all((a.std(axis=0) <= noise * b.std(axis=0) + rounding).all() for a, b in checked)

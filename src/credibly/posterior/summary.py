@@ -1,26 +1,31 @@
 """The table of a fit's parameters."""
 
 from collections.abc import Iterable
+from math import prod
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from credibly.draws import mixing, tables
-from credibly.errors import unknown
+from credibly.errors import ModelError, listing, unknown
 from credibly.model import Variable
 from credibly.model.inference_data import is_mixed, specification, stored_draws
+from credibly.posterior.answers import SAMPLE_DIMS
 from credibly.posterior.predictive import check_any_draws
 from credibly.resources import in_threads, slices
 
 
-def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False) -> pd.DataFrame:
+def summary(
+    idata: xr.DataTree | xr.DataArray | xr.Dataset, prob: float = tables.PROB, groups: bool = False
+) -> pd.DataFrame:
     """A row for each parameter: its mean, sd, equal-tailed interval and diagnostics.
 
     Parameters
     ----------
     idata
-        A fit, an average, or prior draws.
+        A fit, an average, or prior draws. Or any array with the dimensions `chain` and `draw`, such
+        as an answer under `summary=False`, or a Dataset of those.
     prob
         The probability inside `lower` and `upper`.
     groups
@@ -31,12 +36,18 @@ def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False)
     DataFrame
         `mean sd lower upper ess_bulk ess_tail r_hat median`. An average also has `inclusion`, and
         its exact means and sds where they are known. A mean or sd that a few draws rule is NaN.
+        `columns.name`, which prints as a caption, says how the factors are coded.
 
     Examples
     --------
     >>> cr.summary(idata, prob=0.9).loc["mom_iq", ["lower", "upper"]]
+    >>> cr.summary(idata.posterior["mom_iq"] * 15)
     """
     tables.tails(prob)
+    if isinstance(idata, xr.DataArray):
+        return _of_array(idata, prob)
+    if isinstance(idata, xr.Dataset):
+        return _of_dataset(idata, prob)
     specification(idata)
     if is_mixed(idata) and not held_draws(idata)[0]:
         members = idata["members"].children.values()
@@ -47,19 +58,63 @@ def summary(idata: xr.DataTree, prob: float = tables.PROB, groups: bool = False)
     arrays = [held[v].reshape(chains * draws, -1) for v in shown]
     # The few population parameters make one array. Group effects are too large to copy.
     few = sum(not variable.varying for variable in shown)
-    arrays = [np.hstack(arrays[:few]), *arrays[few:]]
-    parts = [array[:, part] for array in arrays for part in slices(array.shape[1], len(array))]
-    found = in_threads(
-        lambda part: np.hstack([tables.moments(part, prob), mixing.mixing(part, chains)]),
-        parts,
-        "Summarising",
-    )
     labels = [label for variable in shown for label in variable.labels]
-    table = pd.DataFrame(np.vstack(found), labels, [*tables.COLUMNS, *mixing.COLUMNS])
+    table = _described([np.hstack(arrays[:few]), *arrays[few:]], labels, chains, prob)
     if (exact := inclusion(idata)) is not None:
         table.update(exact.filter(["mean", "sd"]))
         table["inclusion"] = exact["probability"].reindex(labels, fill_value=1.0)
     return tables.median_last(table)
+
+
+def _described(
+    arrays: list[np.ndarray], index: object, chains: int, prob: float, bounded: bool = False
+) -> pd.DataFrame:
+    def describe(part: np.ndarray) -> np.ndarray:
+        found = tables.moments(part, prob, bounded=bounded)
+        return np.hstack(
+            [found, np.where(np.isnan(found[:, -1:]), np.nan, mixing.mixing(part, chains))]
+        )
+
+    columns = [*tables.COLUMNS, *mixing.COLUMNS]
+    parts = [array[:, part] for array in arrays for part in slices(array.shape[1], len(array))]
+    found = in_threads(describe, parts, "Summarising") or [np.empty((0, len(columns)))]
+    return tables.Table(np.vstack(found), index, columns)
+
+
+def _of_array(array: xr.DataArray, prob: float) -> pd.DataFrame:
+    """Rows follow the dimensions other than the draws'."""
+    samples = [dim for dim in (*SAMPLE_DIMS, "sample") if dim in array.dims]
+    if not {"draw", "sample"} & {*samples} or array.dtype.kind not in "biuf":
+        raise ModelError(
+            f"summary takes numbers with the dimensions 'chain' and 'draw', but this array has "
+            f"{array.dtype} along {listing(array.dims) or 'none'}. Do not average the draws first."
+        )
+    array, chains = array.transpose(*samples, ...), array.sizes.get("chain", 1)
+    check_any_draws(array.shape[: len(samples)])
+    axes = [array.get_index(dim) for dim in array.dims[len(samples) :]]
+    axes = [
+        axis if axis.nlevels > 1 else axis.rename(dim)
+        for axis, dim in zip(axes, array.dims[len(samples) :], strict=True)
+    ]
+    index = tables.crossed(*axes) if axes else pd.Index([array.name or "value"])
+    draws = array.values.reshape(prod(array.shape[: len(samples)]), len(index)).astype(float)
+    # Arithmetic keeps an array's attributes, though it may take probabilities out of their bounds.
+    bounded = array.dtype == bool or bool(array.attrs.get("bounded") and not (abs(draws) > 1).any())
+    table = tables.median_last(_described([draws], index, chains, prob, bounded))
+    return table.rename_axis(columns=array.attrs.get("caption") or None)
+
+
+def _of_dataset(dataset: xr.Dataset, prob: float) -> pd.DataFrame:
+    parts = []
+    for name, array in dataset.data_vars.items():
+        part = _of_array(array, prob)
+        if set(array.dims).difference(SAMPLE_DIMS, ["sample"]):
+            cells = part.index.to_frame().map(tables.brief).to_numpy()
+            part.index = pd.Index([f"{name}[{', '.join(cell)}]" for cell in cells])
+        parts.append(part)
+    if not parts:
+        raise ModelError("This Dataset has no variables to summarise.")
+    return pd.concat(parts)
 
 
 def inclusion(idata: xr.DataTree) -> pd.DataFrame | None:
