@@ -126,7 +126,7 @@ def test_awkward_column_names_fit_and_save_under_distinct_names(tmp_path):
 
 LAYERS = [
     ["__version__", "errors"],
-    ["resources", "kernels", "datasets"],
+    ["resources", "kernels", "datasets", "machine_code"],
     ["formula", "draws"],
     ["data", "priors"],
     ["terms"],
@@ -139,7 +139,9 @@ LAYERS = [
     ["posterior"],
     ["averaging"],
     ["checks"],
+    ["diagnosis"],
     ["plots"],
+    ["paper"],
     ["reporting"],
     ["cli"],
 ]

@@ -37,7 +37,7 @@ def far_from_zero(draw, term):
 def smooth(draw, term):
     """A line, and the natural cubic spline through the curve's heights at the knots."""
     t = (DATA.x - DATA.x.mean()) / DATA.x.std(ddof=0)
-    heights = np.array(term.basis["values"]) @ draw["r(s(x))"]
+    heights = np.array(term.spline.state["values"]) @ draw["r(s(x))"]
     curve = CubicSpline(np.quantile(t, np.linspace(0, 1, 10)), heights, bc_type="natural")
     density = stats.norm.logpdf(draw["r(s(x))"], 0, draw["sd(s(x))"]).sum()
     return draw["s(x)"] * t + curve(t), density

@@ -13,6 +13,7 @@ from credibly.checks.intervals import Intervals, intervals
 from credibly.draws import tables
 from credibly.errors import ModelError
 from credibly.model.inference_data import draws_group
+from credibly.model.joint.views import by_observed_outcome
 from credibly.posterior.grouping import Grouping, grouping
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, row_weights
@@ -31,6 +32,7 @@ class Covered(NamedTuple):
     groups: Grouping
 
 
+@by_observed_outcome
 def coverage(
     idata: xr.DataTree,
     prob: float | Iterable[float] = tables.PROB,

@@ -16,7 +16,7 @@ from credibly.design import Rows
 from credibly.draws import psis
 from credibly.errors import ModelError, check_count, listing, warn
 from credibly.model import Spec
-from credibly.model.inference_data import draws_group, is_average
+from credibly.model.inference_data import draws_group, is_average, is_pooled
 from credibly.posterior.grouping import grouping
 from credibly.posterior.leaving_out import log_densities, log_mean, loo_scores
 from credibly.posterior.masses import log_jacobian
@@ -85,7 +85,8 @@ def loo(
     model, limit = source.model, psis.good_k(source.size)
     elpd, within, first_k = loo_scores(source).T
     k, bad = first_k.copy(), int((first_k > limit).sum())
-    futile = is_average(idata) or bad > HOPELESS * max(refits, REFITS)
+    mixture = is_average(idata) or is_pooled(idata)
+    futile = mixture or bad > HOPELESS * max(refits, REFITS)
     worst = np.argsort(-k)[: 0 if futile else min(refits, bad)]
     counted = are_counts(model.rows.weights)
     under_whole = source.take(worst).stack(lambda chunk: chunk.weighted_logp(counted).T)
@@ -95,8 +96,8 @@ def loo(
             elpd[row], k[row] = found.log, 0.0
     if unreliable := int((k > limit).sum()):
         advice = f"Use cr.kfold, or refit them all with cr.loo(idata, refits={bad})."
-        if is_average(idata):
-            advice = "An average cannot be refitted."
+        if mixture:
+            advice = f"{'An average' if is_average(idata) else 'A pooled fit'} cannot be refitted."
         elif len(worst) == bad:
             advice = "Refitting did not settle them. Check those rows for gross errors."
         warn(

@@ -13,6 +13,7 @@ from credibly.checks.replicates import Replicates
 from credibly.draws import tables
 from credibly.errors import ModelError, unknown
 from credibly.model import Spec
+from credibly.model.joint.views import by_observed_outcome
 from credibly.posterior.predictive import Predictive
 from credibly.resources import Seed, slices
 
@@ -112,6 +113,7 @@ STATISTICS: dict[str, Statistic] = {
 }
 
 
+@by_observed_outcome
 def ppc(
     idata: xr.DataTree,
     stats: Stats = None,

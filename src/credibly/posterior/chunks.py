@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,10 +15,11 @@ from credibly.families.links import Link
 from credibly.model import Spec
 from credibly.model.linear import Linear
 from credibly.posterior import centres, linear_predictor, own_effects, populations, ratings
-from credibly.posterior.linear_predictor import Arrays, Product, bars, on_rows
+from credibly.posterior.linear_predictor import Arrays, Product, on_rows
+from credibly.terms.term import Beyond
 
 KINDS = ("response", "mean", "median", "linear")
-OUTCOMES, NEW_GROUPS, SCORES, MEMBERS = range(4)  # streams of random numbers
+OUTCOMES, NEW_GROUPS, SCORES, MEMBERS, BEYOND, ERRORS = range(6)  # streams of random numbers
 
 
 class Source:
@@ -30,6 +32,12 @@ class Source:
     groups: str
     seed: int
     members: tuple[tuple[np.ndarray, "Source"], ...] = ()  # of an average, with their draws
+
+    def __copy__(self) -> Self:
+        """A copy is made in order to change its rows or draws, so it drops what depends on both."""
+        copied = object.__new__(type(self))
+        vars(copied).update({k: v for k, v in vars(self).items() if k not in ("beyond", "errors")})
+        return copied
 
     @property
     def size(self) -> int:
@@ -77,6 +85,17 @@ class Source:
             linear.slot: linear_predictor.coefficients(linear, self.values, self.size)
             for linear in self.spec.parameters.linears
         }
+
+    @cached_property
+    def beyond(self) -> list[tuple[str, Beyond]]:
+        """What terms add to each slot where the rows lie beyond the fitted times or places."""
+        found = []
+        for at, linear in enumerate(self.spec.parameters.linears):
+            pairs = zip(linear.terms, self.rows.matrices[linear.key].arrays, strict=True)
+            for place, (term, arrays) in enumerate(pairs):
+                if own := term.beyond(dict(self.values), arrays, self.generator(BEYOND, at, place)):
+                    found.append((linear.slot, own))
+        return found
 
     @cached_property
     def scalars(self) -> dict[str, np.ndarray]:
@@ -129,17 +148,13 @@ class Chunk:
         source, own = self.source, self.rows.matrices[linear.key]
         slopes = source.coefficients[linear.slot][self.which]
         yield from linear_predictor.population_products(linear, own, slopes, self.values)
-        for term, (slot, block, groups) in enumerate(bars(source.spec, self.rows)):
-            if slot != linear.slot or source.groups != "fitted":
-                continue
-            effects, places = [self.values[v.name] for v in block.effects], groups.codes
-            new = places.max(initial=0) >= block.shape[0]
-            if new or (self._by_row and self.part.stop is not None):  # fetch only these groups
-                # A chunk that has all the rows has all of a new group's, so needs no stream for it.
-                shared = partial(source.generator, NEW_GROUPS, term) if self._by_row else self.rng
-                effects, places = populations.effects(block, self.values, places, shared)
-            for effect, z in zip(effects, groups.Z.T, strict=True):
-                yield Product(z, effect, places)
+        for slot, (draws, places, multipliers) in source.beyond:
+            if slot == linear.slot:
+                yield Product(multipliers[self.part], draws[self.which], places[self.part])
+        if source.groups == "fitted":
+            streams = partial(source.generator, NEW_GROUPS, self.which.start)
+            spec, all_rows = source.spec, self.part.stop is None
+            yield from populations.products(spec, linear, self.rows, self.values, streams, all_rows)
 
     @property
     def _by_row(self) -> bool:

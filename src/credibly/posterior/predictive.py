@@ -127,7 +127,7 @@ class Predictive(Source):
         for owner in np.unique(owners).astype(int).tolist():
             fit, seed = self._idata["members"].children[str(owner)], self.generator(MEMBERS, owner)
             member = type(self)(fit, data, groups=self.groups, response=response, seed=seed)
-            member._keep(kept[owners == owner])
+            member._keep(kept[owners == owner] % member.size)
             self.members += ((np.flatnonzero(owners == owner), member),)
 
     def _use(self, model: Model) -> None:
@@ -204,6 +204,8 @@ class Predictive(Source):
         self, function: Callable[[Chunk], T], parts: list[tuple[slice, slice]], label: str
     ) -> list[T]:
         keep_freed_memory()
+        for source in [own for _, own in self.members] or [self]:
+            source.beyond  # noqa: B018  (once, and not in each thread)
         kind = MixedChunk if self.members else Chunk
         return in_threads(lambda part: function(kind(self, *part)), parts, label)
 

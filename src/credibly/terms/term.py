@@ -52,6 +52,14 @@ class Typical(NamedTuple):
     between: float  # how many such changes the slopes can put between this term's groups
 
 
+class Beyond(NamedTuple):
+    """A term's value where it has no effect: row i gets `multipliers[i] * draws[:, places[i]]`."""
+
+    draws: np.ndarray  # (draws, new places)
+    places: np.ndarray
+    multipliers: np.ndarray  # zero in the other rows
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Term:
     """A part of a linear predictor that has parameters of its own.
@@ -111,6 +119,10 @@ class Term:
         The values are PyMC's tensors, or arrays with a first axis of draws.
         """
         raise NotImplementedError
+
+    def beyond(self, values: Draws, arrays: Arrays, rng: np.random.Generator) -> Beyond | None:
+        """What adds to `value` at new times or places, drawn for all the rows together."""
+        return None
 
     # The rest follows from those.
 

@@ -6,7 +6,7 @@ diagonal and the coefficients' part is diagonal. Eliminating either leaves a sma
 complement. See Bates and others (2015), section 3, and Lai, Domke and Sheldon (2024).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from credibly.inference.transforms import Transform
 from credibly.model import Point
 from credibly.priors import Prior
 from credibly.resources import in_threads, slices
+from credibly.terms.block import Field
 
 BATCH = 2**18  # numbers in the algebra of the points that are solved together
 ROUNDING = 4e-15  # of a sum of squares, in what is left of it after elimination
@@ -32,6 +33,8 @@ def obstacle(problem: Problem) -> str | None:
     parameters = problem.spec.parameters
     if not problem.spec.likelihood.normal_scale:
         return "the outcome is not plainly normal or log-normal"
+    if field := next((b for b, _, _ in parameters.blocks if isinstance(b, Field)), None):
+        return f"the effects of {field.source} are not independent normals"
     if parameters.linears[0].shrinkage:
         return "the horseshoe has too many scales"
     coefficients = parameters.top_level[parameters.spans[0]]
@@ -44,7 +47,7 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
-class _Remainder(NamedTuple):
+class Remainder(NamedTuple):
     """What the first elimination leaves."""
 
     bordered: np.ndarray  # [[precision, score], [score', squared residual]]
@@ -52,7 +55,7 @@ class _Remainder(NamedTuple):
     first: np.ndarray  # what drawing the eliminated part needs
 
 
-class _Solved(NamedTuple):
+class Solved(NamedTuple):
     log_density: np.ndarray
     top_level: np.ndarray
     sigma: np.ndarray
@@ -68,13 +71,12 @@ class Marginal:
     def __init__(self, problem: Problem, fit: LeastSquares, priors: Sequence[Prior] = ()) -> None:
         """`priors` take the place of the model's top-level ones."""
         self.problem, self.parameters = problem, problem.spec.parameters
-        top_level = priors or self.parameters.top_level
+        self.top_level = top_level = priors or self.parameters.top_level
         self.frame = frame = Frame.of(problem, fit, top_level[: len(fit.coefficients)])
         self.normal, self.odd = frame.normal, frame.odd
         self.kept = [*self.odd, *range(len(frame.origin), len(top_level))]
         self.space = Transform([top_level[index] for index in self.kept])
-        self.order = Order.of(problem)
-        self.gram, self.factor = reduce(problem, fit, frame, self.order)
+        self.order, self.gram, self.factor = self._reduced(fit)
         self.constant, self.count = fit.rows.constant + frame.constant, problem.weights.sum()
         self.odd_root = frame.basis[self.odd, len(self.normal) :]
         self._to_tail = -np.linalg.inv(self.odd_root).T
@@ -89,50 +91,61 @@ class Marginal:
         else:
             self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
 
-    def _precision(self, index: int, top_level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One level's prior precision in a block, and the log normaliser of all its levels."""
+    def _reduced(self, fit: LeastSquares) -> tuple[Order, np.ndarray, Largest | None]:
+        order = Order.of(self.problem)
+        return order, *reduce(self.problem, fit, self.frame, order)
+
+    def _precision(
+        self, index: int, top_level: np.ndarray, width: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The prior precision of up to `width` of a level's effects, and the block's normaliser."""
         block, _, span = self.parameters.blocks[index]
         scales = block.scales(top_level[:, span])
         if block.covariance != "correlated":
             normaliser = -block.shape[0] * np.log(scales).sum(axis=1)
-            return np.eye(block.shape[1]) / scales[..., None] ** 2, normaliser
+            scales = scales[:, :width]
+            return np.eye(scales.shape[1]) / scales[..., None] ** 2, normaliser
         inverse = batched.inverse(block.root(top_level[:, span]))
         return inverse.mT @ inverse, block.shape[0] * batched.log_determinant(inverse)
 
     def _level_roots(
-        self, factor: Largest, top_level: np.ndarray, sigma: np.ndarray
+        self, patterns: np.ndarray, counts: np.ndarray, top_level: np.ndarray, sigma: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The inverse root of sigma² times each pattern's precision, and their log normaliser."""
-        (levels, width, _), start = factor.cross.shape, 0
-        log_normaliser = levels * width * np.log(sigma)
+        width, start = patterns.shape[-1], 0
+        log_normaliser = counts.sum() * width * np.log(sigma)
         # The matrix axes vary slowest in memory, so each step of the small algebra is contiguous.
-        joint = np.empty((width, width, len(top_level), len(factor.counts))).transpose(2, 3, 0, 1)
-        joint[:] = factor.patterns
+        joint = np.empty((width, width, len(top_level), len(counts))).transpose(2, 3, 0, 1)
+        joint[:] = patterns
         for index in self.order.largest:
-            precision, normaliser = self._precision(index, top_level)
+            precision, normaliser = self._precision(index, top_level, width)
             own = slice(start, start := start + precision.shape[1])
             joint[..., own, own] += (precision * sigma[:, None, None] ** 2)[:, None]
             log_normaliser += normaliser
         roots = batched.inverse(batched.cholesky(joint))
-        return roots, log_normaliser + batched.log_determinant(roots) @ factor.counts
+        return roots, log_normaliser + batched.log_determinant(roots) @ counts
 
-    def _without_levels(
-        self, factor: Largest, top_level: np.ndarray, sigma: np.ndarray, tail: np.ndarray
-    ) -> _Remainder:
-        (roots, log_normaliser), m = self._level_roots(factor, top_level, sigma), self._tail.start
+    def _remainder(self, top_level: np.ndarray, sigma: np.ndarray, tail: np.ndarray) -> Remainder:
+        if not (factor := self.factor):
+            return self._without_coefficients(sigma, tail)
+        roots, log_normaliser = self._level_roots(factor.patterns, factor.counts, top_level, sigma)
         inverses = [
             sum(roots[..., k, a] * roots[..., k, b] for k in range(b, roots.shape[-1]))
             for a, b in factor.pairs
         ]
         packed = self._packed - np.hstack(inverses) @ factor.table
         packed /= sigma[:, None] ** 2
-        whole = packed.take(factor.unpack, axis=1)
+        return Remainder(self._bordered(packed.take(factor.unpack, 1), tail), log_normaliser, roots)
+
+    def _bordered(self, whole: np.ndarray, tail: np.ndarray) -> np.ndarray:
+        """From the data's precision among C's columns, which it overwrites."""
         whole += self._prior
+        m = self._tail.start
         score = np.einsum("nij,nj->ni", whole[..., m:], tail)
         whole[:, m, :m], whole[:, m, m] = score[:, :m], np.vecdot(score[:, m:], tail)
-        return _Remainder(whole[:, : m + 1, : m + 1], log_normaliser, roots)
+        return whole[:, : m + 1, : m + 1]
 
-    def _without_coefficients(self, sigma: np.ndarray, tail: np.ndarray) -> _Remainder:
+    def _without_coefficients(self, sigma: np.ndarray, tail: np.ndarray) -> Remainder:
         own, m, variance = self._normal, self._normal.start, sigma[:, None] ** 2
         score = tail @ self.gram[self._tail] / variance + tail @ self._prior[self._tail]
         root = np.sqrt(np.diag(self.gram)[own] / variance + np.diag(self._prior)[own])
@@ -143,20 +156,16 @@ class Marginal:
         bordered[:, :m, :m] += self.gram[:m, :m] / variance[..., None]
         bordered[:, m, :m] += score[:, :m]
         bordered[:, m, m] += np.vecdot(score[:, self._tail], tail)
-        return _Remainder(bordered, -np.log(root).sum(axis=1), np.stack([root, couplings[:, m]], 1))
+        return Remainder(bordered, -np.log(root).sum(axis=1), np.stack([root, couplings[:, m]], 1))
 
-    def _solve(self, x: np.ndarray) -> _Solved:
-        top_level = np.zeros((len(x), len(self.parameters.top_level)))
+    def _solve(self, x: np.ndarray) -> Solved:
+        top_level = np.zeros((len(x), len(self.top_level)))
         top_level[:, self.kept] = self.space.constrain(x)
         scalars = top_level[:, self.parameters.scalar_span]
         sigma = scalars[:, 0] if scalars.size else np.ones(len(x))
         tail = np.ones((len(x), len(self.odd) + 1))
         tail[:, :-1] = (top_level[:, self.odd] - self.frame.origin[self.odd]) @ self._to_tail
-        bordered, log_density, first = (
-            self._without_levels(self.factor, top_level, sigma, tail)
-            if self.factor
-            else self._without_coefficients(sigma, tail)
-        )
+        bordered, log_density, first = self._remainder(top_level, sigma, tail)
         log_density += (
             self._add_priors(bordered, top_level) + self.constant - self.count * np.log(sigma)
         )
@@ -168,18 +177,39 @@ class Marginal:
         rounding = ROUNDING * np.square(tail) @ np.diag(self.gram)[self._tail] / sigma**2
         residual = np.maximum(squares - np.vecdot(half, half), 0) + rounding
         log_density -= batched.log_determinant(root) + residual / 2
-        return _Solved(log_density, top_level, sigma, tail, root, half, first)
+        return Solved(log_density, top_level, sigma, tail, root, half, first)
 
     def _add_priors(self, precision: np.ndarray, top_level: np.ndarray) -> np.ndarray:
-        """Add the smaller blocks' prior precision, and return their log normaliser."""
-        log_density, start = np.zeros(len(top_level)), 0
-        for index in self.order.smaller:
-            own, normaliser = self._precision(index, top_level)
-            levels, width = self.parameters.blocks[index].block.shape
-            places = np.arange(start, start := start + levels * width).reshape(levels, width)
-            precision[:, places[:, :, None], places[:, None]] += own[:, None]
-            log_density += normaliser
+        """Add the smaller blocks' prior precision, and return their log normaliser.
+
+        A dense covariance may be all but singular, so its effects give way to standard normals.
+        """
+        log_density = np.zeros(len(top_level))
+        for index, part in self._smaller_parts():
+            block, _, span = self.parameters.blocks[index]
+            places = np.arange(part.start, part.stop)
+            if block.covariance == "correlated":
+                own, normaliser = self._precision(index, top_level, block.shape[1])
+                places = places.reshape(block.shape)
+                precision[:, places[:, :, None], places[:, None]] += own[:, None]
+                log_density += normaliser
+            elif block.covariance == "dense":
+                root = block.root(top_level[:, span])
+                precision[:, part] = root.mT @ precision[:, part]
+                precision[:, :, part] = precision[:, :, part] @ root
+                precision[:, places, places] += 1
+            else:
+                scales = np.tile(block.scales(top_level[:, span]), block.shape[0])
+                precision[:, places, places] += scales**-2.0
+                log_density -= np.log(scales).sum(axis=1)
         return log_density
+
+    def _smaller_parts(self) -> Iterator[tuple[int, slice]]:
+        """Each of the smaller blocks, and where it lies among C's columns."""
+        start = 0
+        for index in self.order.smaller:
+            levels, width = self.parameters.blocks[index].block.shape
+            yield index, slice(start, start := start + levels * width)
 
     def log_likelihood(self, x: np.ndarray) -> np.ndarray:
         """At coordinates of `space`."""
@@ -211,13 +241,13 @@ class Marginal:
             shapes[skipped] = (0, shapes[skipped][1])
         # Each effect's draws are contiguous, so the posterior can hold them without a copy.
         effects = [np.empty((w, len(index), n)).transpose(1, 2, 0) for n, w in shapes]
-        top_level = np.empty((len(index), len(self.parameters.top_level)))
+        top_level = np.empty((len(index), len(self.top_level)))
         parts = slices(len(index), self._numbers + sum(n * w for n, w in shapes), self._batch)
 
         def some(job: tuple[slice, np.random.Generator]) -> None:
             part, own = job
             distinct, copies = np.unique(index[part], return_inverse=True)
-            solved = _Solved(*(v[copies] for v in self._solve(x[distinct])))
+            solved = Solved(*(v[copies] for v in self._solve(x[distinct])))
             self._fill(solved, top_level[part], [e[part] for e in effects], own)
 
         in_threads(some, list(zip(parts, rng.spawn(len(parts)), strict=True)), "Drawing effects")
@@ -225,37 +255,38 @@ class Marginal:
 
     def _fill(
         self,
-        solved: _Solved,
+        solved: Solved,
         top_level: np.ndarray,
         effects: list[np.ndarray],
         rng: np.random.Generator,
     ) -> None:
-        noisy, start = solved.half + rng.standard_normal(solved.half.shape), 0
+        noisy = solved.half + rng.standard_normal(solved.half.shape)
         dense = batched.solve_transposed(solved.root, noisy)
-        for own in (effects[index] for index in self.order.smaller):
-            own[:] = dense[:, start : (start := start + own[0].size)].reshape(own.shape)
-        if self.factor:
-            coefficients = dense[:, self._normal]
-            if effects[self.order.largest[0]].size:
-                self._fill_levels(self.factor, solved, dense, effects, rng)
-        else:
+        for index, part in self._smaller_parts():
+            block, _, span = self.parameters.blocks[index]
+            if block.covariance == "dense":
+                dense[:, part] = np.matvec(block.root(solved.top_level[:, span]), dense[:, part])
+            effects[index][:] = dense[:, part].reshape(effects[index].shape)
+        if self.order.largest and effects[self.order.largest[0]].size:
+            self._fill_levels(solved, dense, effects, rng)
+        coefficients = dense[:, self._normal]
+        if coefficients.shape[1] < len(self.normal):  # they were eliminated first
             root, half = solved.first.swapaxes(0, 1)
-            taken = dense @ self.gram[:start, self._normal] / solved.sigma[:, None] ** 2
+            taken = dense @ self.gram[: dense.shape[1], self._normal] / solved.sigma[:, None] ** 2
             coefficients = (half - taken / root + rng.standard_normal(root.shape)) / root
         moved = np.hstack([coefficients, -solved.tail[:, :-1]]) @ self.frame.basis[self.normal].T
         top_level[:] = solved.top_level
         top_level[:, self.normal] = self.frame.origin[self.normal] + moved
 
     def _fill_levels(
-        self,
-        factor: Largest,
-        solved: _Solved,
-        dense: np.ndarray,
-        effects: list[np.ndarray],
-        rng: np.random.Generator,
+        self, solved: Solved, dense: np.ndarray, effects: list[np.ndarray], rng: np.random.Generator
     ) -> None:
         """With R the inverse root, a level's effects are R'(R @ Z'residual + sigma * noise)."""
+        factor = self.factor
+        assert factor is not None
         columns = [column for k in self.order.largest for column in np.moveaxis(effects[k], 2, 0)]
+        if factor.rotation is not None:
+            columns = [np.empty((len(dense), len(factor.rotation)))]
         roots = {(b, a): solved.first[..., b, a].take(factor.pattern, 1) for a, b in factor.pairs}
         scores = np.hstack([-dense, solved.tail]) @ factor.cross.transpose(1, 2, 0)
         for column in columns:
@@ -267,3 +298,5 @@ class Marginal:
             column *= roots[a, a]
             for b in range(a + 1, len(columns)):
                 column += roots[b, a] * columns[b]
+        if factor.rotation is not None:
+            effects[self.order.largest[0]][:, 0] = columns[0] @ factor.rotation.T

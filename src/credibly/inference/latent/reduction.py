@@ -1,6 +1,6 @@
 """Reduce a normal model's rows to cross-products, in one pass and without cancellation."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
@@ -12,7 +12,9 @@ from credibly.inference.algebra.qr import invert_triangle, triangle
 from credibly.inference.modes.starts import LeastSquares
 from credibly.inference.problem import Problem, indicator
 from credibly.priors import Prior
-from credibly.terms import Groups, GroupTerm
+from credibly.terms import Block, Groups, GroupTerm
+
+type Matrix = np.ndarray | sparse.csr_array
 
 
 class Frame(NamedTuple):
@@ -30,6 +32,11 @@ class Frame(NamedTuple):
     basis: np.ndarray
     prior: np.ndarray  # the priors' standardised residuals are prior @ [-c, 1]
     constant: float  # the priors' log normalisers, and the log volume of the first coordinates
+
+    @property
+    def turn(self) -> np.ndarray:
+        """From [X, y] to the coordinates' columns and the residual at the origin."""
+        return np.block([[self.basis, -self.origin[:, None]], [np.zeros(len(self.basis)), 1]])
 
     @classmethod
     def of(cls, problem: Problem, fit: LeastSquares, priors: Sequence[Prior]) -> "Frame":
@@ -65,6 +72,7 @@ class Largest(NamedTuple):
     pairs: list[tuple[int, int]]  # of effects, the earlier first
     table: np.ndarray  # for each pair and pattern, the levels' summed outer products, packed
     unpack: np.ndarray  # where each element of a symmetric matrix lies in its packed triangle
+    rotation: np.ndarray | None = None  # if the levels are eigenvectors of a basis's Z'Z
 
     @classmethod
     def of(cls, groups: Groups, cross: np.ndarray) -> "Largest":
@@ -86,11 +94,18 @@ class Largest(NamedTuple):
             cross, patterns, pattern, counts, pairs, table.reshape(-1, len(lower[0])), unpack
         )
 
+    @classmethod
+    def of_basis(cls, Z: np.ndarray, cross: np.ndarray) -> "Largest":
+        """Effects that share an sd stay independent when turned, and so can the data leave them."""
+        sizes, rotation = np.linalg.eigh(Z.T @ Z)
+        levels = Groups(np.sqrt(sizes.clip(0))[:, None], np.arange(len(sizes)))
+        return cls.of(levels, (rotation.T @ cross)[:, None])._replace(rotation=rotation)
+
 
 class Order(NamedTuple):
-    """What is eliminated first: the largest grouping factor, or else the normal coefficients.
+    """What is eliminated first: the largest grouping factor or basis, or the normal coefficients.
 
-    Either has a block diagonal precision. What is left is factored as a dense matrix.
+    Each has a block diagonal precision. What is left is factored as a dense matrix.
     """
 
     largest: list[int]  # the blocks of that factor, if it goes first
@@ -102,21 +117,35 @@ class Order(NamedTuple):
     def of(cls, problem: Problem) -> "Order":
         """The cheaper way."""
         placed = [own for own, _, _ in problem.spec.parameters.blocks]
-        columns, effects, sizes = problem.columns[0].raw.shape[1], problem.effects, Counter[str]()
+        columns, effects = problem.columns[0].raw.shape[1], problem.effects
         by_coefficients = cls([], [*range(len(placed))], _cost(columns, effects), effects**2)
-        for block in placed:
-            if isinstance(block, GroupTerm):
-                sizes[block.group] += block.shape[0] * block.shape[1]
-        if not sizes:
-            return by_coefficients
-        group, size = sizes.most_common(1)[0]
-        largest = [
-            index for index, block in enumerate(placed) if getattr(block, "group", "") == group
-        ]
-        smaller = [index for index in range(len(placed)) if index not in largest]
-        lines, dense = _table_lines(problem, largest), columns + 1 + effects - size
-        by_levels = cls(largest, smaller, _cost(lines, dense), lines * dense**2)
-        return min(by_levels, by_coefficients, key=lambda order: order.cost)
+
+        def by_levels(largest: list[int], lines: int) -> "Order":
+            smaller = [index for index in range(len(placed)) if index not in largest]
+            dense = columns + 1 + sum(int(np.prod(placed[index].shape)) for index in smaller)
+            return cls(largest, smaller, _cost(lines, dense), lines * dense**2)
+
+        ways = [by_coefficients]
+        if largest := largest_factor(problem):
+            ways.insert(0, by_levels(largest, _table_lines(problem, largest)))
+        for index, block in enumerate(placed):
+            if _is_basis(block) and block.covariance == "shared":
+                ways.append(by_levels([index], block.shape[1]))
+        return min(ways, key=lambda order: order.cost)
+
+
+def _is_basis(block: Block) -> bool:
+    return block.shape[0] == 1 and not isinstance(block, GroupTerm)
+
+
+def largest_factor(problem: Problem) -> list[int]:
+    """The blocks of the grouping factor that has the most effects."""
+    members, sizes = defaultdict(list), Counter[str]()
+    for index, (block, _, _) in enumerate(problem.spec.parameters.blocks):
+        if isinstance(block, GroupTerm):
+            members[block.group].append(index)
+            sizes[block.group] += block.shape[0] * block.shape[1]
+    return members[sizes.most_common(1)[0][0]] if sizes else []
 
 
 def _cost(lines: int, dense: int) -> float:
@@ -139,27 +168,38 @@ def reduce(
 
     C's columns are the smaller blocks' effects, the frame's coordinates, and the residual.
     """
-    turn = np.block([[frame.basis, -frame.origin[:, None]], [np.zeros(len(frame.basis)), 1]])
     if not problem.spec.parameters.blocks:
-        return (turned := fit.root @ turn).T @ turned, None
+        return (turned := fit.root @ frame.turn).T @ turned, None
     # Every product comes from these same numbers, so their rounding cancels along with them.
-    dense = np.column_stack([problem.columns[0].X, fit.rows.y]) @ turn * fit.rows.scale[:, None]
-    gram, others = dense.T @ dense, None
-    if order.smaller:
-        others = sparse.hstack([_scaled(problem, [k], fit)[1] for k in order.smaller], "csr")
-        side = others.T @ dense
-        gram = np.block([[(others.T @ others).toarray(), side], [side.T, gram]])
+    parts = columns_of(problem, fit, frame, order.smaller)
+    upper = {(a, b): _cross(parts[a], parts[b]) for b in range(len(parts)) for a in range(b + 1)}
+    places = range(len(parts))
+    gram = np.block([[upper[a, b] if a <= b else upper[b, a].T for b in places] for a in places])
     if not order.largest:
         return gram, None
-    groups, Z = _scaled(problem, order.largest, fit)
-    cross = Z.T @ dense if others is None else np.hstack([(Z.T @ others).toarray(), Z.T @ dense])
+    groups, Z = scaled(problem, order.largest, fit)
+    cross = np.hstack([_cross(Z, part) for part in parts])
+    if _is_basis(problem.spec.parameters.blocks[order.largest[0]].block):
+        return gram, Largest.of_basis(groups.Z, cross)
     return gram, Largest.of(groups, cross.reshape(-1, groups.Z.shape[1], len(gram)))
 
 
-def _scaled(
-    problem: Problem, members: list[int], fit: LeastSquares
-) -> tuple[Groups, sparse.csr_array]:
+def columns_of(
+    problem: Problem, fit: LeastSquares, frame: Frame, blocks: list[int]
+) -> list[Matrix]:
+    """C in parts: these blocks, then the frame's coordinates with the residual."""
+    dense = np.column_stack([problem.columns[0].X, fit.rows.y]) @ frame.turn
+    return [*(scaled(problem, [k], fit)[1] for k in blocks), dense * fit.rows.scale[:, None]]
+
+
+def _cross(first: Matrix, second: Matrix) -> np.ndarray:
+    product = first.T @ second
+    return product if isinstance(product, np.ndarray) else product.toarray()
+
+
+def scaled(problem: Problem, members: list[int], fit: LeastSquares) -> tuple[Groups, Matrix]:
     """Blocks of one grouping factor side by side, with rows scaled to equal variance."""
     parts = [problem.groups[index] for index in members]
     groups = Groups(np.hstack([part.Z for part in parts]) * fit.rows.scale[:, None], parts[0].codes)
-    return groups, indicator(groups, problem.spec.parameters.blocks[members[0]].block.shape[0])
+    levels = problem.spec.parameters.blocks[members[0]].block.shape[0]
+    return groups, groups.Z if levels == 1 else indicator(groups, levels)
