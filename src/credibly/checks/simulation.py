@@ -34,7 +34,7 @@ class Simulator:
 
     @classmethod
     def of(cls, spec: Spec, rows: Rows, truth: Mapping[str, object] | None) -> Self:
-        fixed = {} if truth is None else _read_truth(spec, truth)
+        fixed = {} if truth is None else read_truth(spec, truth)
         # Nothing can be drawn from a flat prior, and nothing need be where the truth replaces it.
         stand_ins = {name: "normal(0, 1)" for name in spec.parameters.flat if name in fixed}
         return cls(spec.with_priors(stand_ins or None), _unweighted(rows), fixed)
@@ -116,7 +116,7 @@ def ranges(spec: Spec) -> dict[str, Bounds]:
     return {label: known[label] for label in parameters.labels}
 
 
-def _read_truth(spec: Spec, truth: Mapping[str, object]) -> dict[str, float]:
+def read_truth(spec: Spec, truth: Mapping[str, object]) -> dict[str, float]:
     if not hasattr(truth, "items") or len(truth) == 0:
         raise ModelError(f"truth is a dict such as {{'x': 0.3, 'sigma': 1}}, not {truth!r:.80}.")
     limits, fixed = ranges(spec), {}

@@ -1,4 +1,4 @@
-"""The rows of a summary, sorted into those that a reader can compare."""
+"""The rows of a summary, sorted by their kind and by their part of the model."""
 
 from credibly.model.spec import Spec
 from credibly.priors import POSITIVE
@@ -6,6 +6,7 @@ from credibly.terms import GroupTerm
 
 INTERCEPT, COEFFICIENT = "intercepts", "coefficients"
 SD, CORRELATION, OTHER = "standard deviations", "correlations", "other parameters"
+POPULATION, TERMS, FAMILY = "Population", "Other terms", "Distribution"
 
 
 def kinds(spec: Spec) -> dict[str, str]:
@@ -22,3 +23,15 @@ def kinds(spec: Spec) -> dict[str, str]:
             grouped = isinstance(term, GroupTerm) and bounds == POSITIVE
             found[label] = SD if grouped else CORRELATION if bounds == (-1, 1) else OTHER
     return {label: found[label] for label in parameters.labels}
+
+
+def headings(spec: Spec) -> dict[str, str]:
+    """The part of the model that each row belongs to."""
+    parameters = spec.parameters
+    found = dict.fromkeys(parameters.labels, POPULATION) | dict.fromkeys(parameters.scalars, FAMILY)
+    for term in parameters.terms:
+        heading = f"Groups: {term.group}" if isinstance(term, GroupTerm) else TERMS
+        found |= {
+            label: heading for own in term.variables for label in own.labels if label in found
+        }
+    return found
