@@ -90,6 +90,12 @@ def _addends(linear: Linear) -> Iterator[str]:
 
 
 def _priors(spec: Spec) -> Iterator[tuple[str, ...]]:
+    for name, prior, notes in priors(spec):
+        yield name, "~", str(prior), "; ".join(["default"] * prior.default + notes)
+
+
+def priors(spec: Spec) -> Iterator[tuple[str, Written, list[str]]]:
+    """Each prior's name, the prior, and any notes on where it applies."""
     parameters, where = spec.parameters, {}
     for linear in parameters.linears:
         for column, label in enumerate(linear.labels):
@@ -98,8 +104,7 @@ def _priors(spec: Spec) -> Iterator[tuple[str, ...]]:
                 where[label] = "at the predictors' means" if intercept else "on centred columns"
         where |= {name: "at the predictors' means" for own in linear.terms for name in own.centred}
     for name, prior in parameters.priors.items():
-        notes = ["default" * prior.default, where.get(name, ""), _truncation(prior)]
-        yield name, "~", str(prior), "; ".join(filter(None, notes))
+        yield name, prior, [*filter(None, [where.get(name, ""), _truncation(prior)])]
 
 
 def _truncation(prior: Written) -> str:

@@ -1,0 +1,161 @@
+"""How a fit was made, as a paragraph for a paper's methods."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from credibly.errors import ModelError
+from credibly.model import Spec, display
+from credibly.model.inference_data import draws_group, is_average, is_mixed, specification
+from credibly.plots.labels import short
+from credibly.posterior.summary import summary
+from credibly.priors import Written
+from credibly.regression import Model
+
+MOST_LISTED = 12  # priors, or parameters that share one
+_NUTS = "the No-U-Turn sampler (Hoffman and Gelman 2014), as implemented in nutpie"
+_ENGINES = {
+    "collapsed": "by integrating the normal effects out exactly, importance sampling the remaining "
+    "parameters, and drawing the effects given those",
+    "importance": "by adaptive importance sampling",
+    "nuts": f"with {_NUTS}",
+    "pymc": f"with {_NUTS}",
+    "prior": "from the priors, since there were no rows",
+}
+_EVIDENCE = {
+    "bic": "the Bayesian information criterion",
+    "aic": "Akaike's information criterion",
+    "marginal": "its marginal likelihood",
+    "g": "its marginal likelihood under Zellner's g-prior",
+    "hyper_g": "its marginal likelihood under the hyper-g prior",
+    "zellner_siow": "its marginal likelihood under the Zellner-Siow prior",
+    "eb_local": "its marginal likelihood under a g-prior with a local empirical-Bayes g",
+    "stacking": "stacking of the leave-one-out predictions",
+}
+
+
+def methods(idata: xr.DataTree) -> str:
+    """The model, priors, computation, diagnostics and versions, as a paragraph of plain text.
+
+    It says only what the fit records, and repeats any warning that the fit gave.
+
+    Examples
+    --------
+    >>> print(cr.methods(idata))
+    """
+    spec = specification(idata)
+    if draws_group(idata) != "posterior":
+        raise ModelError("These are prior draws. Pass the result of model.fit().")
+    attrs = dict(idata.attrs)
+    if is_average(idata):
+        sentences = [*_average(idata, spec, attrs)]
+    else:
+        model = Model.from_fit(idata)
+        sentences = [*_model(model), *_priors(spec), _computation(idata, attrs)]
+    sentences += [*_diagnostics(idata, attrs), _versions(attrs)]
+    return " ".join(" ".join(sentences).split())
+
+
+def _and(items: Iterable[str], comma: str = ",") -> str:
+    *first, last = items
+    return f"{f'{comma} '.join(first)}{comma * (comma == ';')} and {last}" if first else last
+
+
+def _model(model: Model, subject: str = "We fitted a Bayesian regression") -> Iterator[str]:
+    spec, described = model.spec, display.sections(model.spec, model.rows)
+    formulas, family = _and(spec.design.formulas, ";"), spec.family
+    likelihood = f"the {family.name.replace('_', ' ')} family and the {family.link} link"
+    yield f"{subject}, {formulas}, with {likelihood}."
+    rows, *counts = (line for (line,) in described["Data"])
+    yield f"The data were {rows}{f', with {_and(counts)}' if counts else ''}."
+    if codings := [f"{name} ({coding})" for name, coding in spec.design.codings.items()]:
+        yield f"We coded {_some(codings)}."
+    if left_out := spec.design.left_out:
+        yield f"Empty cells or nesting left out {_some(left_out)}."
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    more = len(names) - MOST_LISTED // 2
+    return _and(names if len(names) <= MOST_LISTED else [*names[:-more], f"{more:,} others"])
+
+
+def _priors(spec: Spec) -> Iterator[str]:
+    """The user's own priors, and then the defaults. Parameters with the same one go together."""
+    openings = {
+        False: "The priors were",
+        True: "Weakly informative defaults, scaled to the data, were",
+    }
+    for default, opening in openings.items():
+        shared: dict[tuple[str, str], list[str]] = {}
+        for name, prior, notes in display.priors(spec):
+            if prior.default == default:
+                shared.setdefault((_rounded(prior), ", ".join(notes)), []).append(name)
+        phrases = [
+            f"{prior} on {_some(names)}{f' ({notes})' if notes else ''}"
+            for (prior, notes), names in shared.items()
+        ]
+        if default and len(phrases) > MOST_LISTED:
+            rest = [name for names in [*shared.values()][MOST_LISTED:] for name in names]
+            phrases[MOST_LISTED:] = [f"the like on {len(rest):,} other parameters"] * bool(rest)
+        if phrases:
+            yield f"{opening} {_and(phrases, ';' if len(phrases) > 2 else ',')}."
+
+
+def _rounded(prior: Written) -> str:
+    """The user's own text, or a default's with three digits."""
+    if not prior.default:
+        return str(prior)
+    return re.sub(r"\d+\.\d+(e[+-]\d+)?", lambda found: short([float(found[0])])[0], str(prior))
+
+
+def _computation(idata: xr.DataTree, attrs: Mapping[str, Any]) -> str:
+    chains, draws = (idata["posterior"].sizes.get(name, 1) for name in ("chain", "draw"))
+    how = _ENGINES.get(attrs.get("method", ""), f"by the {attrs.get('method')} method")
+    if "approximate" in attrs:
+        how = f"from an approximation to it, {attrs['approximate']}"
+    if "tune" in attrs:
+        how += f", in {chains} chain{'s' * (chains > 1)} with {attrs['tune']:,} warm-up steps each"
+    return f"We took {chains * draws:,} draws of the posterior {how}."
+
+
+def _average(idata: xr.DataTree, spec: Spec, attrs: Mapping[str, Any]) -> Iterator[str]:
+    if attrs.get("search") == "given" or is_mixed(idata):
+        yield f"We averaged the Bayesian regressions {_some(idata['models']['name'].values)}."
+    else:
+        yield from _model(Model.from_fit(idata), "We averaged over subsets of the terms of a model")
+        listed = attrs["search"] == "enumeration"
+        yield f"The models were {'enumerated' if listed else 'sampled by a Markov chain'}."
+        yield from _priors(spec) if attrs["evidence"] == "marginal" else ()
+    g = f" with g = {attrs['g']:g}" if "g" in attrs else ""
+    prior = f", and the prior over models was {attrs['model_prior']}"
+    weighted = f"Each model was weighted by {_EVIDENCE[attrs['evidence']]}{g}"
+    yield f"{weighted}{prior * (attrs['evidence'] != 'stacking')}."
+
+
+def _diagnostics(idata: xr.DataTree, attrs: Mapping[str, Any]) -> Iterator[str]:
+    """Rounded against the fit, so that a bound which is claimed does hold."""
+    table, found = summary(idata), []
+    ess, r_hat = table[["ess_bulk", "ess_tail"]].min(axis=None), table["r_hat"].max()
+    if np.isfinite(ess) and not is_average(idata):
+        found.append(f"the smallest effective sample size was {int(ess):,}")
+    if "divergences" in attrs:
+        if np.isfinite(r_hat):
+            found.append(f"the largest R-hat was {np.ceil(1000 * r_hat) / 1000:.3f}")
+        count = int(attrs["divergences"])
+        found.append(f"{count or 'no'} transition{'s' * (count > 1)} diverged")
+    if np.isfinite(k := attrs.get("pareto_k", np.nan)):
+        found.append(f"the importance weights had a Pareto k of {k:z.2f}")
+    if found:
+        yield f"{_and(found)[0].upper()}{_and(found)[1:]}."
+    for warning in str(attrs.get("warnings", "")).splitlines():
+        yield f"The fit warned: “{warning}”"
+
+
+def _versions(attrs: Mapping[str, Any]) -> str:
+    pymc = f"PyMC {attrs.get('pymc_version', '')}".strip()
+    seed = f", with the seed {attrs['seed']}" if "seed" in attrs else ""
+    return f"We used Credibly {attrs.get('credibly_version', '')}, which builds on {pymc}{seed}."
