@@ -25,6 +25,7 @@ from credibly.formula.formulas import MAIN, Formulas, named_in, parse
 from credibly.terms import TERMS
 from credibly.terms.fixed import column_labels
 from credibly.terms.group import warn_of_origins
+from credibly.terms.monotonic import Monotonic
 from credibly.terms.scope import Memory, Scope
 
 
@@ -136,6 +137,8 @@ class Design(Learnt):
         names = [*variables(self.trees.known.values())]
         for own in self.predictors.values():
             names += [name for term in own.fixed for name in sorted(term.variables)]
+            ranked = (term for term in own.terms if isinstance(term, Monotonic))
+            names += [name for term in ranked for name in sorted(term.columns)]
         return tuple(dict.fromkeys(names))
 
     @property

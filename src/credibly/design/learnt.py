@@ -53,7 +53,8 @@ class Learnt:
         """Normalised, complete columns, ready for expressions."""
         operands = {name: self.types[name].operand(values) for name, values in arrays.items()}
         prefixes = tuple(f"{key}_" for key in (*self.trees.components, *self.trees.sides) if key)
-        known = self.parameters, prefixes, self.trees.matrices
+        ordered = (k for k, own in self.types.items() if isinstance(own, Labels) and own.ordered)
+        known = self.parameters, prefixes, self.trees.matrices, frozenset(ordered)
         return Scope(operands, index, self.memory, self.times, *known)
 
     def scope_of_no_rows(self) -> Scope:

@@ -11,12 +11,13 @@ import numpy as np
 from credibly.design.aliasing import Alias
 from credibly.design.rows import Matrices
 from credibly.errors import ModelError, listing
-from credibly.formula.algebra import Side
+from credibly.formula.algebra import MULTIPLIED, Side
 from credibly.formula.expressions import bare, variables
 from credibly.terms import TERMS, Block, Fixed, Groups, GroupTerm, Term
 from credibly.terms.codings import Coding
 from credibly.terms.errors import Errors
 from credibly.terms.fixed import check_size, column_labels, learn_fixed, matrix
+from credibly.terms.monotonic import check_placement, split_monotonic, with_shares
 from credibly.terms.scope import Scope
 
 
@@ -33,14 +34,17 @@ class Predictor:
 
     @classmethod
     def learn(cls, side: Side, scope: Scope, aliases: Mapping[str, Alias]) -> Self:
-        calls = {p: TERMS[p[0].op].learn(p[0], scope) for p in side.terms if p and p[0].op in TERMS}
+        check_placement(side)
+        alone = (p for p in side.terms if p and p[0].op in TERMS and p[0].op not in MULTIPLIED)
+        calls = {p: TERMS[p[0].op].learn(p[0], scope) for p in alone}
         others = [own for made in calls.values() for own in made if isinstance(own, Term)]
         given = {p: [own for own in made if own not in others] for p, made in calls.items()}
-        whole = learn_fixed(side.terms, scope, "Intercept", given)
+        whole, ranked = split_monotonic(learn_fixed(side.terms, scope, "Intercept", given), scope)
+        others += ranked
         _check_errors(others)
         bars, width = [], _width(whole, others)
         for bar in side.bars:
-            bars.append(GroupTerm.of(bar, scope))
+            bars.append(with_shares(GroupTerm.of(bar, scope), ranked))
             width += len(bars[-1].labels)
             check_size(width, len(scope))
         _check_effects(bars)

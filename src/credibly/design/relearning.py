@@ -16,6 +16,7 @@ from credibly.design.rows import Rows
 from credibly.errors import ModelError, listing
 from credibly.formula.expressions import Expression, variables
 from credibly.terms import TERMS, Term
+from credibly.terms.ranks import MONOTONIC
 from credibly.terms.scope import Memory
 
 
@@ -74,7 +75,8 @@ def relearnt(
 
     With `same_names`, so do the groups that the frame lacks, and the units of time.
     """
-    nodes = [part for node in kept for part in node.walk()]
+    ranked = (node for node in design.trees.expressions() if node.op == MONOTONIC)
+    nodes = [part for node in (*kept, *ranked) for part in node.walk()]
     keys = {key for node in nodes for key in _keys(node)}
     if design.outcome == "categorical" and design.trees.left.y in nodes:
         keys.add("outcome levels")

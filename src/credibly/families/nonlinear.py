@@ -64,7 +64,7 @@ def _value(node: Expression, values: Mapping[str, Tensor]) -> Tensor:
 
 @dataclass(frozen=True)
 class Nonlinear(Likelihood):
-    """The curve's parameters are among the `linked`, and it adds to the first slot, which is zero."""
+    """The curve's parameters are among the `linked`. It adds to the first slot, which is zero."""
 
     curve: Curve = field(kw_only=True)
 
@@ -106,8 +106,8 @@ class Nonlinear(Likelihood):
         found = self._plain.parameters(self._evaluated(values))
         return found | {name: values[name] for name in self.curve.parameters}
 
-    def simulate(self, values: Values, rng: np.random.Generator) -> np.ndarray:
-        return self._plain.simulate(self._evaluated(values), rng)
+    def _drawn(self, values: Values, rng: np.random.Generator) -> np.ndarray:
+        return self._plain._drawn(self._evaluated(values), rng)
 
     def closed_form(self, what: str, values: Values) -> np.ndarray | None:
         return self._plain.closed_form(what, self._evaluated(values))

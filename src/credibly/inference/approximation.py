@@ -27,21 +27,23 @@ class Approximation(NamedTuple):
 
 
 @cache
-def _stencil(size: int) -> tuple[np.ndarray, np.ndarray]:
+def stencil_of(size: int) -> tuple[np.ndarray, np.ndarray]:
     pairs = np.array(list(combinations(range(size), 2)), int).reshape(-1, 2).T
     steps = np.vstack([np.eye(size), np.eye(size)[pairs[0]] + np.eye(size)[pairs[1]]])
     return np.vstack([np.zeros(size), steps, -steps]), pairs
 
 
-def _derivatives(
+def derivatives(
     values: np.ndarray, pairs: np.ndarray, step: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient and the negative Hessian, by central differences."""
-    forward, backward = np.split(values[1:], 2)
-    size, second = len(forward) - pairs.shape[1], (2 * values[0] - forward - backward) / step**2
-    curvature = np.diag(second[:size])
-    curvature[*pairs] = curvature[*pairs[::-1]] = (second[size:] - second[pairs].sum(axis=0)) / 2
-    return (forward - backward)[:size] / (2 * step), curvature
+    """The gradient and the negative Hessian, by central differences along the last axis."""
+    forward, backward = np.split(values[..., 1:], 2, axis=-1)
+    second = (2 * values[..., :1] - forward - backward) / step**2
+    size = second.shape[-1] - pairs.shape[1]
+    curvature = second[..., :size, None] * np.eye(size)
+    mixed = (second[..., size:] - second[..., pairs].sum(axis=-2)) / 2
+    curvature[..., *pairs] = curvature[..., *pairs[::-1]] = mixed
+    return (forward - backward)[..., :size] / (2 * step), curvature
 
 
 class _Differences:
@@ -53,7 +55,7 @@ class _Differences:
 
     def height(self, x: np.ndarray) -> float:
         """The next step's points come with it, since a call costs far more than a point."""
-        stencil = _stencil(len(x))[0]
+        stencil = stencil_of(len(x))[0]
         self._x, self._values = x, self.density(x + self.width * stencil @ self.root.T)
         return self._values[0]
 
@@ -67,7 +69,7 @@ class _Differences:
             self.height(x)
         else:
             return 0 * x, 0.0
-        gradient, curvature = _derivatives(self._values, _stencil(len(x))[1], self.width)
+        gradient, curvature = derivatives(self._values, stencil_of(len(x))[1], self.width)
         self._x = np.nan * x  # the values go stale when the root changes
         sizes, axes = np.linalg.eigh(curvature)
         whitening = axes / np.sqrt(np.maximum(np.abs(sizes), 1e-2))

@@ -120,7 +120,10 @@ class Transform:
         """Exchangeable priors put 1 / k! of their mass on k values being in order."""
         return float(special.gammaln(len(self._gaps) + 2))
 
+    def log_priors(self, x: np.ndarray) -> np.ndarray:
+        """Each value's log prior, with the Jacobian of its bounds."""
+        return self.densities(self.constrain(x)) + self._log_slopes(x)
+
     def log_prior(self, x: np.ndarray) -> np.ndarray:
         """The log prior density of (draws, parameters) coordinates."""
-        terms = self.densities(self.constrain(x)) + self._log_slopes(x)
-        return terms.sum(axis=1) + x[:, self._gaps].sum(axis=1) + self.log_orderings
+        return self.log_priors(x).sum(axis=1) + x[:, self._gaps].sum(axis=1) + self.log_orderings

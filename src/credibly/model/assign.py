@@ -9,14 +9,17 @@ import numpy as np
 from credibly.design import MAIN, Design
 from credibly.errors import ModelError, meant, unknown
 from credibly.families.likelihood import Likelihood
+from credibly.families.mixtures import SHARE, Mixture, shares_of
 from credibly.formula.specific import SPECIFIC
-from credibly.model.defaults import Defaults
+from credibly.model.defaults import Defaults, PredictorDefaults
 from credibly.model.linear import Linear
+from credibly.model.ordering import Ordering
 from credibly.model.parameters import Parameters
 from credibly.priors import (
     REAL,
     UNIT,
     Bounds,
+    Dirichlet,
     Lkj,
     Prior,
     Written,
@@ -27,10 +30,11 @@ from credibly.terms import Fixed, Term
 from credibly.terms.horseshoe import Shrinkage
 from credibly.terms.names import INTERCEPT, Variable
 from credibly.terms.sharing import arranged
+from credibly.terms.simplex import FLAT, Shares
 from credibly.terms.term import WIDTH, weak_prior
 
 CLASSES = ("slopes", "sd", "cor")
-_WANTED = {Prior: "a distribution such as 'normal(0, 1)'", Lkj: "'lkj(eta)'"}
+_WANTED: dict[type, str] = {Lkj: "'lkj(eta)'", Dirichlet: "'dirichlet(1)' or 'dirichlet(2, 1, 1)'"}
 
 
 class Assignment:
@@ -46,6 +50,8 @@ class Assignment:
     ) -> None:
         self.design, self.likelihood, self.center = design, likelihood, center
         self.defaults, self.given = defaults, given
+        self.components, curve = design.trees.components, design.trees.curve
+        self.nonlinear = curve.parameters if curve else ()
         self.keys: dict[str, None] = {}
         self.parameters = self._parameters()
 
@@ -60,7 +66,7 @@ class Assignment:
         key = next((key for key in keys if key in self.given), None)
         prior = parse(self.given[key]) if key else replace(parse(default), default=True)
         if not isinstance(prior, kind):
-            wanted = _WANTED[Lkj if kind is Lkj else Prior]
+            wanted = _WANTED.get(kind, "a distribution such as 'normal(0, 1)'")
             raise ModelError(f"The prior for {key} cannot be {prior}. Write {wanted}.")
         return cast(P, prior.within(limits, keys[0]) if isinstance(prior, Prior) else prior)
 
@@ -72,6 +78,7 @@ class Assignment:
         prefixes = (
             [f"{level}_" for level in levels[1:]] if slots != [likelihood.family.main] else [""]
         )
+        prefixes = [f"{name}_" for name in self.components[:1]] or prefixes
         linears = [self._linear(*pair, MAIN) for pair in zip(slots, prefixes, strict=True)]
         between = tuple(map("{}|{}".format, levels, levels[1:])) if likelihood.thresholds else ()
         specific = dict(zip(likelihood.slots_of(SPECIFIC), between, strict=False))
@@ -83,16 +90,51 @@ class Assignment:
         ]
         linears = self._arranged(linears)
         scalars = {
-            name: self._choose([name], default, Prior, self.defaults.ranges[name])
+            name: self._choose(self._names(name), default, Prior, self.defaults.ranges[name])
             for name, default in self.defaults.parameters.items()
-            if name in likelihood.scalars
+            if name in likelihood.scalars and name not in shares_of(likelihood.family)
         }
         if not likelihood.thresholds:
-            return Parameters(tuple(linears), scalars)
+            shares, ordering = self._shares(), self._ordering(linears)
+            return Parameters(tuple(linears), scalars, shares=shares, ordering=ordering)
         cuts = Variable(INTERCEPT, between)
         intercept = univariate(self.defaults.predictors[MAIN].coefficients[0])
         prior = self._choose([INTERCEPT], weak_prior(intercept.arguments["sigma"] / WIDTH), Prior)
         return Parameters(tuple(linears), scalars, (cuts, prior), likelihood.family.rising)
+
+    def _names(self, scalar: str) -> list[str]:
+        """`sigma` sets the prior of each component's sigma."""
+        family = self.likelihood.family
+        return [scalar, family.owners[scalar][1]] if isinstance(family, Mixture) else [scalar]
+
+    def _shares(self) -> Shares | None:
+        names = tuple(k for k in shares_of(self.likelihood.family) if k in self.likelihood.scalars)
+        if not names:
+            return None
+        priors = {SHARE: self._choose([SHARE], FLAT, Dirichlet).of(len(names), SHARE)}
+        return Shares(source=SHARE, columns=frozenset(), priors=priors, names=names)
+
+    def _ordering(self, linears: list[Linear]) -> Ordering | None:
+        """A mixture has one even if it is empty, since no engine may take it for a plain family."""
+        if not isinstance(family := self.likelihood.family, Mixture):
+            return None
+        rising = (own for own in linears if own.slot in family.in_order)
+        intercepts = {own.labels[0]: cast(Prior, own.priors[0]) for own in rising}
+        return Ordering(source=family.name, columns=frozenset(), intercepts=intercepts)
+
+    def _scaled_by_intercept(self, key: str) -> PredictorDefaults:
+        """The data do not show a non-linear parameter's size, but its intercept's prior does."""
+        predictor, defaults = self.design.predictors[key], self.defaults.predictors[key]
+        columns = [(term, label) for term in predictor.fixed for label in term.labels]
+        intercepts = [
+            self._coefficient([f"{key}_"], *own, "flat", key)
+            for own in columns[defaults.centring.constant]
+        ]
+        samples = [own.sample for own in intercepts if isinstance(own, Prior) and own.proper]
+        if not samples:
+            return defaults.nonlinear(predictor, None)
+        low, middle, high = np.quantile(samples, [0.16, 0.5, 0.84])
+        return defaults.nonlinear(predictor, max(high - low, abs(middle)) / 2)
 
     def _specific(self, slot: str, cut: str) -> Linear:
         """The `cs()` terms' coefficients at one threshold, which takes their intercept's place."""
@@ -114,8 +156,10 @@ class Assignment:
 
     def _linear(self, slot: str, prefix: str, key: str, cut: str = "") -> Linear:
         predictor, defaults = self.design.predictors[key], self.defaults.predictors[key]
-        # The categories of an outcome share their formula, and so they share keys.
-        prefixes = list(dict.fromkeys([prefix, "" if key == MAIN else prefix]))
+        if key in self.nonlinear:
+            defaults = self._scaled_by_intercept(key)
+        # An outcome's categories, and a mixture's components, share their formula and their keys.
+        prefixes = list(dict.fromkeys([prefix, "" if key in (MAIN, *self.components) else prefix]))
         columns = [(term, label) for term in predictor.fixed for label in term.labels]
         priors = [
             self._specific_coefficient(cut, term, label, default)
@@ -147,12 +191,13 @@ class Assignment:
     def _coefficient(
         self, prefixes: list[str], term: Fixed, label: str, default: str, key: str
     ) -> Written | None:
-        family = self.likelihood.family
+        family, whole = self.likelihood.family, [key] * (key in self.nonlinear)
         if term.factors:
             names = (label, term.name, term.source, "slopes")
-            keys = [prefix + name for name in names for prefix in prefixes]
+            keys = [prefix + name for name in names for prefix in prefixes] + whole
             prior = self._choose(keys, default, Written)
-            return self._choose(keys, default, Prior) if isinstance(prior, Lkj) else prior
+            joint = isinstance(prior, Lkj | Dirichlet)
+            return self._choose(keys, default, Prior) if joint else prior
         if key == MAIN and self.likelihood.thresholds:
             return None
         limits = family.predictor_range if key == MAIN else REAL
@@ -160,14 +205,15 @@ class Assignment:
         if not (self.center or alone or INTERCEPT not in self.given):
             limits = REAL  # the value at zero may lie outside the parameter's range
         default = "uniform(0, 1)" if limits == UNIT else default
-        return self._choose([prefix + label for prefix in prefixes], default, Prior, limits)
+        return self._choose([prefix + label for prefix in prefixes] + whole, default, Prior, limits)
 
     def _bound(self, prefixes: list[str], term: Term, learnt: tuple[str, ...]) -> Term:
         priors, defaults = {}, iter(learnt)
         for own in (parameter for parameter in term.parameters if not parameter.sd):
             names = own.keys if own.name in own.keys else (own.name, *own.keys)
             keys = [prefix + name for name in names for prefix in prefixes]
-            keys += ["cor"] * (own.kind is Lkj)  # it has no units, so it reaches into any formula
+            # These have no units, so they reach into any formula.
+            keys += ["cor"] * (own.kind is Lkj) + ["simo"] * ("simo" in own.keys)
             priors[own.name] = self._choose(
                 keys, own.default or next(defaults), own.kind, own.bounds
             )

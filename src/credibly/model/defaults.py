@@ -12,6 +12,7 @@ import numpy as np
 from credibly.design import MAIN, Design, Matrices, Predictor, Rows
 from credibly.families import Family, Scale
 from credibly.families.links import link_onto
+from credibly.families.mixtures import Mixture, shares_of
 from credibly.model.centring import Centring, centre
 from credibly.model.outcome_scale import outcome_scale, outcome_sides
 from credibly.model.typical_changes import Sides, typical_changes
@@ -26,6 +27,31 @@ class PredictorDefaults:
     spread: float  # a typical change in this linear predictor
     coefficients: tuple[str, ...]  # a prior for each centred column
     terms: tuple[tuple[str, ...], ...]  # what each term's `defaults` gave
+
+    def nonlinear(self, predictor: Predictor, size: float | None) -> Self:
+        """For a non-linear parameter of this size. Nothing is centred, and intercepts are flat.
+
+        These were learnt for a size of one. With no size, all that depend on it are flat.
+        """
+
+        def sized(text: str) -> str:
+            if size is None:
+                return "flat"
+            *first, scale = text.removesuffix(")").split(", ")
+            return f"{', '.join(first)}, {float(scale) * size:.6g})"
+
+        count = len(self.coefficients)
+        coefficients = tuple(
+            "flat" if column in range(count)[self.centring.constant] else sized(text)
+            for column, text in enumerate(self.coefficients)
+        )
+        terms = []
+        for term, texts in zip(predictor.terms, self.terms, strict=True):
+            learnt = (own for own in term.parameters if not (own.sd or own.default))
+            in_units = (own.name.startswith("sd(") or "slopes" in own.keys for own in learnt)
+            terms.append(tuple(sized(t) if u else t for t, u in zip(texts, in_units, strict=False)))
+        centring = self.centring._replace(matrix=np.eye(count))
+        return type(self)(centring, size or 1.0, coefficients, tuple(terms))
 
     def to_dict(self) -> dict[str, Any]:
         matrix, scales, constant = self.centring
@@ -59,13 +85,21 @@ class Defaults:
     @classmethod
     def learn(cls, design: Design, rows: Rows, family: Family) -> Self:
         scale = outcome_scale(family, rows)
-        priors = {name: family.default_prior(name, scale) for name in family.parameters}
+        owners = family.owners if isinstance(family, Mixture) else {}
+        scales = {name: outcome_scale(own, rows) for name, (own, _) in owners.items()}
+        priors = {k: family.default_prior(k, scales.get(k, scale)) for k in family.parameters}
         ranges = {name: family.range(name, prior) for name, prior in priors.items()}
-        ranges |= {key: family.range_by_row(key, scale) for key in design.predictors if key != MAIN}
+        linked = [key for key in design.predictors if key in family.parameters]
+        ranges |= {key: family.range_by_row(key, scales.get(key, scale)) for key in linked}
         predictors = {}
         for key, predictor in design.predictors.items():
             own, link = scale, family.link
-            if key != MAIN:
+            name = key or family.main
+            if name in design.trees.components:
+                own, link = scales[name], owners[name][0].link
+            elif key in shares_of(family) or (key != MAIN and key not in linked):
+                own, link = Scale(0.0, 1.0, scale.y), "identity"  # log odds, or a curve's parameter
+            elif key != MAIN:
                 onto = link_onto(ranges[key])
                 draws = onto.forward(priors[key].within(ranges[key], key).sample)
                 spread = draws.std() / WIDTH if onto.range == REAL else 0.5

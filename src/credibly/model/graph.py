@@ -16,6 +16,7 @@ from credibly.design import Rows
 from credibly.families.likelihood import Likelihood
 from credibly.kernels import Tensor, is_drawn, sized
 from credibly.model import ROW, Linear, Parameters, Spec, Variable, escape
+from credibly.model.ordering import Above, Ordering
 from credibly.priors import Prior
 from credibly.terms.declaring import Graph, Independent, Joined, Law, Ordered
 
@@ -32,17 +33,38 @@ def build(spec: Spec, rows: Rows, graph: Graph | None = None) -> pm.Model:
 def declare(graph: Graph, spec: Spec) -> None:
     """Add every parameter to the PyMC model in context."""
     parameters = spec.parameters
+    rising = _Rising(graph, parameters.ordering)
     for linear in parameters.linears:
-        _coefficients(graph, linear)
+        _coefficients(graph, linear, rising)
         for term in linear.terms:
             term.declare(graph)
     for name, prior in parameters.scalars.items():
         graph.declare(Variable(name), prior)
+    if parameters.shares:
+        parameters.shares.declare(graph)
     if parameters.thresholds:
         _thresholds(graph, *parameters.thresholds, parameters)
 
 
-def _coefficients(graph: Graph, linear: Linear) -> None:
+class _Rising:
+    """Declares each of a mixture's intercepts above the one before."""
+
+    def __init__(self, graph: Graph, ordering: Ordering | None) -> None:
+        self.graph, self.last = graph, None
+        self.priors = ordering.intercepts if ordering else {}
+        self.constant = -ordering.log_mass / (len(self.priors) - 1) if ordering else 0.0
+
+    def declare(self, variable: Variable, location: Tensor | None, gap: float) -> None:
+        graph, prior = self.graph, self.priors[variable.name]
+        law = prior if self.last is None else Above(prior, gap, graph.hold)
+        declared = graph.declare(variable, law, location, self.last)
+        self.last = declared if location is None else declared - location
+        if isinstance(law, Above):
+            density = law.density(self.last) + graph.hold(self.constant)
+            pm.Potential(f"{declared.name}_prior", density)
+
+
+def _coefficients(graph: Graph, linear: Linear, rising: _Rising) -> None:
     """A term's prior is on its coefficients plus multiples of those of the terms that contain it.
 
     So those come first, and give it its location.
@@ -62,6 +84,9 @@ def _coefficients(graph: Graph, linear: Linear) -> None:
             multiples = linear.centring[span, np.hstack([columns[terms[t]] for t in others])]
             later = pt.concatenate([pt.atleast_1d(graph.values[t.name]) for t in others])
             location = -pt.dot(graph.hold(multiples if term.dims else multiples[0]), later)
+        if term.name in rising.priors:
+            rising.declare(term, location, linear.spread)
+            continue
         prior, scale = _coefficient_prior(graph, linear, columns[span].tolist())
         graph.declare(term, prior, location, scale)
 

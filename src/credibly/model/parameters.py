@@ -10,9 +10,11 @@ import numpy as np
 from credibly.errors import ModelError, listing
 from credibly.kernels import Tensor
 from credibly.model.linear import Linear
+from credibly.model.ordering import Ordering
 from credibly.priors import Prior, Written
 from credibly.terms import Block, Term
 from credibly.terms.names import Variable
+from credibly.terms.simplex import Shares
 from credibly.terms.term import Draws
 
 
@@ -44,6 +46,8 @@ class Parameters:
     scalars: dict[str, Prior]
     thresholds: tuple[Variable, Prior] | None = None
     rising: bool = True  # whether the thresholds are in order
+    shares: Shares | None = None  # the family's scalars that add to one, which `scalars` lacks
+    ordering: Ordering | None = None  # of a mixture's intercepts
 
     @cached_property
     def population(self) -> dict[str, Prior]:
@@ -73,6 +77,13 @@ class Parameters:
     def ordered(self) -> slice:
         return self.cuts if self.rising else slice(self.cuts.stop, self.cuts.stop)
 
+    @property
+    def intercepts(self) -> list[int]:
+        """Where those of a mixture's intercepts lie that are in order."""
+        return list(
+            map([*self.population].index, self.ordering.intercepts if self.ordering else ())
+        )
+
     @cached_property
     def absorbed(self) -> dict[Linear, np.ndarray]:
         """The predictors whose intercept the thresholds replace: all of them, or for cs() one."""
@@ -92,7 +103,8 @@ class Parameters:
     def terms(self) -> dict[Term, Linear]:
         """The terms with parameters of their own, and the linear predictor of each."""
         each = ((linear, (*linear.terms, linear.shrinkage)) for linear in self.linears)
-        return {term: linear for linear, terms in each for term in terms if term}
+        found = {term: linear for linear, terms in each for term in terms if term}
+        return found | {term: self.linears[0] for term in (self.ordering, self.shares) if term}
 
     @cached_property
     def blocks(self) -> tuple[Placed, ...]:
@@ -118,8 +130,8 @@ class Parameters:
         """The posterior's variables, in the order of a summary."""
         found = [self.thresholds[0]] if self.thresholds else []
         found += [variable for linear in self.linears for variable in linear.fixed]
-        found += [variable for term in self.terms for variable in term.variables]
-        found += map(Variable, self.scalars)
+        found += [v for term in self.terms if term is not self.shares for v in term.variables]
+        found += map(Variable, (*self.scalars, *(self.shares.names if self.shares else ())))
         return tuple(sorted(found, key=lambda variable: variable.varying))
 
     @cached_property
@@ -150,7 +162,7 @@ class Parameters:
         for linear in self.linears:
             for term in linear.terms:
                 found |= term.priors
-        return found | self.scalars
+        return found | self.scalars | (self.shares.priors if self.shares else {})
 
     def report(self, point: Point) -> Draws:
         """An engine's draws by variable name."""
@@ -159,7 +171,7 @@ class Parameters:
             values |= block.report(point.top_level[:, span], effects)
             if block is linear.shrinkage:
                 shrunk[linear] = effects[:, 0]
-        return self._with_population(values, point.top_level, shrunk)
+        return self.with_population(values, point.top_level, shrunk)
 
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
         """Draws from the prior."""
@@ -171,13 +183,15 @@ class Parameters:
         drawn = [prior.draw(size, rng) for prior in self.population.values()]
         population = np.reshape(drawn, (-1, size)).T
         population[:, self.ordered].sort(axis=1)
+        if self.ordering and self.intercepts:
+            population[:, self.intercepts] = self.ordering.draw_intercepts(size, rng)
         values = {k: v for term in self.terms for k, v in term.draw(size, rng).items()}
         shrunk = {
             own: own.shrinkage.draw_slopes(values, rng) for own in self.linears if own.shrinkage
         }
-        return self._with_population(values, population, shrunk)
+        return self.with_population(values, population, shrunk)
 
-    def _with_population(
+    def with_population(
         self, values: Draws, top_level: np.ndarray, shrunk: Mapping[Linear, np.ndarray]
     ) -> Draws:
         """The terms' values, with the population parameters and any shrunk slopes uncentred."""

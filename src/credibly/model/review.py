@@ -20,6 +20,7 @@ DEPENDENT = 1e-13  # the share of a column's variance that is rounding error
 
 def reviewed(spec: Spec, frame: pd.DataFrame, rows: Rows) -> tuple[Spec, Rows]:
     """The model less its redundant columns, if the rows and the user's own priors identify it."""
+    _check_nonlinear_priors(spec)
     if doubtful := _doubtful_columns(spec, rows):
         with one_blas_thread():
             design = spec.design.without_redundant(doubtful, frame) if len(rows) else spec.design
@@ -37,10 +38,28 @@ def reviewed(spec: Spec, frame: pd.DataFrame, rows: Rows) -> tuple[Spec, Rows]:
     return spec, rows
 
 
+def _check_nonlinear_priors(spec: Spec) -> None:
+    """The search for a curve's modes starts from its intercepts' priors, and defaults use them."""
+    parameters, names = spec.parameters, spec.curve.parameters if spec.curve else ()
+    missing = []
+    for linear in (own for own in parameters.linears if own.key in names):
+        own = [*linear.labels, *(name for term in linear.terms for name in term.priors)]
+        intercepts = linear.labels[spec.defaults.predictors[linear.key].centring.constant]
+        missing += [k for k in intercepts or own if k in parameters.flat]
+    if missing:
+        raise ModelError(
+            f"A non-linear formula needs proper priors for {listing(missing)}, since the data do "
+            f"not show their scale. Say roughly where each lies: priors={{{missing[0]!r}: "
+            "'normal(0, 10)'}, or 'lognormal(0, 1)' for one that must be positive."
+        )
+
+
 def _check_model(spec: Spec, rows: Rows) -> None:
     parameters = spec.parameters
     if not parameters.variables:
         raise ModelError("The model has no parameters. Add an intercept or a predictor.")
+    if parameters.ordering:
+        parameters.ordering.check()
     defaults = [name for name, prior in parameters.priors.items() if prior.default]
     if len(rows) == 0 and defaults:
         raise ModelError(

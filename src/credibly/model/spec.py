@@ -15,10 +15,14 @@ from credibly.families import Family, registry
 from credibly.families.family import TRIALS
 from credibly.families.formulas import check_formulas
 from credibly.families.likelihood import Likelihood, likelihood_of
+from credibly.families.mixtures import Mixture, gated, shares_of
+from credibly.families.nonlinear import Nonlinear, with_curve
 from credibly.families.supports import SUPPORTS
+from credibly.formula.curves import Curve
 from credibly.kernels import Tensor
 from credibly.model.assign import Assignment
 from credibly.model.defaults import Defaults
+from credibly.model.forms import check_curve, check_mixture
 from credibly.model.parameters import Parameters
 from credibly.priors import parse
 
@@ -45,8 +49,6 @@ class Spec:
         nonlinear: bool = False,
     ) -> tuple[Self, pd.DataFrame, Rows]:
         """The specification with default priors, the rows that it uses, and their numbers."""
-        if nonlinear:
-            raise ModelError("Non-linear formulas are not supported.")
         design, frame, rows = Design.learn(
             formula,
             data,
@@ -56,10 +58,14 @@ class Spec:
             normal=family.built_in
             and (family.name, family.link) in (("normal", "identity"), ("lognormal", "identity")),
             matrices=matrices,
+            nonlinear=nonlinear,
+            components=family.mains if isinstance(family, Mixture) else (),
         )
         family = registry.for_response(family, design.response)
         _check_left_side(design, family)
         check_formulas(design, family)
+        check_curve(design, family)
+        check_mixture(design, family)
         plain = likelihood_of(family, levels=_levels(design, family))
         plain.check(pd.Series(rows.y, frame.index, name=design.response.name), rows.data)
         return cls(design, family, center, Defaults.learn(design, rows, family), {}), frame, rows
@@ -86,15 +92,34 @@ class Spec:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        response = self.design.response
-        linked = [name for name in self.design.predictors if name != MAIN]
-        return likelihood_of(
+        response, curve = self.design.response, self.curve
+        linked = [name for name in self.design.predictors if name in self.family.parameters]
+        plain = likelihood_of(
             self.family,
             additions=frozenset(response.additions) - {"weights", TRIALS},
             linked=tuple((name, self.defaults.ranges[name]) for name in linked),
             levels=_levels(self.design, self.family),
             keeps_sigma=response.keeps_sigma,
         )
+        if {*linked} & {*shares_of(self.family)}:
+            return gated(plain)
+        return with_curve(plain, curve) if curve else plain
+
+    @property
+    def curve(self) -> Curve | None:
+        """The first formula, if it is non-linear. Then no `Linear` is the outcome's predictor."""
+        return self.design.trees.curve
+
+    def predictor(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The main parameter on the link scale, from the likelihood's inputs."""
+        likelihood = self.likelihood
+        if isinstance(self.family, Mixture):
+            raise ModelError(
+                "A mixture has a linear predictor for each component. Ask for kind='mean', or for "
+                f"one of them with parameter={self.family.main!r}."
+            )
+        curved = isinstance(likelihood, Nonlinear)
+        return likelihood.predictor(inputs) if curved else inputs[likelihood.slots[0]]
 
     @cached_property
     def _assignment(self) -> Assignment:
@@ -120,6 +145,8 @@ class Spec:
             own.slot: own.evaluate(values, rows.matrices[own.key]) for own in parameters.linears
         }
         found |= {name: values[name][..., None] for name in parameters.scalars}
+        if parameters.shares:
+            found |= {name: values[name][..., None] for name in parameters.shares.names}
         if parameters.thresholds:
             cuts = values[parameters.thresholds[0].name]
             found |= {name: cuts[..., k, None] for k, name in enumerate(self.likelihood.thresholds)}

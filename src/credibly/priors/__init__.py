@@ -1,5 +1,6 @@
 """Priors: reading them from text, and what they mean."""
 
+from credibly.priors.dirichlet import Dirichlet
 from credibly.priors.parse import parse, univariate
 from credibly.priors.prior import POSITIVE, REAL, UNIT, Bounds, Horseshoe, Lkj, Prior, Written
 
@@ -8,6 +9,7 @@ __all__ = [
     "REAL",
     "UNIT",
     "Bounds",
+    "Dirichlet",
     "Horseshoe",
     "Lkj",
     "Prior",

@@ -13,6 +13,7 @@ from credibly.formula import expressions
 from credibly.formula.expressions import Expression
 from credibly.formula.functions import arguments, evaluate, resolve
 from credibly.formula.tokens import tokenise
+from credibly.priors.dirichlet import Dirichlet
 from credibly.priors.prior import Horseshoe, Lkj, Prior, Written
 
 LONGEST = 300  # characters
@@ -89,6 +90,9 @@ def _parse(text: str) -> Written:
     key, in_order = name.lower().replace("_", ""), len(named) < len(call.args)
     if key in ("lkj", "lkjcorr", "lkjcorrcholesky"):
         return Lkj(text, _positive(text, _in_order(call, ("eta",)))["eta"])
+    if key == "dirichlet" and call.args:
+        given = _positive(text, {place: float(arg.value) for place, arg in call.args.items()})
+        return Dirichlet(text, tuple(given.values()))
     if key == "horseshoe":
         given = _by_name(call, ["scale", "slab", "df"])
         return Horseshoe(text, default=False, **_positive(text, given))
@@ -101,7 +105,7 @@ def _parse(text: str) -> Written:
         known = [word for word in keywords if word not in ("args", "kwargs", "size")]
         distribution, given = pymc[key], _by_name(call, known)
     else:
-        raise unknown("prior distribution", name, [*_STAN, "lkj", "horseshoe", *_PYMC])
+        raise unknown("prior distribution", name, [*_STAN, "lkj", "dirichlet", "horseshoe", *_PYMC])
     if distribution == "HalfFlat":
         return Prior(text, "Flat", limits=(0.0, np.inf))
     return _checked(Prior(text, distribution, tuple(given), tuple(given.values())))
@@ -111,6 +115,9 @@ def _call(text: str) -> Expression:
     """The distribution's name, with a finite number as each argument's `value`."""
     try:
         call = expressions.parse(tokenise(text))
+        listed = [arg for arg in call.operands if arg.op == "list" or arg.value == "c"]
+        if len(call.args) == len(listed) == 1 and str(call.value).lower() == "dirichlet":
+            call = replace(call, args=listed[0].args)  # as in R's dirichlet(c(2, 1, 1))
         args = {
             key: replace(arg, value=_number(resolve(arg, ()))) for key, arg in call.args.items()
         }

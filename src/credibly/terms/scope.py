@@ -15,7 +15,7 @@ from credibly.formula.expressions import COMPARISONS, Expression, bare
 from credibly.formula.functions import ADDITIONS, SUMMARIES, TERMS, evaluate
 from credibly.formula.matrices import Matrix
 from credibly.formula.tokens import quote
-from credibly.terms import bases
+from credibly.terms import bases, ranks
 
 type Value = np.ndarray | Factor
 
@@ -58,6 +58,7 @@ class Scope:
     parameters: tuple[str, ...] = ()  # the family's
     prefixes: tuple[str, ...] = ()  # that the names of other formulas' coefficients have
     matrices: Mapping[str, Matrix] = field(default_factory=dict)  # by their names in formulas
+    ordered: frozenset[str] = frozenset()  # the columns whose levels have an order
     residual: bool = False  # whether this formula's outcome is its predictor plus normal errors
     whole: bool = True  # false within a branch of `ifelse`
     _found: dict[str, Value] = field(default_factory=dict)
@@ -165,6 +166,8 @@ class Scope:
             return np.asarray(self._summary(op, node))
         if op == "I":
             return self.value(args["x"])
+        if op == ranks.MONOTONIC:
+            return ranks.ranks(node, self)
         if op == "ifelse":
             return self._either(node)
         if op == "C":
