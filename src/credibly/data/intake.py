@@ -14,9 +14,10 @@ from credibly.data.times import Times, parse_dates
 from credibly.errors import ModelError, unknown, warn
 from credibly.formula.formulas import Formulas
 
-type Outcome = Literal["number", "binary", "ordered", "categorical"]
+type Outcome = Literal["number", "binary", "ordered", "categorical", "parts", "survival"]
 type Column = Numbers | Times | Labels
 
+CODED = ("binary", "ordered", "categorical")  # the outcomes whose values are levels
 _WIDE = 50  # columns
 
 
@@ -156,7 +157,7 @@ def _learn_labels(
 ) -> tuple[Labels, np.ndarray]:
     name = str(values.name)
     declared = isinstance(values.dtype, pd.CategoricalDtype)
-    coded_outcome = outcome != "number" and formulas.left.y.value == name
+    coded_outcome = outcome in CODED and formulas.left.y.value == name
     # An outcome's scale includes the declared values that nobody happened to give.
     whole_scale = coded_outcome and declared and (outcome == "ordered" or len(levels) == 2)
     if len(codes) and not whole_scale:

@@ -6,9 +6,10 @@ import numpy as np
 
 from credibly.data.factors import Factor
 from credibly.data.text import fold
+from credibly.design.baseline import knot_columns
 from credibly.errors import ModelError, listing
 from credibly.formula.expressions import Expression
-from credibly.formula.left_side import Left
+from credibly.formula.left_side import TOTAL, Left
 from credibly.terms.scope import Scope
 
 _CENSORING = {
@@ -55,8 +56,28 @@ def addition_values(
     if "lb" in data and "ub" in data:
         require("lb", data["lb"] < data["ub"], f"below the upper bound {additions['ub'].source}")
     if y is not None:
+        data |= dict(zip(part_names(len(left.parts)), part_values(left, scope), strict=True))
         _check_outcome(left, y, data, scope)
-    return data
+    return data | knot_columns(scope)
+
+
+def part_names(count: int) -> tuple[str, ...]:
+    """The keys in `Rows.data` of an outcome's parts."""
+    return tuple(f"part[{k}]" for k in range(count))
+
+
+def part_values(left: Left, scope: Scope) -> list[np.ndarray]:
+    return [whole_if_nearly(scope.column(part)).copy() for part in left.parts]
+
+
+def events_and_times(left: Left, scope: Scope) -> tuple[np.ndarray, np.ndarray]:
+    """The times by which an event is known to have come, and all the times that were recorded."""
+    y = scope.column(left.y)
+    code = _addition("cens", left, scope) if "cens" in left.additions else np.zeros(len(y))
+    if "cens_upper" in left.additions:
+        upper = _addition("cens_upper", left, scope)
+        y = np.where((code == 2) & np.isfinite(upper), upper, y)
+    return y[code != 1], y
 
 
 def _addition(key: str, left: Left, scope: Scope) -> np.ndarray:
@@ -163,6 +184,11 @@ def _check_not_status(y: Expression, node: Expression, scope: Scope) -> None:
 
 def _check_outcome(left: Left, y: np.ndarray, data: dict[str, np.ndarray], scope: Scope) -> None:
     additions = left.additions
+    if TOTAL in data:
+        total = sum(data[name] for name in part_names(len(left.parts)))
+        scope.require(
+            additions[TOTAL], np.isclose(data[TOTAL], total), f"the sum of {left.y.source}"
+        )
     for key, holds, words in (
         ("trials", np.less_equal, "at most the trials"),
         ("lb", np.greater_equal, "at least the lower bound"),

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credibly.data.factors import Factor
-from credibly.data.intake import Outcome
+from credibly.data.intake import CODED, Outcome
 from credibly.data.text import as_number, fold
-from credibly.design.additions import whole_if_nearly
+from credibly.design import baseline
+from credibly.design.additions import events_and_times, part_values, whole_if_nearly
 from credibly.errors import ModelError, listing
 from credibly.formula import limits
 from credibly.formula.expressions import Expression, bare
@@ -34,16 +35,47 @@ class Response:
     additions: dict[str, str]  # key of `Rows.data` -> its formula text
     keeps_sigma: bool  # `se(s, sigma=True)`: the known error adds to sigma and does not replace it
     source: str  # the whole left side
+    splines: int = 0  # of a baseline hazard
 
 
 def learn_response(left: Left, outcome: Outcome, scope: Scope, *, ordered: bool) -> Response:
     """Settle what the outcome's values stand for."""
-    levels = None
-    if outcome != "number" and not (outcome == "binary" and "trials" in left.additions):
+    _check_parts(left, outcome)
+    levels = tuple(left.y.args) if left.parts else None
+    if outcome in CODED and not (outcome == "binary" and "trials" in left.additions):
         levels = tuple(scope.memory.recall(_KEY, lambda: _levels(left, outcome, scope, ordered)))
     additions = {key: node.source for key, node in left.additions.items()}
+    splines = _learn_baseline(left, outcome, scope)
     name, read = bare(left.y).name, frozenset(left.y.variables)
-    return Response(name, read, levels, additions, left.keeps_sigma, left.source)
+    return Response(name, read, levels, additions, left.keeps_sigma, left.source, splines)
+
+
+def _check_parts(left: Left, outcome: Outcome) -> None:
+    if left.parts and outcome != "parts":
+        raise ModelError(
+            f"{left.y.source:.200} is a whole in several parts. Use family='multinomial' for counts "
+            "or 'dirichlet' for shares; for separate outcomes, write mvbind()."
+        )
+    if outcome == "parts" and not left.parts:
+        raise ModelError(
+            "This family needs three parts or more, as in cbind(a, b, c) ~ x. For two, use "
+            "family='binomial' or 'beta'; for a column of labels, 'categorical'."
+        )
+
+
+def _learn_baseline(left: Left, outcome: Outcome, scope: Scope) -> int:
+    """Place the knots of a baseline hazard, and say how many splines it has."""
+    if outcome != "survival":
+        if left.splines is not None:
+            raise ModelError("bhaz() sets a baseline hazard, which only family='cox' has.")
+        return 0
+    splines = baseline.DEFAULT_SPLINES if left.splines is None else left.splines
+    if not baseline.ORDER <= splines <= baseline.MOST_SPLINES:
+        raise ModelError(f"In bhaz(), df must be from {baseline.ORDER} to {baseline.MOST_SPLINES}.")
+    scope.memory.recall(
+        baseline.KEY, lambda: baseline.place_knots(*events_and_times(left, scope), splines)
+    )
+    return splines
 
 
 def describe(levels: tuple[str, ...], outcome: Outcome) -> str:
@@ -51,7 +83,8 @@ def describe(levels: tuple[str, ...], outcome: Outcome) -> str:
         return f"the event is {levels[1]!r}, against {levels[0]!r}"
     if outcome == "ordered":
         return "ordered as " + " < ".join(map(repr, levels))
-    return f"categories {listing(levels, 24)}; the reference is {levels[0]!r}"
+    kind = "parts" if outcome == "parts" else "categories"
+    return f"{kind} {listing(levels, 24)}; the reference is {levels[0]!r}"
 
 
 def _levels(left: Left, outcome: Outcome, scope: Scope, ordered: bool) -> list[str]:
@@ -129,8 +162,10 @@ def _two_levels(y: Expression, levels: list[str], scope: Scope) -> list[str]:
 
 
 def outcome_values(left: Left, levels: tuple[str, ...] | None, scope: Scope) -> np.ndarray:
-    """The outcome as numbers, or as positions among its levels."""
+    """The outcome as numbers, or as positions among its levels: of parts, that of the largest."""
     y = left.y
+    if left.parts:
+        return np.argmax(part_values(left, scope), axis=0).astype(np.float64)
     if levels is None:
         if isinstance(value := scope.value(y), Factor):
             raise ModelError(

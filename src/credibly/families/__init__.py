@@ -3,11 +3,13 @@
 # ruff: noqa: F403  (so that a new family needs no line here, and editors still see it)
 from credibly.families.builtin import BUILT_IN
 from credibly.families.categories import *
+from credibly.families.compositions import *
 from credibly.families.compound import *
 from credibly.families.continuous import *
 from credibly.families.counts import *
 from credibly.families.diffusion import *
 from credibly.families.family import Family, Scale
+from credibly.families.hazards import *
 from credibly.families.positive import *
 from credibly.families.proportions import *
 

@@ -17,7 +17,7 @@ from credibly.kernels import Tensor
 from credibly.kernels.tails import log_sum
 
 
-def _entries(table: Tensor) -> list[Tensor]:
+def entries_of(table: Tensor) -> list[Tensor]:
     """The tensors that were stacked along the last axis."""
     if table.owner and isinstance(table.owner.op, Join):
         parts = [part.owner.inputs[0] for part in table.owner.inputs if part.owner]
@@ -48,11 +48,11 @@ def _cumulative(mu: Tensor, thresholds: Tensor, link: Link) -> Tensor:
 
     def draw(mu: Tensor, thresholds: Tensor) -> Tensor:
         u = pm.Uniform.dist(pt.zeros_like(mu + thresholds[..., 0]), 1)
-        return sum((u > link.inverse(cut - mu)).astype("int64") for cut in _entries(thresholds))
+        return sum((u > link.inverse(cut - mu)).astype("int64") for cut in entries_of(thresholds))
 
     def logp(y: Tensor, mu: Tensor, thresholds: Tensor) -> Tensor:
         # With log odds a < b: sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)).
-        cuts = _entries(thresholds)
+        cuts = entries_of(thresholds)
         lowers, uppers = [cuts[0] - 1, *cuts], [*cuts, cuts[-1] + 1]  # the ends are stand-ins
         a, b = (link.log_odds(_pick(ends, y) - mu) for ends in (lowers, uppers))
         gap = pt.log1mexp(a - b)
@@ -65,7 +65,7 @@ def _cumulative(mu: Tensor, thresholds: Tensor, link: Link) -> Tensor:
         return check_parameters(_among(len(cuts) + 1, y, density), *ordered)
 
     def logcdf(y: Tensor, mu: Tensor, thresholds: Tensor) -> Tensor:
-        cuts = _entries(thresholds)
+        cuts = entries_of(thresholds)
         below = -pt.softplus(-link.log_odds(_pick(cuts, y) - mu))
         return pt.switch(y < 0, -np.inf, pt.switch(y < len(cuts), below, 0))
 
@@ -82,27 +82,27 @@ def log_total(entries: list[Tensor]) -> Tensor:
 
 def _categorical(mu: Tensor) -> Tensor:
     def logp(y: Tensor, logits: Tensor) -> Tensor:
-        entries = _entries(logits)
+        entries = entries_of(logits)
         return _among(len(entries), y, _pick(entries, y) - log_total(entries))
 
     return custom(lambda mu: pm.Categorical.dist(logit_p=mu), mu, logp=logp, signature="(k)->()")
 
 
 def _steps(mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
-    below = [link.inverse(cut - mu) for cut in _entries(thresholds)]
+    below = [link.inverse(cut - mu) for cut in entries_of(thresholds)]
     return [upper - lower for lower, upper in pairwise([0, *below, 1])]
 
 
-def _softmax(mu: Tensor) -> list[Tensor]:
-    top = reduce(pt.maximum, _entries(mu))
-    odds = [pt.exp(entry - top) for entry in _entries(mu)]
+def softmax(mu: Tensor) -> list[Tensor]:
+    top = reduce(pt.maximum, entries_of(mu))
+    odds = [pt.exp(entry - top) for entry in entries_of(mu)]
     total = pt.add(*odds)
     return [own / total for own in odds]
 
 
 def _adjacent(mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
     """P(y = k + 1 | y is k or k + 1) = inverse link of (mu - thresholds[k])."""
-    odds = [link.log_odds(mu - cut) for cut in _entries(thresholds)]
+    odds = [link.log_odds(mu - cut) for cut in entries_of(thresholds)]
     logits = [pt.zeros_like(odds[0]), *accumulate(odds)]
     total = log_total(logits)
     return [logit - total for logit in logits]
@@ -110,7 +110,7 @@ def _adjacent(mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
 
 def _sequential(side: int, mu: Tensor, thresholds: Tensor, link: Link) -> list[Tensor]:
     """Given y >= k, the link gives the chance of going on (side 1) or of stopping (side -1)."""
-    odds = [side * link.log_odds(side * (mu - cut)) for cut in _entries(thresholds)]
+    odds = [side * link.log_odds(side * (mu - cut)) for cut in entries_of(thresholds)]
     reached = [0, *accumulate(-pt.softplus(-own) for own in odds)]
     return [*(a - pt.softplus(own) for a, own in zip(reached, odds, strict=False)), reached[-1]]
 
@@ -151,7 +151,7 @@ cumulative = built_in(
     "cumulative",
     _cumulative,
     link="logit",
-    mean=lambda mu, thresholds, link: sum(1 - link.inverse(t - mu) for t in _entries(thresholds)),
+    mean=lambda mu, thresholds, link: sum(1 - link.inverse(t - mu) for t in entries_of(thresholds)),
     probabilities=_steps,
     support="ordered",
 )
@@ -160,4 +160,4 @@ acat = _with_free_thresholds("acat", _adjacent)
 sratio = _with_free_thresholds("sratio", partial(_sequential, -1))
 cratio = _with_free_thresholds("cratio", partial(_sequential, 1))
 
-categorical = built_in("categorical", _categorical, probabilities=_softmax, support="categorical")
+categorical = built_in("categorical", _categorical, probabilities=softmax, support="categorical")

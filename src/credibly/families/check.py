@@ -70,6 +70,11 @@ def check_family(family: str | Family, seed: Seed = 0, **at: float) -> pd.DataFr
     >>> table = cr.check_family(logistic, s=2)
     """
     family, rng, table = find(family), generator(seed), {}
+    if family.parts or family.knots:
+        raise ModelError(
+            f"check_family tests a density of one number, given only its parameters. The "
+            f"{family.name} family needs a model: test it with cr.calibrate."
+        )
     likelihood = likelihood_of(family, levels=4 * family.categories)
     for eta, quantile in _SETTINGS:
         values = _setting(likelihood, eta, quantile, at)

@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
+from credibly.design.additions import part_names
 from credibly.errors import ModelError
 from credibly.families.family import DEC, TRIALS, Family
 from credibly.families.parts import components, limits_of, only_value, untruncated
@@ -241,6 +242,18 @@ class ChoiceDensity(Density):
     def logcdf(self) -> Tensor:
         y = self.values["y"]
         return pt.switch(y > 0, self._between(-y, y), -np.inf)
+
+
+class PartsDensity(Density):
+    """That of all of a row's parts together."""
+
+    def logp(self, code: int | None = None) -> Tensor:
+        names = [name for name in part_names(len(self.values)) if name in self.values]
+        parts = pt.stack([self.values[name] for name in names], axis=-1)
+        return checked_by_element(pm.logp(self._variable, parts))
+
+    def logcdf(self) -> Tensor:
+        raise ModelError(f"The parts of a {self.family.name} outcome have no joint logcdf.")
 
 
 def _tighter(choose: Callable, one: Tensor | None, other: Tensor | None) -> Tensor | None:

@@ -13,11 +13,13 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.random.basic import LogNormalRV, NormalRV
 
+from credibly.design.additions import part_names
 from credibly.errors import ModelError
-from credibly.families.density import ChoiceDensity, Density
+from credibly.families.density import ChoiceDensity, Density, PartsDensity
 from credibly.families.family import DEC, DISC, LINK, THRESHOLDS, TRIALS, Family
 from credibly.families.links import LINKS, Link, link_onto
 from credibly.families.truncation import drawing_within
+from credibly.formula.left_side import TOTAL
 from credibly.formula.specific import SPECIFIC
 from credibly.kernels import Kernel, Tensor, Values, sized
 from credibly.kernels.rewrites import stabilised
@@ -82,12 +84,17 @@ class Distribution:
         """The keys of `Rows.data` that shape the distribution."""
         trials = [TRIALS] if TRIALS in self.family.arguments else []
         added = [name for name in _FROM_THE_LEFT_SIDE if name in self.additions]
-        return tuple(dict.fromkeys([*trials, *self.family.columns, *added]))
+        return tuple(dict.fromkeys([*trials, *self.family.columns, *self.family.knots, *added]))
 
     @property
     def observed(self) -> tuple[str, ...]:
         """The keys of `Rows.data` that are part of the outcome, beside y."""
-        return (DEC,) if self.family.chooses else ()
+        return (DEC,) if self.family.chooses else self.parts
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Those of an outcome in several parts. Its y only says which of them is the largest."""
+        return part_names(self.levels if self.family.parts else 0)
 
     @property
     def truncated(self) -> bool:
@@ -110,6 +117,8 @@ class Distribution:
         if self.family.support == "categorical":
             later = _alike([found[slot] for slot in self.slots[: self.levels - 1]])
             found[self.family.main] = pt.stack([pt.zeros_like(later[0]), *later], axis=-1)
+        if self.parts:  # only a count has a total, and its categories' probabilities need none
+            found[TOTAL] = sum(values.get(name, np.float64(1)) for name in self.parts)
         if self.thresholds:
             found |= self._ordinal(found)
         if TRIALS in values:
@@ -131,7 +140,10 @@ class Distribution:
 
     def distribution(self, values: Mapping[str, Tensor]) -> Tensor:
         """The unnamed PyMC distribution of the outcome, before truncation and censoring."""
-        return pt.abs(self._variable(values)) if self.family.chooses else self._variable(values)
+        variable = self._variable(values)
+        if self.parts:
+            return pt.argmax(variable, axis=-1)
+        return pt.abs(variable) if self.family.chooses else variable
 
     def _variable(self, values: Mapping[str, Tensor]) -> Tensor:
         """What the family's own function returns."""
@@ -144,7 +156,7 @@ class Distribution:
                 f"The dist of family {self.family.name!r} returned {variable!r}. It must return "
                 "a PyMC distribution, such as pm.Normal.dist(mu, sigma)."
             )
-        if variable.ndim > max(value.ndim for value in values.values()):
+        if variable.ndim - bool(self.parts) > max(value.ndim for value in values.values()):
             raise ModelError(
                 f"The dist of family {self.family.name!r} gives several numbers for each row. It "
                 "must give one: stack any components along the last axis, with axis=-1."
@@ -182,7 +194,7 @@ class Distribution:
         return not self.levels or self.censored or self.truncated
 
     def _density(self, values: Mapping[str, Tensor]) -> Density:
-        kind = ChoiceDensity if self.family.chooses else Density
+        kind = ChoiceDensity if self.family.chooses else PartsDensity if self.parts else Density
         return kind(self.family, self._variable, values, self.discrete)
 
     def _call(self, function: str, values: Mapping[str, Tensor]) -> Tensor:

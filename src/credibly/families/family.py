@@ -18,6 +18,7 @@ import pymc as pm
 from credibly.errors import ModelError, listing, unknown
 from credibly.families.links import LINKS
 from credibly.families.supports import CHOICE_TIME, SUPPORTS
+from credibly.formula.left_side import TOTAL
 from credibly.formula.specific import SPECIFIC
 from credibly.priors import POSITIVE, REAL, UNIT, Bounds, Prior, univariate
 
@@ -105,6 +106,7 @@ class Family:
     constants: Mapping[str, float] = field(default_factory=dict)
     log_scale: bool = False
     rising: bool = True
+    parts: str = ""  # the support of each part, where the categories share out a whole
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same after pickling
 
     def __post_init__(self) -> None:
@@ -142,6 +144,7 @@ class Family:
             if name not in self.arguments[1:]:
                 raise unknown(f"further argument of {self.name!r} called", name, self.arguments[1:])
         supplied = {*declared, TRIALS, *([THRESHOLDS, LINK] if self.support == "ordered" else [])}
+        supplied |= {TOTAL} if self.parts else set()
         if missing := [name for name in self.arguments[1:] if name not in supplied]:
             raise ModelError(
                 f"Family {self.name!r} takes {listing(missing)}. Give each a default in priors=, "
@@ -170,6 +173,11 @@ class Family:
     def chooses(self) -> bool:
         """Whether the outcome is a time together with one of two choices."""
         return self.support == CHOICE_TIME
+
+    @property
+    def knots(self) -> tuple[str, ...]:
+        """The keys in `Rows.data` of a baseline hazard's knots, where the main parameter scales one."""
+        return ()
 
     @property
     def main(self) -> str:

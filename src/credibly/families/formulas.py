@@ -4,12 +4,15 @@ from credibly.design import Design
 from credibly.errors import ModelError, listing, warn
 from credibly.families.family import DEC, DISC, Family
 from credibly.formula.formulas import MAIN
+from credibly.formula.left_side import TOTAL
 from credibly.formula.specific import SPECIFIC
 
 
 def check_formulas(design: Design, family: Family) -> None:
     """Refuse formulas that the family cannot fit."""
     _check_choice(design, family)
+    if family.parts and design.response.additions.keys() - {TOTAL, "weights"}:
+        raise ModelError("An outcome in several parts takes only trials() and weights().")
     if SPECIFIC in family.optional and SPECIFIC in design.predictors:
         _check_specific(design)
     if DISC in family.optional and DISC in design.predictors:

@@ -52,6 +52,10 @@ class Likelihood(Distribution):
         def parameters(values: dict[str, Tensor]) -> list[Tensor]:
             return [link.inverse(values[name]) for name, link in self.links.items()]
 
+        def parts(values: dict[str, Tensor]) -> list[Tensor]:
+            variable = self._variable(values)
+            return [variable[..., k] for k in range(self.levels)]
+
         codes = (0, LEFT, RIGHT, INTERVAL)
         return {
             **{("logp", code): Kernel(partial(logp, code)) for code in codes},
@@ -60,6 +64,7 @@ class Likelihood(Distribution):
             "probabilities": Kernel(partial(self._call, "probabilities")),
             "parameters": Kernel(parameters),
             "draw": Kernel(self._draw),
+            "parts": Kernel(parts),
             "mean": centre("mean"),
             "median": centre("median"),
             "choice": centre("choice"),
@@ -128,6 +133,12 @@ class Likelihood(Distribution):
 
     def observe(self, values: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """The same as `"y"`, with all else that is `observed` beside it."""
+        if self.parts:
+            parts = self._kernels["parts"](self._drawable(values), rng)
+            return {
+                "y": 1.0 * np.argmax(parts, axis=0),
+                **dict(zip(self.parts, parts, strict=True)),
+            }
         drawn = self._drawn(values, rng)
         return {"y": np.abs(drawn), DEC: 1.0 * (drawn > 0)} if self.family.chooses else {"y": drawn}
 

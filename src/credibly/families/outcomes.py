@@ -18,12 +18,15 @@ type LogDensity = Callable[[Values], np.ndarray]
 
 _ROUNDS, _PROBES = 16, 32
 _TOGETHER = 2**16  # densities that are found at once
+_ROUNDING = 0.0301  # how far rounded shares may add up from the whole
 _LOW_NU = 2 / 3  # a free nu readily falls this far
 
 
 def check_outcomes(plain: Distribution, logp: LogDensity, y: pd.Series, data: Values) -> None:
     """`plain` is the family's own distribution, with nothing added by a formula."""
     family, values = plain.family, y.to_numpy()
+    if family.parts:
+        _check_parts(plain, y, np.column_stack([data[name] for name in plain.parts]))
     support = SUPPORTS[family.support]
     code = data.get("cens", np.zeros(len(y)))
     from_zero = np.isin(code, (RIGHT, INTERVAL)) & (values == 0)  # "somewhere above zero"
@@ -47,6 +50,23 @@ def check_outcomes(plain: Distribution, logp: LogDensity, y: pd.Series, data: Va
         _check_elementwise(plain, logp, values, data)
         impossible = _impossible(plain, logp, values, data, np.flatnonzero(code == 0))
         refuse("gives no finite density to some outcomes, whatever its parameters", impossible)
+
+
+def _check_parts(plain: Distribution, y: pd.Series, parts: np.ndarray) -> None:
+    if plain.family.parts == "count":
+        rule, good = "whole numbers from zero up", SUPPORTS["count"].holds(parts).all(axis=1)
+    elif not (good := (parts > 0).all(axis=1)).all():
+        rule = "shares above zero (join a rare part to another, or model the counts)"
+    else:
+        totals = parts.sum(axis=1)
+        whole = 100 if len(totals) and np.median(totals) > 10 else 1
+        rule, good = "shares that add up to 1 or to 100", np.abs(totals / whole - 1) <= _ROUNDING
+    if not good.all():
+        shown = pd.Series(parts.tolist(), y.index)
+        raise ModelError(
+            f"The {plain.family.name} family takes {rule}, but {y.name} has "
+            f"{rows_at_fault(shown, ~good, most=3)}."
+        )
 
 
 def _warn_of_ties(y: pd.Series, seen: np.ndarray, nu: float) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from credibly.design import Outcome, Response
+from credibly.design.baseline import DEFAULT_SPLINES
 from credibly.errors import ModelError, unknown
 from credibly.families.builtin import BUILT_IN
 from credibly.families.family import DEFINED, TRIALS, Family
@@ -34,11 +35,23 @@ def _built_in_name(typed: str) -> str:
 
 def outcome_of(family: Family) -> Outcome:
     """How to read the outcome's column. A binomial's is binary unless the formula has trials()."""
+    if family.parts or family.knots:
+        return "parts" if family.parts else "survival"
     return "binary" if _is_binomial(family) else SUPPORTS[family.support].outcome
 
 
 def for_response(family: Family, response: Response) -> Family:
-    """The family, but a binomial without trials() is a Bernoulli, as in R's glm."""
+    """The family, but a binomial without trials() is a Bernoulli, as in R's glm.
+
+    A baseline hazard gets the number of splines that the formula gives it.
+    """
+    if family.knots:
+        if family.constants["df"] not in (response.splines, DEFAULT_SPLINES):
+            raise ModelError(
+                f"The baseline's splines are set in the formula: write {response.name} | "
+                f"bhaz(df={family.constants['df']})."
+            )
+        return family(df=response.splines)
     if not _is_binomial(family) or TRIALS in response.additions:
         return family
     levels = set(response.levels or ())

@@ -45,6 +45,7 @@ ADDITIONS = {
     "cens": "x upper?",
     "trunc": "lb? ub?",
     "dec": "x",
+    "bhaz": "df",
 }
 _SIGNATURES = {
     **dict.fromkeys(("I", "center", "offset", *ELEMENTWISE, *SUMMARIES), "x"),
@@ -72,7 +73,7 @@ _SPELLINGS = {  # R's and NumPy's
 }
 _KEYWORDS = {("cens", "y2"): "upper", ("ifelse", "test"): "x"}  # R's names for arguments
 _INSTEAD = {  # of functions that people know from R
-    "cbind": "It stands only on the left, as cbind(successes, failures).",
+    "cbind": "It stands only on the left, as cbind(successes, failures) or cbind(a, b, c).",
     "Surv": "It stands only on the left, as Surv(time, status).",
     "cut": "Make the classes a column first, with pd.cut.",
     "dummy": 'Write as.numeric(f == "b").',

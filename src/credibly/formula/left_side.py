@@ -8,9 +8,10 @@ from credibly.errors import ModelError, unknown
 from credibly.formula.expressions import Expression, add, call
 from credibly.formula.functions import ADDITIONS, arguments, resolve
 
+TOTAL = "total"  # the key of trials() beside several parts, which must add up to it
 _ARGUMENT_KEYS = {"upper": "cens_upper", "lb": "lb", "ub": "ub"}
-_OPTIONS = ("sigma", "scale")
-_OBSERVED_ONLY = ("weights", "cens", "cens_upper", "dec")  # additions that a prediction does not need
+_OPTIONS = ("sigma", "scale", "df")
+_OBSERVED_ONLY = ("weights", "cens", "cens_upper", "dec", TOTAL)  # which no prediction needs
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,12 @@ class Left:
     keeps_sigma: bool
     scales_weights: bool | None  # None if the formula does not say
     source: str
+    splines: int | None = None  # of a baseline hazard, if the formula says
+
+    @property
+    def parts(self) -> list[Expression]:
+        """The columns of `cbind(a, b, c)`; none for an outcome of one number."""
+        return self.y.operands if self.y.op == "cbind" else []
 
     def unlogged(self) -> Self | None:
         """`y` in place of `log(y)`, unless an addition is on the log scale."""
@@ -42,10 +49,13 @@ class Left:
 def parse_left(tree: Expression, columns: Collection[str]) -> Left:
     outcome, *rest = tree.operands if tree.op == "|" else [tree]
     added = [own for node in rest for own in (node.operands if node.op == "+" else [node])]
-    if outcome.op == "call" and outcome.value in _SHORTHANDS:
-        outcome, *implied = _SHORTHANDS[outcome.value](outcome)
-        added = [*implied, *added]
-    y = resolve(outcome, columns)
+    if (outcome.op, outcome.value) == ("call", "cbind") and len(outcome.args) > 2:
+        y = _parts(outcome, columns)
+    else:
+        if outcome.op == "call" and outcome.value in _SHORTHANDS:
+            outcome, *implied = _SHORTHANDS[outcome.value](outcome)
+            added = [*implied, *added]
+        y = resolve(outcome, columns)
     if not y.variables or len(rest) > 1:
         raise ModelError(f"Cannot read {tree.source!r:.200}. Write `y` or `y | trials(n) + ...`.")
     if _is_sum(y):
@@ -64,7 +74,19 @@ def parse_left(tree: Expression, columns: Collection[str]) -> Left:
     }
     keeps_sigma = "se" in calls and calls["se"].option("sigma", False, bool)
     scales = calls["weights"].option("scale", None, bool) if "weights" in calls else None
-    return Left(y, additions, keeps_sigma, scales, tree.source)
+    splines = calls["bhaz"].option("df", None, int) if "bhaz" in calls else None
+    if y.op == "cbind" and "trials" in additions:
+        additions[TOTAL] = additions.pop("trials")
+    return Left(y, additions, keeps_sigma, scales, tree.source, splines)
+
+
+def _parts(cbind: Expression, columns: Collection[str]) -> Expression:
+    """Each part is under its name, which is its own unless it is given one, as in `low = a / n`."""
+    parts = [(key, resolve(arg, columns)) for key, arg in cbind.args.items()]
+    named = {part.name if key.isdigit() else key: part for key, part in parts}
+    if len(named) < len(parts):
+        raise ModelError(f"{cbind.source:.200} has a part twice. Give each once.")
+    return replace(cbind, op="cbind", args=named)
 
 
 def _is_sum(y: Expression) -> bool:

@@ -25,6 +25,10 @@ def outcome_scale(family: Family, rows: Rows) -> Scale:
     ceilings = y if (code == 1).all() else np.where(code == 2, upper, y)[code != 1]
     if family.categories or LINKS[family.link].range == UNIT:
         return Scale(0.0 - float(offset.mean()), 1.0, ceilings)
+    if family.knots:  # a constant hazard's integral up to the last knot
+        at_risk = (y - rows.data.get("lb", np.zeros(1)).clip(0)) / rows.data[family.knots[-1]]
+        rate = len(ceilings) / (at_risk @ np.exp(offset) or len(y))
+        return Scale(float(np.log(rate)), 1.0, ceilings)
     if family.link == "tan_half":  # its slope is (1 + eta^2) / 2
         centre = float(np.tan(np.angle(np.exp(1j * y).mean()) / 2).clip(-10, 10))
         return Scale(centre - float(offset.mean()), (1 + centre**2) / 2, y)
@@ -45,7 +49,11 @@ def outcome_sides(family: Family, rows: Rows) -> Sides | None:
     y, code = np.asarray(rows.y), rows.data.get("cens", 0)
     up: np.ndarray = np.ones(len(y))
     down = up
-    if TRIALS in rows.data:
+    if family.parts:
+        return None
+    if family.knots:  # a higher hazard means a shorter time
+        code = np.negative(code)
+    elif TRIALS in rows.data:
         up, down = y, rows.data[TRIALS] - y
     elif family.support in ("binary", "ordered", "categorical") and len(y):
         up, down = y > y.min(), y < y.max()
