@@ -1,0 +1,100 @@
+"""A model's formulas and family, as trees that a mend changes."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pandas as pd
+
+from credibly.design import MAIN, Formulas
+from credibly.errors import ModelError, ModelWarning
+from credibly.families import Family
+from credibly.families.builtin import BUILT_IN
+from credibly.formula import expressions
+from credibly.formula.algebra import Bar, Product, Side
+from credibly.formula.expressions import Expression
+from credibly.formula.functions import resolve
+from credibly.formula.left_side import parse_left
+from credibly.formula.tokens import tokenise
+from credibly.regression import Model
+
+SCATTER = ("sigma", "shape", "phi", "alpha", "disc")  # a family's first of these sets its scatter
+_INTERCEPT = Side(((),), (), ())
+
+
+def scatter_of(family: Family) -> str | None:
+    """The parameter that sets the scatter. A user's family is taken to list it first."""
+    named = [name for name in SCATTER if name in family.parameters]
+    return next(iter(named or ([] if family.built_in else family.parameters)), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    trees: Formulas
+    family: Family
+    table: pd.DataFrame
+
+    @property
+    def formula(self) -> str | list[str]:
+        texts = self.trees.texts
+        return texts[0] if len(texts) == 1 else list(texts)
+
+    @property
+    def family_argument(self) -> str | Family:
+        """Its name, if that says everything."""
+        return self.family.name if BUILT_IN.get(self.family.name) is self.family else self.family
+
+    @property
+    def main(self) -> Side:
+        return self.trees.sides[MAIN]
+
+    def node(self, text: str) -> Expression:
+        return resolve(expressions.parse(tokenise(text)), self.table.columns)
+
+    def with_side(self, side: Side, key: str = MAIN) -> Self:
+        sides = self.trees.sides | {key: side}
+        return replace(self, trees=self.trees.with_parts(self.trees.left, sides))
+
+    def with_terms(
+        self,
+        added: Iterable[Product],
+        without: Callable[[Product], bool] = lambda term: False,
+        key: str = MAIN,
+    ) -> Self:
+        side = self.trees.sides.get(key, _INTERCEPT)
+        kept = [term for term in side.terms if not (term and without(term))]
+        return self.with_side(side.joined([*kept, *added], side.bars), key)
+
+    def with_bar(self, bar: Bar, old: Bar | None = None, key: str = MAIN) -> Self:
+        side = self.trees.sides.get(key, _INTERCEPT)
+        bars = [bar if own == old else own for own in side.bars] if old else [*side.bars, bar]
+        return self.with_side(side.joined(side.terms, bars), key)
+
+    def with_left(self, text: str) -> Self:
+        left = parse_left(expressions.parse(tokenise(text)), self.table.columns)
+        return replace(self, trees=self.trees.with_parts(left, self.trees.sides))
+
+    def with_family(self, family: Family) -> Self:
+        """A formula for the scatter passes to the new family's own. Others stay if it has them."""
+        moved = {scatter_of(self.family): scatter_of(family)}
+        sides = {moved.get(key, key): side for key, side in self.trees.sides.items()}
+        lost = {None, *self.family.parameters} - {*family.parameters}
+        kept = {str(key): side for key, side in sides.items() if key not in lost}
+        same = kept.keys() == self.trees.sides.keys()
+        trees = self.trees if same else self.trees.with_parts(self.trees.left, kept)
+        return replace(self, family=family, trees=trees)
+
+    def model(self) -> Model:
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):
+            return Model(self.formula, self.table, self.family)
+
+    def first_valid(self, *changes: Callable[[Self], Self]) -> Self:
+        """After the first of these changes that `Model` accepts, or as it is if it accepts none."""
+        for change in changes:
+            try:
+                (changed := change(self)).model()
+            except ModelError:
+                continue
+            return changed
+        return self

@@ -1,0 +1,177 @@
+"""`diagnose`: every check, with causes put before their symptoms."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from credibly.design import MAIN
+from credibly.diagnosis import trust
+from credibly.diagnosis.case import Case, Sample
+from credibly.diagnosis.distribution import distribution
+from credibly.diagnosis.findings import ALARM, Finding
+from credibly.diagnosis.groups import groups
+from credibly.diagnosis.mean import curve, interaction
+from credibly.diagnosis.outliers import outliers
+from credibly.diagnosis.proposals import Proposal
+from credibly.diagnosis.serial import serial
+from credibly.diagnosis.spread import spread
+from credibly.errors import ModelError
+from credibly.model.inference_data import draws_group, is_mixed
+from credibly.model.joint.views import by_observed_outcome
+from credibly.posterior.predictive import Predictive
+from credibly.resources import Seed, one_blas_thread, whole_seed
+
+_OF_RESIDUALS: dict[str, Callable[[Case], Finding]] = {
+    "distribution": distribution,
+    "spread": spread,
+    "curve": curve,
+    "interaction": interaction,
+    "groups": groups,
+    "serial": serial,
+    "outliers": outliers,
+}
+CHECKS = ("computation", "priors", "coverage", *_OF_RESIDUALS)
+MOST_MENDS = 7
+RIVAL = 0.7  # a fault that costs this share of the likeliest cause's could as well be the cause
+MOST_CATEGORIES = 6  # whose linear predictors are examined
+EXPLAINED = 0.3  # a fault is a symptom if an earlier mend leaves less than this share of it
+
+
+class Row(NamedTuple):
+    finding: Finding
+    proposal: Proposal | None = None
+    cause: str = ""  # the check whose fault may explain this one's
+
+
+@by_observed_outcome
+def diagnose(idata: xr.DataTree, data: object = None, *, seed: Seed = None) -> pd.DataFrame:
+    """What is wrong with a model, and what to fit instead.
+
+    Parameters
+    ----------
+    idata
+        A fit, or an average.
+    data
+        The whole table that the model was fitted to. Its other columns are then tried as groups
+        and as times.
+    seed
+        For the checks' simulations. By default the fit's own, so a fit always gives one table.
+
+    Returns
+    -------
+    DataFrame
+        A row for each check: failures first, led by the likeliest cause. `verdict` is `"pass"`,
+        `"fail"` or `"not settled"`, and `finding` says why. For a failure, `formula` and `family`
+        mend that row and those above it, and `Model` takes them as they stand.
+
+    Examples
+    --------
+    >>> found = cr.diagnose(idata, table)
+    >>> first = found.iloc[0]
+    >>> mended = cr.Model(first["formula"], table, first["family"]).fit()
+    """
+    return tabulated(examine(idata, data, seed))
+
+
+def tabulated(rows: dict[str, Row]) -> pd.DataFrame:
+    cells = [
+        (own.verdict, own.text, mend and mend.formula, mend and mend.family_argument)
+        for own, mend, _ in rows.values()
+    ]
+    index = pd.Index(list(rows), name="check")
+    return pd.DataFrame(cells, index, ["verdict", "finding", "formula", "family"], dtype=object)
+
+
+def examine(idata: xr.DataTree, data: object = None, seed: Seed = None) -> dict[str, Row]:
+    """Each check's finding, with its evidence, in the order of the table."""
+    if draws_group(idata) != "posterior":
+        raise ModelError(
+            "A diagnosis needs a posterior, but these are prior draws. Pass model.fit()."
+        )
+    seed = whole_seed(int(idata.attrs.get("seed", 0)) if seed is None else seed)
+    fitted = Predictive(idata, response=True, seed=seed)
+    # Unlike models have no one formula to mend, so the heaviest stands for them.
+    single = max(fitted.members, key=lambda own: len(own[0]))[1] if is_mixed(idata) else fitted
+    with one_blas_thread():
+        sample = Sample.of(single, data)
+        case, findings = _first_look(sample)
+        rows = _by_cause(case, findings)
+        whole = {
+            "computation": _guarded(lambda: trust.computation(idata)),
+            "priors": _guarded(lambda: trust.priors(idata, sample.model)),
+            "coverage": _guarded(lambda: trust.coverage(fitted)),
+        }
+    failed = [name for name, row in rows.items() if row.proposal]
+    for name, finding in whole.items():
+        rows[name] = Row(finding, case.proposal if finding.verdict == "fail" else None)
+    if failed and rows["coverage"].proposal:
+        rows["coverage"] = _symptom(whole["coverage"], failed[0])
+    # Draws that cannot be trusted undermine every other check.
+    failed = ["computation", *failed, "coverage", "priors"]
+    order = [*(name for name in failed if rows[name].proposal), *CHECKS]
+    return {name: rows[name] for name in dict.fromkeys(order)}
+
+
+def _guarded(check: Callable[[], Finding]) -> Finding:
+    try:
+        return check()
+    except ModelError as error:
+        return Finding("not settled", f"This could not be checked. {error}")
+
+
+def _first_look(sample: Sample) -> tuple[Case, dict[str, Finding]]:
+    """Unordered categories have a linear predictor each, and the worst is followed up."""
+    slots = [own.slot for own in sample.model.spec.parameters.linears if own.key == MAIN]
+    slots = slots[:MOST_CATEGORIES] or list(sample.model.spec.likelihood.slots[:1])
+    cases = [Case.of(sample, slot, ALARM / len(slots)) for slot in slots]
+    looks = [(case, {name: _checked(name, case) for name in _OF_RESIDUALS}) for case in cases]
+    return max(looks, key=lambda look: max(own.strength for own in look[1].values()))
+
+
+def _checked(name: str, case: Case) -> Finding:
+    return _guarded(lambda: _OF_RESIDUALS[name](case))
+
+
+def _by_cause(case: Case, findings: dict[str, Finding]) -> dict[str, Row]:
+    """Mend the fault that costs the most likelihood, see which others remain, and go on."""
+    failing = {name: own for name, own in findings.items() if own.verdict == "fail"}
+    rows: dict[str, Row] = {}
+    symptoms: dict[str, Row] = {}
+    for _ in range(MOST_MENDS):
+        if not failing:
+            break
+        name = max(failing, key=lambda name: failing[name].gain)
+        cause = failing[name]
+        assert cause.mended is not None
+        case = cause.mended(case)
+        if name in rows:
+            first = rows[name].finding
+            rows[name] = Row(replace(first, text=f"{first.text} {_gist(cause)}"), case.proposal)
+        else:
+            rows[name] = Row(cause, case.proposal)
+        for other, before in list(failing.items()):
+            if other != name and before.family and before.family == cause.family:
+                rows[other] = Row(failing.pop(other), case.proposal)  # heavy tails and outliers
+                continue
+            after = _checked(other, case)
+            least = 0 if other == name else EXPLAINED * before.strength
+            if after.verdict == "fail" and after.strength > least:
+                failing[other] = after
+            elif other in rows or before.gain < RIVAL * cause.gain:
+                symptoms[other] = _symptom(failing.pop(other), name)
+    rows |= {name: Row(own, case.proposal) for name, own in failing.items() if name not in rows}
+    rest = {name: symptoms.get(name, Row(own)) for name, own in findings.items()}
+    return rows | {name: row for name, row in rest.items() if name not in rows}
+
+
+def _gist(finding: Finding) -> str:
+    """Its first sentence."""
+    return finding.text.partition(". ")[0].removesuffix(".") + "."
+
+
+def _symptom(finding: Finding, cause: str) -> Row:
+    text = f"{_gist(finding)} That may follow from the fault in {cause}: mend it, and check again."
+    return Row(Finding("not settled", text, finding.evidence), cause=cause)
