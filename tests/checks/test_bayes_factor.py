@@ -126,3 +126,66 @@ def test_the_evidence_for_varying_slopes_does_not_depend_on_the_column_s_origin(
     tables = [cr.bayes_factor(m.with_priors(priors), "sd(x|g)", seed=1) for m in models]
     near, far = (table.iloc[0] for table in tables)
     assert abs(near["bf10"] - far["bf10"]) < 4 * np.hypot(near["mcse"], far["mcse"])
+
+
+def test_several_terms_at_once_and_two_fits_agree_with_quadrature():
+    y = 0.3 * (X - 3) + 0.3 * Z + NOISE
+    data = {"y": y, "x": X, "z": Z, "t": np.exp(y)}
+    exact = normal_evidence(y, 25 + spread(X, Z)) - normal_evidence(y, 25 + np.zeros((60, 60)))
+    both = cr.Model("y ~ x + z", data, priors=PRIORS)
+    check(cr.bayes_factor(both, ["x", "z"], seed=1).iloc[0], exact)
+    plain = {name: PRIORS[name] for name in ("Intercept", "sigma")}
+    null = cr.Model("y ~ 1", data, priors=plain)
+    check(cr.bayes_factor(both.fit(seed=1), null.fit(seed=1), seed=1).iloc[0], exact)
+    # The same models of another column, on two scales.
+    logged = cr.Model("log(t) ~ x + z", data, priors=PRIORS)
+    check(
+        cr.bayes_factor(logged, cr.Model("t ~ 1", data, "lognormal", plain), seed=1).iloc[0], exact
+    )
+    with pytest.raises(cr.ModelError, match="different outcomes"):
+        cr.bayes_factor(logged, null)
+    with pytest.warns(cr.ModelWarning, match="default prior on 'x' is wide"):
+        cr.bayes_factor(cr.Model("y ~ x", data), cr.Model("y ~ 1", data), seed=1)
+
+
+def test_families_are_compared_with_all_their_constants():
+    y = np.repeat([0, 1, 2], [9, 4, 17])
+    a, b = np.meshgrid(*[np.linspace(-5, 5, 401)] * 2)
+    prior = stats.norm.logpdf(a) + stats.norm.logpdf(b)
+    unordered = 4 * a + 17 * b - 30 * logsumexp([0 * a, a, b], axis=0)
+    low, high = np.exp(log_expit([a, b]))[:, a < b]
+    ordered = 9 * np.log(low) + 4 * np.log(high - low) + 17 * np.log1p(-high) + np.log(2)
+    exact = logsumexp(ordered + prior[a < b]) - logsumexp(unordered + prior)
+    families = "cumulative", "categorical"
+    models = (cr.Model("y ~ 1", {"y": y}, own, {"Intercept": "normal(0, 1)"}) for own in families)
+    check(cr.bayes_factor(*models, seed=1).iloc[0], exact)
+
+
+@pytest.mark.parametrize(("right", "term"), [("x", "cor(1,x|g)"), ("z + x", "cor(z,x|g)")])
+def test_a_correlation_agrees_with_the_average_likelihood_over_its_prior(right, term):
+    rng = np.random.default_rng(1)
+    columns = np.column_stack([np.ones(6), *rng.normal(size=(len(right.split("+")), 6))])
+    width = columns.shape[1]
+    effects = rng.multivariate_normal(np.zeros(width), 0.3 * np.eye(width) + 0.7, 14)
+    sds = np.array([1, 2, 0.5])[:width]
+    y = effects * sds @ columns.T + rng.normal(size=(14, 6))
+    data = {"y": y.ravel(), "g": np.arange(14).repeat(6), "se": 1}
+    data |= {"x": np.tile(columns[:, -1], 14), "z": np.tile(columns[:, 1], 14)}
+    labels = ["1", *right.split(" + ")]
+    priors = {
+        f"sd({k}|g)": f"lognormal({np.log(sd)}, 0.01)" for k, sd in zip(labels, sds, strict=True)
+    }
+    model = cr.Model(f"y | se(se) ~ 0 + ({right} | g)", data, priors=priors)
+
+    # Under lkj(2), a matrix's density is in proportion to its determinant.
+    grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 41)] * (width * (width - 1) // 2)), axis=-1)
+    grid, (upper, lower) = grid.reshape(-1, grid.shape[-1]), np.triu_indices(width, 1)
+    matrices = np.tile(np.eye(width), (len(grid), 1, 1))
+    matrices[:, upper, lower] = matrices[:, lower, upper] = grid
+    matrices = matrices[np.linalg.eigvalsh(matrices)[:, 0] > 1e-9]
+    covariance = columns * sds @ matrices @ (columns * sds).T + np.eye(6)
+    squares = np.einsum("mij,ij->m", np.linalg.inv(covariance), y.T @ y)
+    logs, prior = -7 * np.linalg.slogdet(covariance)[1] - squares / 2, np.linalg.det(matrices)
+    null = prior * (abs(matrices[:, -1, -2]) < 1e-9)
+    exact = logsumexp(logs, b=prior / prior.sum()) - logsumexp(logs, b=null / null.sum())
+    check(cr.bayes_factor(model, term, "lkj(2)", seed=1).iloc[0], exact)

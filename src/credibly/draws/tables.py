@@ -106,7 +106,15 @@ def describe(
     draws: np.ndarray, index: object = None, prob: float = PROB, **kind: bool
 ) -> pd.DataFrame:
     """`moments` as a table, for (draws,) or (draws, quantities)."""
-    return Table(moments(draws, prob, **kind), index=index, columns=COLUMNS)
+    return of_moments(moments(draws, prob, **kind), index, prob)
+
+
+def of_moments(
+    found: np.ndarray, index: object, prob: float, further: Sequence[str] = ()
+) -> pd.DataFrame:
+    table = Table(found, index, [*COLUMNS, *further])
+    table.attrs["prob"] = prob
+    return table
 
 
 def median_last(table: pd.DataFrame) -> pd.DataFrame:

@@ -28,7 +28,7 @@ class Answer:
     def table(self, prob: float) -> pd.DataFrame:
         kind = {"discrete": self.discrete, "bounded": self.bounded}
         table = tables.describe(self.draws, self.index, prob, **kind)
-        table.attrs = dict(self.attrs)
+        table.attrs |= self.attrs
         return table.rename_axis(columns=self.caption or None)
 
     def array(self, idata: xr.DataTree, name: str) -> xr.DataArray:

@@ -75,6 +75,13 @@ class Tabulated:
         places = (self.cumulative[:, None, 1:-1] < levels[:, None] - 1e-12).sum(axis=2)
         return np.take_along_axis(self.values, places, axis=1)
 
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        """The continuous ranked probability score: the integral of (F(x) - [y <= x])²."""
+        count, gaps = self.values.shape[1], self.values - y[:, None]
+        weights = 1 / count if self.weights is None else self.weights
+        upto = np.arange(1, count + 1) / count if self.weights is None else self.cumulative[:, 1:]
+        return 2 * np.vecdot(weights * gaps, (gaps > 0) - (upto - weights / 2))
+
     def share(self, at: np.ndarray, compare: np.ufunc) -> np.ndarray:
         """P(Y < at) or P(Y <= at), for `at` of shape (rows, any)."""
         counts = compare(self.values[:, None], at[:, :, None]).sum(axis=2, dtype=np.int32)
@@ -155,6 +162,12 @@ class NearNormal:
         z = ndtri(levels)
         found = self.shape[0] + self.shape[1] * (z + self._correction(z))
         return np.exp(found) if self.logged else found
+
+    def crps(self, y: np.ndarray) -> np.ndarray:
+        z = np.linspace(-5, 5, 81)
+        mass = np.exp(-(z**2) / 2)
+        values = self.quantiles(ndtr(z), discrete=False)
+        return Tabulated(values, np.broadcast_to(mass / mass.sum(), values.shape)).crps(y)
 
     def share(self, at: np.ndarray, compare: np.ufunc) -> np.ndarray:
         with np.errstate(divide="ignore"):

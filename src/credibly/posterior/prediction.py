@@ -104,7 +104,7 @@ def predict(
     if categories:
         index = tables.crossed(index, pd.CategoricalIndex(categories, categories, name=CATEGORY))
     found = predictive.expand(found).reshape(-1, len(tables.COLUMNS))
-    table = tables.Table(found, index, pd.Index(tables.COLUMNS, name=measure.note or None))
+    table = tables.of_moments(found, index, prob).rename_axis(columns=measure.note or None)
     return ratings.labelled(predictive.spec, table) if rating else table
 
 

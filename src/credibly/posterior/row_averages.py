@@ -12,6 +12,7 @@ from scipy import sparse
 from credibly.design import Rows
 from credibly.errors import Unidentified
 from credibly.families.family import TRIALS
+from credibly.model import Spec
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.linear_predictor import bars
 from credibly.posterior.measures import Measure
@@ -32,6 +33,15 @@ COPIES = 4  # of the averages' draws, on their way to a table
 def shares_of(sets: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
     """Each row's share of its set's weight: (sets, rows). Repeated pairs add up."""
     return sparse.csr_array((weights / np.bincount(sets, weights)[sets], (sets, rows)))
+
+
+def is_matrix_product(spec: Spec, rows: Rows) -> bool:
+    """Whether the linear predictor is a product of the rows' columns and the stored draws.
+
+    New groups' effects, and the values of any other term, would be held for all the rows at once.
+    """
+    new = (groups.codes.max(initial=0) >= bar.shape[0] for _, bar, groups in bars(spec, rows))
+    return not spec.parameters.others and not any(new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +79,7 @@ class Averager:
 
     def _over(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         shape = self.source.size, shares.shape[0], self._width
-        new = (g.codes.max(initial=0) >= b.shape[0] for _, b, g in bars(self.source.spec, rows))
-        if self._is_linear and not any(new):  # all new groups' draws at once might not fit
+        if self._is_linear and is_matrix_product(self.source.spec, rows):
             return self._at_average_row(rows, shares)[..., None]
         if self.measure.per_trial:
             # A median is one trial's, and a row of no trials has a probability.
@@ -96,9 +105,8 @@ class Averager:
 
     @cached_property
     def _is_linear(self) -> bool:
-        if self.source.spec.parameters.others:  # their values would be held for every row at once
-            return False
-        return self.measure.is_linear(self.source)
+        source = self.source
+        return is_matrix_product(source.spec, source.rows) and self.measure.is_linear(source)
 
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""

@@ -9,11 +9,13 @@ import xarray as xr
 
 from credibly.draws import mixing, tables
 from credibly.errors import ModelError, listing, unknown
+from credibly.formula.expressions import bare
 from credibly.model import Variable
 from credibly.model.inference_data import is_mixed, specification, stored_draws
 from credibly.posterior.answers import SAMPLE_DIMS
 from credibly.posterior.predictive import check_any_draws
 from credibly.resources import in_threads, slices
+from credibly.terms.codings import Coding
 
 
 def summary(
@@ -63,7 +65,22 @@ def summary(
     if (exact := inclusion(idata)) is not None:
         table.update(exact.filter(["mean", "sd"]))
         table["inclusion"] = exact["probability"].reindex(labels, fill_value=1.0)
-    return tables.median_last(table)
+    return tables.median_last(table).rename_axis(columns=_codings(idata) or None)
+
+
+def _codings(idata: xr.DataTree) -> str:
+    """`f[b]` is a difference from a reference only under some codings, so the table says which."""
+    found: dict[str, None] = {}
+    for linear in specification(idata).parameters.linears:
+        varying = [(f" by {bar.group}", term) for bar in linear.groups for term in bar.coefficients]
+        for where, term in [*(("", term) for term in linear.predictor.fixed), *varying]:
+            for own in term.multipliers:
+                if isinstance(own.coding, Coding):
+                    name = bare(own.node).name
+                    words = own.coding.brief if own.reduced else "a coefficient for each level"
+                    if f"{name}: {words}" not in found:
+                        found[f"{linear.prefix}{name}{where}: {words}"] = None
+    return "; ".join(found)
 
 
 def _described(
@@ -75,10 +92,10 @@ def _described(
             [found, np.where(np.isnan(found[:, -1:]), np.nan, mixing.mixing(part, chains))]
         )
 
-    columns = [*tables.COLUMNS, *mixing.COLUMNS]
+    width = len(tables.COLUMNS) + len(mixing.COLUMNS)
     parts = [array[:, part] for array in arrays for part in slices(array.shape[1], len(array))]
-    found = in_threads(describe, parts, "Summarising") or [np.empty((0, len(columns)))]
-    return tables.Table(np.vstack(found), index, columns)
+    found = in_threads(describe, parts, "Summarising") or [np.empty((0, width))]
+    return tables.of_moments(np.vstack(found), index, prob, mixing.COLUMNS)
 
 
 def _of_array(array: xr.DataArray, prob: float) -> pd.DataFrame:

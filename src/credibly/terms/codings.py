@@ -12,6 +12,7 @@ from credibly.errors import ModelError, listing, unknown
 from credibly.formula import limits
 from credibly.formula.expressions import Expression, bare
 from credibly.formula.functions import CONTRASTS
+from credibly.terms.own_contrasts import Contrasts, own_contrasts
 from credibly.terms.scope import Scope
 
 # What a coefficient means, and formulaic's class for R's contrast. Treatment needs no matrix.
@@ -25,6 +26,14 @@ _CONTRASTS = {
     "successive": ("each level's difference from the one before", "DiffContrasts"),
     "poly": ("orthonormal polynomials of each degree, on even steps", "PolyContrasts"),
 }
+_BRIEF = {
+    "treatment": "against {!r}",
+    "sum": "sum coding, each level against their mean",
+    "helmert": "Helmert coding",
+    "successive": "each level against the one before",
+    "poly": "polynomial coding",
+}
+_OWN = "own"
 _MOST_DEGREES = 20  # beyond which the polynomials are lost to rounding
 
 
@@ -47,6 +56,7 @@ class Coding:
     levels: tuple[str, ...]
     contrast: str
     omitted: int  # the level without a column of its own
+    own: Contrasts | None = None
 
     @classmethod
     def learn(cls, node: Expression, scope: Scope) -> Self:
@@ -71,7 +81,8 @@ class Coding:
             _check_position(node, levels)
         if ref not in levels:
             raise unknown(f"level of {name} called", ref, levels)
-        return cls(node, levels, contrast, levels.index(ref))
+        own = own_contrasts(node, levels, scope) if contrast == _OWN else None
+        return cls(node, levels, contrast, levels.index(ref), own)
 
     @property
     def kept(self) -> list[int]:
@@ -81,12 +92,31 @@ class Coding:
         levels, omitted = listing(self.levels), self.levels[self.omitted]
         if not reduced:
             return f"a column for each of {levels}"
+        if self.own:
+            return f"your own coding of {levels}: {self._codes_in_words}"
         return f"{self.contrast} coding of {levels}: {_CONTRASTS[self.contrast][0].format(omitted)}"
+
+    @property
+    def brief(self) -> str:
+        """What the contrast's coefficients are, in a few words."""
+        if not self.own:
+            return _BRIEF[self.contrast].format(self.levels[self.omitted])
+        return f"{listing(self.levels)} coded {self._codes_in_words}"
+
+    @property
+    def _codes_in_words(self) -> str:
+        assert self.own is not None
+        names, columns = self.own
+        shown = [", ".join(f"{round(code, 12) + 0:.3g}" for code in own) for own in columns]
+        named = (f"{name} ({codes})" for name, codes in zip(names, shown, strict=True))
+        return shown[0] if len(names) == 1 else ", ".join(named)
 
     def labels(self, *, reduced: bool) -> dict[int, str | None]:
         """The label of each column, by the position of its level."""
         if not reduced:
             return dict(enumerate(self.levels))
+        if self.own:
+            return dict(zip(self.kept, self.own.names, strict=True))
         return {at: f"^{at}" if self.contrast == "poly" else self.levels[at] for at in self.kept}
 
     def codes(self, scope: Scope) -> np.ndarray:
@@ -100,6 +130,8 @@ class Coding:
 
     @cached_property
     def _matrix(self) -> np.ndarray | None:
+        if self.own:
+            return np.column_stack([np.zeros(len(self.levels)), *self.own.codes])
         if (name := _CONTRASTS[self.contrast][1]) is None:
             return None
         from formulaic.transforms import contrasts
@@ -148,10 +180,16 @@ def _check_position(node: Expression, levels: tuple[str, ...]) -> None:
         )
 
 
+def _named_contrast(node: Expression) -> str | None:
+    if "contrast" in node.args and node.args["contrast"].op in ("list", "matrix"):
+        return _OWN
+    return CONTRASTS.get(node.option("contrast", "treatment", str))
+
+
 def _contrast(node: Expression, levels: int) -> str:
-    typed = node.option("contrast", "treatment", str)
-    if (contrast := CONTRASTS.get(typed)) is None:
-        raise unknown("contrast", typed, _CONTRASTS)
+    if (contrast := _named_contrast(node)) is None:
+        error = unknown("contrast", node.args["contrast"].literal(), _CONTRASTS)
+        raise ModelError(f"{error} Give your own as [-0.5, 0.5], or by name in matrices=.")
     if "ref" in node.args and contrast not in ("treatment", "sum"):
         raise ModelError(f"{node.source} has no reference. Set its order with levels=[...].")
     if contrast == "poly":
@@ -163,7 +201,7 @@ def _levels(node: Expression, declared: list | None, scope: Scope) -> list[str]:
     if declared is not None:
         return [label(level) for level in declared]
     levels = scope.factor(node).present()
-    stepped = CONTRASTS.get(node.option("contrast", "", str)) in ("helmert", "successive", "poly")
+    stepped = _named_contrast(node) in ("helmert", "successive", "poly", _OWN)
     if stepped and levels == sorted(levels) and None not in map(as_number, levels):
         return sorted(levels, key=float)  # as text, 10 would come between 1 and 2
     return levels
