@@ -95,7 +95,7 @@ _INSTEAD = {  # of functions that people know from R
     "rate": "Add offset(log(exposure)) on the right.",
     "rcs": "For rcs(x, 4), write ns(x, df=3).",
     "strata": "Add the factor itself, and give it a formula for the shape too: 'shape ~ f'.",
-    **dict.fromkeys(("t2", "te", "ti"), "A smooth has one variable: s(x), or s(x, by=f)."),
+    **dict.fromkeys(("te", "ti"), "Write t2(x, y)."),
 }
 
 

@@ -3,7 +3,7 @@
 import xarray as xr
 
 from credibly.design import MAIN, Design
-from credibly.errors import unknown
+from credibly.errors import ModelError, unknown
 from credibly.families.compositions import marginal
 from credibly.formula.left_side import TOTAL
 from credibly.model.defaults import Defaults
@@ -11,6 +11,7 @@ from credibly.model.inference_data import (
     assemble,
     draws_dataset,
     draws_group,
+    is_mixed,
     specification,
     stored_draws,
     stored_frame,
@@ -19,8 +20,23 @@ from credibly.model.linear import Linear
 from credibly.model.spec import Spec
 
 
+def as_asked(idata: xr.DataTree, outcome: str | None, observed: bool) -> xr.DataTree:
+    """What a function sees of a fit in parts. One that reads the outcomes needs a single part."""
+    response = specification(idata).design.response
+    if outcome not in (None, response.name):
+        return part_view(idata, str(outcome))
+    if observed:
+        raise ModelError(
+            f"{response.name} has several numbers in each row, and this looks at one. Choose a "
+            f"part, as in outcome={(response.levels or [''])[0]!r}."
+        )
+    return idata
+
+
 def part_view(idata: xr.DataTree, name: str) -> xr.DataTree:
     """The fit's draws, as those of a model of this part: a count of the total, or a share."""
+    if is_mixed(idata):
+        raise ModelError("A part of the outcome is viewed in one fit. Pass one of the members.")
     whole, (values, (chains, _)) = specification(idata), stored_draws(idata)
     parts = whole.design.response.levels or ()
     if name not in parts:
