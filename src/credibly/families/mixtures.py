@@ -53,7 +53,7 @@ class Mixture(Family):
     @cached_property
     def in_order(self) -> tuple[str, ...]:
         """The main parameters whose intercepts rise: those that are on the commonest scale."""
-        scales = [(own.link, own.log_scale) for own in self.components]
+        scales = ["log" if own.log_scale else own.link for own in self.components]
         (commonest, count), *rest = Counter(scales).most_common()
         if self.order and rest and rest[0][1] > 1:
             raise ModelError(
@@ -203,9 +203,6 @@ def _distribution(components: Sequence[Family], values: Mapping[str, Tensor]) ->
 class Gated(Likelihood):
     """All shares but one have formulas, each for the log of its ratio to that one."""
 
-    def __reduce__(self) -> tuple:
-        return gated, (likelihood_of(**_fields(self)),)
-
     @cached_property
     def links(self) -> dict[str, Link]:
         links, shares = Likelihood.links.func(self), shares_of(self.family)  # type: ignore[attr-defined]
@@ -228,13 +225,9 @@ class Gated(Likelihood):
         return super().parameters(values) | {k: np.exp(own - total) for k, own in logs.items()}
 
 
-def _fields(likelihood: Likelihood) -> dict[str, Any]:
-    return {own.name: getattr(likelihood, own.name) for own in fields(Likelihood)}
-
-
 @cache
 def gated(plain: Likelihood) -> Gated:
-    return Gated(**_fields(plain))
+    return Gated(**{own.name: getattr(plain, own.name) for own in fields(plain)})
 
 
 def read_mixture(text: str, find: Callable[[str], Family]) -> Mixture:

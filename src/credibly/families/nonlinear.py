@@ -68,9 +68,6 @@ class Nonlinear(Likelihood):
 
     curve: Curve = field(kw_only=True)
 
-    def __reduce__(self) -> tuple:
-        return with_curve, (self._plain, self.curve)
-
     @cached_property
     def _plain(self) -> Likelihood:
         """Of the same model, with the curve's value as its first slot."""
