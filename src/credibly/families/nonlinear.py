@@ -18,13 +18,15 @@ from credibly.formula.expressions import Expression
 from credibly.kernels import Kernel, Tensor, Values
 from credibly.priors import REAL
 
+VAST = 1e100  # stands for infinity, whose ratios in a derivative would be undefined
+
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
     """A dose of zero makes a base of zero or infinity, whose power has a limit but no slope."""
     if isinstance(exponent, pt.TensorConstant) and exponent.data >= 1:
         return base**exponent
     edge = pt.eq(base, 0) | pt.isinf(base)
-    limit = pt.switch(pt.eq(pt.eq(base, 0), exponent > 0), 0, np.inf)
+    limit = pt.switch(pt.eq(pt.eq(base, 0), exponent > 0), 0, np.float64(VAST))
     return pt.switch(
         edge, pt.switch(pt.eq(exponent, 0), 1, limit), pt.switch(edge, 1, base) ** exponent
     )

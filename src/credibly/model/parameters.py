@@ -164,9 +164,9 @@ class Parameters:
                 found |= term.priors
         return found | self.scalars | (self.shares.priors if self.shares else {})
 
-    def report(self, point: Point) -> Draws:
-        """An engine's draws by variable name."""
-        values, shrunk = dict[str, np.ndarray](), {}
+    def report(self, point: Point, others: Mapping[str, np.ndarray] = {}) -> Draws:
+        """An engine's draws by variable name. `others` are those of terms that are no blocks."""
+        values, shrunk = dict(others), {}
         for (block, linear, span), effects in zip(self.blocks, point.effects, strict=True):
             values |= block.report(point.top_level[:, span], effects)
             if block is linear.shrinkage:

@@ -54,10 +54,25 @@ def _check_nonlinear_priors(spec: Spec) -> None:
         )
 
 
+def _check_names(spec: Spec) -> None:
+    parameters = spec.parameters
+    owners = {name: "the family" for name in parameters.scalars}
+    named = [(v.name, v.name) for linear in parameters.linears for v in linear.fixed]
+    named += [(v.name, term.source) for term in parameters.terms for v in term.variables]
+    for name, owner in named:
+        if name in owners:
+            raise ModelError(
+                f"{owners[name]} and {owner} both need the name {name!r}. Keep one, or rename a "
+                "column."
+            )
+        owners[name] = owner
+
+
 def _check_model(spec: Spec, rows: Rows) -> None:
     parameters = spec.parameters
     if not parameters.variables:
         raise ModelError("The model has no parameters. Add an intercept or a predictor.")
+    _check_names(spec)
     if parameters.ordering:
         parameters.ordering.check()
     defaults = [name for name, prior in parameters.priors.items() if prior.default]

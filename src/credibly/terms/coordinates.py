@@ -33,6 +33,7 @@ def coordinates_of(term: Term) -> Coordinates | None:
         return _of_block(term) if plain else None
     declared = type(term).declare in (Term.declare, WithShares.declare)
     effects = type(term).declare_effects is Term.declare_effects
+    effects &= type(term).draw_effects is Term.draw_effects
     return _of_parameters(term) if declared and effects else None
 
 
