@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+import xarray as xr
 from scipy import integrate, optimize, special, stats
 
 import credibly as cr
@@ -138,3 +139,33 @@ def test_a_marginal_median_is_that_of_the_mixture_over_groups():
 
     exact = optimize.brentq(lambda y: excess(y) - 0.5, 0.01, 100)
     assert found[0, 3] == pytest.approx(exact, abs=0.02 * found[:, 3].std())
+
+
+def two_speeds(mu, delta, fast, slow, w):
+    parts = [pm.LogNormal.dist(mu, fast), pm.LogNormal.dist(mu + delta, slow)]
+    return pm.Mixture.dist([1 - w, w], parts)
+
+
+def two_speeds_by_hand(mu, delta, fast, slow, w):
+    def logp(y, mu, delta, fast, slow, w):
+        first, second = pm.LogNormal.dist(mu, fast), pm.LogNormal.dist(mu + delta, slow)
+        return pm.math.logaddexp(np.log1p(-w) + pm.logp(first, y), np.log(w) + pm.logp(second, y))
+
+    def random(mu, delta, fast, slow, w, rng=None, size=None):
+        late = rng.random(size) < w
+        return rng.lognormal(mu + delta * late, np.where(late, slow, fast))
+
+    return pm.CustomDist.dist(mu, delta, fast, slow, w, logp=logp, random=random)
+
+
+@pytest.mark.parametrize("dist", [two_speeds, two_speeds_by_hand])
+def test_a_mixture_s_mean_needs_no_formula(dist, data):
+    priors = {"delta": "normal(1, 0.2)", "w": "beta(5, 15)"}
+    priors |= dict.fromkeys(["fast", "slow"], "lognormal(-1, 0.2)")
+    family = cr.Family(dist.__name__, dist, priors=priors, support="positive", log_scale=True)
+    model = cr.Model("y ~ x", data, family, {"Intercept": "normal(0, 0.1)", "x": "normal(1, 0.1)"})
+    fit = model.prior_predictive(200, seed=1)
+    p = fit.prior.to_dataset()
+    scale = (1 - p.w) * np.exp(p.fast**2 / 2) + p.w * np.exp(p.delta + p.slow**2 / 2)
+    wanted = scale * np.exp(p.Intercept + p.x * xr.DataArray(data.x.values, dims="row"))
+    np.testing.assert_allclose(cr.predict(fit, kind="mean", summary=False), wanted, rtol=1e-3)

@@ -1,15 +1,19 @@
 """The outcome's mean and median under each draw, in a group or over a population of groups."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
 
 from credibly.families.likelihood import Likelihood
+from credibly.families.nonlinear import Nonlinear
+from credibly.kernels import Kernel
 from credibly.posterior import populations
 from credibly.posterior.integration import Outcomes, integrated
-from credibly.posterior.interpolation import interpolated
+from credibly.posterior.interpolation import between_ends, interpolated
 from credibly.posterior.linear_predictor import Arrays, on_rows
 from credibly.priors import REAL
 
@@ -44,16 +48,17 @@ class Centre:
             sds = {_SPREAD + slot: sd for slot, sd in self.spreads.items()}
             return self._numerically({**self.inputs, **sds})
         turned = {name: value.T for name, value in self.inputs.items()}  # for long loops
-        return np.asarray(self.likelihood.closed_form(self.what, turned)).T
+        found = self.likelihood.closed_form(self.what, turned)
+        return np.asarray(_pymc_mean(self.likelihood)(turned)[0] if found is None else found).T
 
-    def parameter(self, name: str) -> np.ndarray:
-        """A parameter on its own scale: (draws, rows)."""
+    def parameter(self, name: str, slots: Collection[str]) -> np.ndarray:
+        """A parameter on its own scale, which depends on these slots: (draws, rows)."""
         likelihood, shape = self.likelihood, self.inputs[self.likelihood.slots[0]].shape
-        if name not in likelihood.links:
+        if name in likelihood.scalars:
             return np.broadcast_to(self.inputs[name], shape)
-        own = replace(self, spreads={k: sd for k, sd in self.spreads.items() if k == name})
-        values = (weight * likelihood.parameters(inputs)[name] for weight, inputs in own._nodes())
-        return sum(values, np.zeros(shape))
+        spreads = {slot: sd for slot, sd in self.spreads.items() if slot in slots}
+        nodes = (self if len(spreads) > 1 else replace(self, spreads=spreads))._nodes()
+        return sum((w * likelihood.parameters(own)[name] for w, own in nodes), np.zeros(shape))
 
     @cached_property
     def is_linear(self) -> bool:
@@ -80,7 +85,7 @@ class Centre:
         if self.likelihood.normal_scale:
             return 1
         if self._is_closed:
-            return 8 if self.spreads else 1
+            return max(8, sum(1 for _ in self._nodes()) // 4) if self.spreads else 1
         return (64 if self._is_stepped else 8) * (16 if self.spreads else 1)
 
     @property
@@ -90,9 +95,11 @@ class Centre:
     @property
     def _is_closed(self) -> bool:
         """Whether a formula gives it, or gives what is averaged over the groups."""
-        if self.what == "median" and self.spreads:
+        likelihood = self.likelihood
+        if likelihood.truncated or (self.what == "median" and self.spreads):
             return False
-        return bool(getattr(self.likelihood.family, self.what)) and not self.likelihood.truncated
+        stated = getattr(likelihood.family, self.what) is not None
+        return stated or (self.what == "mean" and _pymc_knows_mean(likelihood))
 
     @property
     def _is_stepped(self) -> bool:
@@ -101,6 +108,8 @@ class Centre:
     def _nodes(self) -> Iterator[tuple[float, Arrays]]:
         """An inverse link bends within one unit of its predictor, so the sds set the step."""
         sds = [min(spread.max(), 12) for spread in self.spreads.values()]
+        if isinstance(self.likelihood, Nonlinear):  # whose parameters have units of their own
+            sds = [1.4] * len(sds)
         # Under a log link the mass lies at z = sd.
         far = 0 if self.likelihood.levels else min(max(sds, default=0), 5)
         return populations.nodes(self.inputs, self.spreads, sds, reach=5 + far)
@@ -122,6 +131,8 @@ class Centre:
         smooth = alike and not self._is_stepped
         if smooth and (found := interpolated(self._integrated, arrays)) is not None:
             return found
+        if smooth and (found := between_ends(self._integrated, arrays)) is not None:
+            return found
         if rows == 1 or draws < 100:  # then a row's grid saves nothing
             return self._integrated(arrays).reshape(draws, rows)
         return np.hstack([self._numerically(on_rows(arrays, [row])) for row in range(rows)])
@@ -131,6 +142,22 @@ class Centre:
         inputs = dict(zip(arrays, columns, strict=True))
         spreads = {slot: inputs.pop(_SPREAD + slot) for slot in self.spreads}
         return integrated(Outcomes(self.likelihood, inputs, spreads, self.rng), self.what)
+
+
+@cache
+def _pymc_mean(likelihood: Likelihood) -> Kernel:
+    return Kernel(lambda values: [mean(likelihood.distribution(values)).astype("float64")])
+
+
+@cache
+def _pymc_knows_mean(likelihood: Likelihood) -> bool:
+    """It does for its own distributions and their mixtures, though not for their transforms."""
+    names = *likelihood.slots, *likelihood.scalars, *likelihood.data
+    try:
+        _pymc_mean(likelihood)(dict.fromkeys(names, np.full((2, 2), 0.5)))
+    except (NotImplementedError, UndefinedMomentException):
+        return False
+    return True
 
 
 def normal_parts(

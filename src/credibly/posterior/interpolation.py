@@ -44,6 +44,37 @@ def interpolated(function: Callable[[Arrays], np.ndarray], arrays: Arrays) -> np
     return None
 
 
+def between_ends(function: Callable[[Arrays], np.ndarray], arrays: Arrays) -> np.ndarray | None:
+    """The same where one array varies by row, if the function is a line in it or its exponential.
+
+    So it is for a location or a scale, however many other parameters there are. Each draw then
+    needs only its least and its greatest row.
+    """
+    varying = [name for name, array in arrays.items() if np.ptp(array, axis=1).any()]
+    if len(varying) != 1 or (x := arrays[varying[0]]).shape[1] < 4:
+        return None
+    others = {name: array[:, :1] for name, array in arrays.items()}
+    low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
+
+    def at(place: np.ndarray, draws: slice) -> np.ndarray:
+        own = {k: v[draws] if len(v) > 1 else v for k, v in (others | {varying[0]: place}).items()}
+        return function(own)[:, None]
+
+    some, inner = (
+        slice(None, None, 1 + len(x) // 32),
+        [0.7 * low + 0.3 * high, 0.3 * low + 0.7 * high],
+    )
+    first, last, *checks = (at(place, some) for place in (low, high, *inner))
+    for line in (np.positive, np.expm1):
+        with np.errstate(all="ignore"):
+            shares = (line(place - low)[some] / line(high - low)[some] for place in inner)
+            errors = [first + (last - first) * s - c for s, c in zip(shares, checks, strict=True)]
+            if (np.abs(errors) <= TOLERANCE * np.std(checks, axis=1).min()).all():
+                first, last = at(low, slice(None)), at(high, slice(None))
+                return first + (last - first) * np.nan_to_num(line(x - low) / line(high - low))
+    return None
+
+
 class _Axis:
     """An argument's range as [-1, 1]. A scale or a shape that spans a wide range is logged."""
 

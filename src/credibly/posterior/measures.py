@@ -1,6 +1,6 @@
 """What is predicted on each row: a centre of the outcome, a rate, or one of the parameters."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,14 @@ import xarray as xr
 from credibly.design import MAIN, Rows, as_frame
 from credibly.errors import ModelError, unknown
 from credibly.families.family import TRIALS
+from credibly.families.mixtures import shares_of
 from credibly.formula.expressions import variables
 from credibly.model import Spec
 from credibly.model.inference_data import is_mixed, specification, stored_frame
 from credibly.posterior import ratings
 from credibly.posterior.centres import Centre
 from credibly.posterior.chunks import Chunk, Source
+from credibly.posterior.linear_predictor import Arrays
 from credibly.posterior.weights import trial_weights
 from credibly.priors import UNIT
 
@@ -52,10 +54,11 @@ class Measure:
         """The slots and the rows' data that it depends on, or None if it may depend on any."""
         likelihood = spec.likelihood
         if self.kind == "linear":
-            return likelihood.slots[: max(1, likelihood.levels - 1 - len(likelihood.thresholds))]
+            mains = max(1, likelihood.levels - 1 - len(likelihood.thresholds))
+            return [*likelihood.slots[:mains], *_in_curve(spec)]
         if self.kind == "response" or likelihood.levels:
             return None
-        return _inputs_of(spec, self.kind)
+        return _inputs_of_centre(spec, self.kind)
 
     def optional(self, spec: Spec) -> Collection[str]:
         """The columns that only weigh the rows."""
@@ -153,7 +156,7 @@ class Choice(Single):
         return "choice"
 
     def inputs(self, spec: Spec) -> Collection[str] | None:
-        return _inputs_of(spec, "choice")
+        return _inputs_of_centre(spec, "choice")
 
     @property
     def note(self) -> str:
@@ -194,9 +197,14 @@ class Parameter(Single):
     name: str = ""
 
     def draws(self, chunk: Chunk) -> np.ndarray:
-        return chunk.pooled(lambda own: own.centre("mean").parameter(self.name))
+        def drawn(own: Chunk) -> np.ndarray:
+            return own.centre("mean").parameter(self.name, self.inputs(own.source.spec))
+
+        return chunk.pooled(drawn)
 
     def is_bounded(self, source: Source) -> bool:
+        if self.name in shares_of(source.spec.family):
+            return True
         link = source.spec.likelihood.links.get(self.name)
         return (link.range if link else source.spec.family.range(self.name)) == UNIT
 
@@ -204,7 +212,12 @@ class Parameter(Single):
         return self.is_bounded(source)
 
     def inputs(self, spec: Spec) -> Collection[str]:
-        return [self.name]
+        likelihood = spec.likelihood
+        if self.name in likelihood.scalars:
+            return []
+        found = _responds_to(spec, lambda inputs: likelihood.parameters(inputs)[self.name])
+        in_curve = _in_curve(spec) if self.name == likelihood.slots[0] else []
+        return [*(found or [*likelihood.slots, *likelihood.data]), *in_curve]
 
     def is_linear(self, source: Source) -> bool:
         likelihood = source.spec.likelihood
@@ -300,8 +313,7 @@ def _fits(idata: xr.DataTree) -> list[xr.DataTree]:
 
 def _parameters(spec: Spec) -> list[str]:
     likelihood = spec.likelihood
-    slots = (linear.slot for linear in spec.parameters.linears)
-    names = dict.fromkeys([*likelihood.slots, *slots, *likelihood.scalars])
+    names = dict.fromkeys([*likelihood.parameters(_probe(spec)), *likelihood.scalars])
     return [name for name in names if name not in likelihood.thresholds]
 
 
@@ -311,7 +323,7 @@ def _columns_used(spec: Spec, measure: Measure) -> Collection[str]:
         return trees.variables(response=False, weights=False)
     keys = {linear.key for linear in spec.parameters.linears if linear.slot in inputs}
     nodes = [node for key in keys for node in trees.sides[key].expressions()]
-    nodes += [node for name, node in trees.left.additions.items() if name in inputs]
+    nodes += [node for k, node in (trees.left.additions | trees.known).items() if k in inputs]
     return [*variables(nodes), *(name for name in trees.family_columns if name in inputs)]
 
 
@@ -323,17 +335,28 @@ def _probe(spec: Spec) -> dict[str, np.ndarray]:
     return found | {name: found[name] + 2 for name in likelihood.data}
 
 
-def _inputs_of(spec: Spec, what: str) -> list[str] | None:
-    """The inputs that a mean's or a median's formula responds to."""
-    likelihood, probe = spec.likelihood, _probe(spec)
+def _responds_to(spec: Spec, function: Callable[[Arrays], np.ndarray | None]) -> list[str] | None:
+    """The inputs that move a function of them all, unless that has no formula."""
+    probe = _probe(spec)
+    steps = np.eye(len(probe), len(probe) + 1)
+    found = function({name: value + steps[k] for k, (name, value) in enumerate(probe.items())})
+    if found is None or not np.isfinite(found).all():
+        return None
+    return [name for k, name in enumerate(probe) if found[0, k] != found[0, -1]]
+
+
+def _inputs_of_centre(spec: Spec, what: str) -> list[str] | None:
+    """What a user has written may act in steps, which a probe would miss, so all of that counts."""
+    likelihood = spec.likelihood
     if len(likelihood.slots) == 1 and not likelihood.data:
         return None
-    names, steps = list(probe), np.eye(len(probe), len(probe) + 1)
-    moved = {name: probe[name] + steps[k] for k, name in enumerate(names)}
-    if (found := likelihood.closed_form(what, moved)) is None or not np.isfinite(found).all():
-        return None
-    kept = {likelihood.slots[0], *spec.family.columns}  # a user's column may act in steps
-    return [name for k, name in enumerate(names) if name in kept or found[0, k] != found[0, -1]]
+    found = _responds_to(spec, lambda inputs: likelihood.closed_form(what, inputs))
+    written = [likelihood.slots[0], *spec.family.columns, *_in_curve(spec)]
+    return None if found is None else found + written
+
+
+def _in_curve(spec: Spec) -> list[str]:
+    return [*spec.curve.parameters, *spec.curve.known] if spec.curve else []
 
 
 def _exposures(rows: Rows) -> np.ndarray:

@@ -27,10 +27,9 @@ class Roles:
         self.bars = bar_terms(spec)
         self.groupings = {name for bar in self.bars for name in bar.grouping}
         alone = {bar.grouping[0] for bar in self.bars if len(bar.grouping) == 1}
-        fixed = (term for own in spec.design.predictors.values() for term in own.fixed)
         terms = (term for own in spec.design.predictors.values() for term in own.terms)
         curves = (term.columns for term in terms if not isinstance(term, GroupTerm | Errors))
-        self.general = {name for term in fixed for name in term.variables}.union(*curves) - alone
+        self.general = {*spec.design.general}.union(*curves) - alone
         self.particular = self.groupings - self.general
 
     def relatives(self, frame: pd.DataFrame, name: str) -> list[str]:

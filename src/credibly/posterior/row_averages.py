@@ -41,7 +41,7 @@ def is_matrix_product(spec: Spec, rows: Rows) -> bool:
     New groups' effects, and the values of any other term, would be held for all the rows at once.
     """
     new = (groups.codes.max(initial=0) >= bar.shape[0] for _, bar, groups in bars(spec, rows))
-    return not spec.parameters.others and not any(new)
+    return not (spec.parameters.others or spec.curve or any(new))
 
 
 @dataclass(frozen=True, eq=False)

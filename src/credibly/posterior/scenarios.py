@@ -28,6 +28,7 @@ from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.targets import target_of
 from credibly.posterior.weights import quantiles
 from credibly.resources import Seed
+from credibly.terms.ranks import MONOTONIC
 
 HELD = "held"  # the groups keep their fitted effects, and only the population's terms respond
 QUARTILES = (0.25, 0.75)
@@ -193,8 +194,8 @@ def scenarios(
             given[name] = _values(target.frame[name], (0.1, 0.5, 0.9), target.weights)
     for name in terms:
         steps = spread
-        if isinstance(spread, int) and name in {*roles.groupings, _trials(spec)}:
-            steps = np.linspace(0, 1, spread).tolist()  # values between the fitted ones are refused
+        if isinstance(spread, int) and name in _whole(spec, roles):
+            steps = np.linspace(0, 1, spread).tolist()
         given[name] = given.pop(name) if name in given else _values(frame[name], steps, own_weights)
     sets, parts = split(target.table, [name for name in by if name not in given])
 
@@ -212,8 +213,11 @@ def scenarios(
     return Scenarios(averager, groups, notes, *rows, given, terms, by, nests)
 
 
-def _trials(spec: Spec) -> str | None:
-    return spec.design.response.additions.get(TRIALS)
+def _whole(spec: Spec, roles: Roles) -> set[str | None]:
+    """The numeric columns that mean nothing between their fitted values."""
+    nodes = (node for own in spec.design.trees.expressions() for node in own.walk())
+    ranked = variables(node for node in nodes if node.op == MONOTONIC)
+    return {*roles.groupings, *ranked, spec.design.response.additions.get(TRIALS)}
 
 
 def _exposure_note(spec: Spec, measure: Measure, given: dict[str, list]) -> str:

@@ -19,6 +19,7 @@ from credibly.posterior.grouping import Names
 from credibly.posterior.roles import Roles
 from credibly.posterior.scenarios import Scenarios, scenarios
 from credibly.resources import Seed
+from credibly.terms.ranks import MONOTONIC
 
 STEP = 1e-4  # of a central difference, in the column's sds
 LONG_STEP = 0.03  # where a mean has errors of its own, from integration
@@ -105,7 +106,7 @@ class _Steps:
         source, measure = asked.averager.source, asked.averager.measure
         design, column = source.spec.design, source.frame[term]
         as_levels = (node for e in design.trees.expressions() for node in e.walk())
-        coded = any(node.op in ("C", "mo") and term in node.variables for node in as_levels)
+        coded = any(node.op in ("C", MONOTONIC) and term in node.variables for node in as_levels)
         if column.dtype.kind not in "iufmM" or coded or term in Roles(source.spec).groupings:
             raise ModelError(f"{term!r} has levels, so it has no slope. Use cr.contrast.")
         if measure.is_rating(source.spec) or (

@@ -1,7 +1,8 @@
 """Survival curves, restricted means and hazards, averaged over rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pandas.api.types import is_list_like
 
 from credibly.draws import tables
 from credibly.errors import ModelError, check_count, unknown
-from credibly.families.likelihood import Likelihood, likelihood_of
+from credibly.families.likelihood import Likelihood
 from credibly.model import Spec
 from credibly.model.joint.views import by_outcome
 from credibly.posterior import populations
@@ -191,9 +192,10 @@ def _at(chunk: Chunk, time: float, density: bool = False) -> np.ndarray:
     return total / time if logged and density else total
 
 
+@cache
 def _untruncated(likelihood: Likelihood) -> Likelihood:
-    options = {field.name: getattr(likelihood, field.name) for field in fields(likelihood)}
-    return likelihood_of(**options | {"additions": likelihood.additions - {"lb", "ub", "cens"}})
+    additions = likelihood.additions - {"lb", "ub"}
+    return replace(likelihood, additions=additions) if likelihood.truncated else likelihood
 
 
 def _is_logged(spec: Spec) -> bool:
