@@ -9,6 +9,7 @@ from credibly.checks.censoring import limits
 from credibly.draws import psis, tables
 from credibly.errors import ModelError, warn
 from credibly.families import Family
+from credibly.families.supports import SUPPORTS
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.predictive import Chunk, Predictive
 from credibly.posterior.weights import are_counts, row_weights
@@ -95,7 +96,7 @@ def _judged(chunk: Chunk, weights: np.ndarray | None, ends: np.ndarray, k: np.nd
 def _has_atoms(family: Family, found: object) -> bool:
     """Whether some outcomes have mass of their own. A user's family shows that only by its ties."""
     if family.built_in or not isinstance(found, Tabulated):
-        return family.support == "nonnegative"
+        return SUPPORTS[family.support].zeros
     return bool((found.values[:, 1:] == found.values[:, :-1]).any())
 
 

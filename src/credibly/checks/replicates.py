@@ -58,9 +58,9 @@ class Replicates:
     def bounds(self) -> tuple[float, float]:
         """The range that the family and any truncation leave to the outcomes."""
         data = self.predictive.rows.data
-        negative, large = SUPPORTS[self.predictive.spec.family.support].holds(np.array([-1.0, 2.0]))
+        least, most = SUPPORTS[self.predictive.spec.family.support].ends
         lower, upper = np.min(data.get("lb", -np.inf)), np.max(data.get("ub", np.inf))
-        return float(lower if negative else max(lower, 0)), float(upper if large else min(upper, 1))
+        return float(max(lower, least)), float(min(upper, most))
 
     @cached_property
     def quartiles(self) -> np.ndarray:
@@ -81,15 +81,30 @@ class Replicates:
         return replace(self, predictive=predictive, codes=codes, labels=labels, weights=weights)
 
     def measure(
-        self, function: Callable[[np.ndarray], np.ndarray], within: Window = EVERYWHERE
+        self,
+        function: Callable[[np.ndarray], np.ndarray],
+        within: Window = EVERYWHERE,
+        signed: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A function of (data sets, rows), on the observed data and on each simulated set.
 
         Censored data are completed under each draw (Gelman and others 2005), so they too have a
         result for each draw, and both kinds of set are clipped to `within`. Other data have one.
+        With `signed`, the time of a choice is negative for the lower one.
         """
-        if not self.predictive.spec.likelihood.censored:
+        likelihood = self.predictive.spec.likelihood
+        if signed:
+            simulated = self.predictive.map_draws(
+                lambda chunk: function(_signed(likelihood.observe(chunk.inputs, chunk.rng)))
+            )
+            seen = _signed(self.predictive.rows.data | {"y": self.y})
+            return function(seen[None]), np.concatenate(simulated)
+        if not likelihood.censored:
             simulated = self.predictive.map_draws(lambda chunk: function(chunk.draws()))
             return function(self.y[None]), np.concatenate(simulated)
         pairs = self.predictive.map_draws(lambda chunk: [*map(function, paired(chunk, within))])
         return np.concatenate([p[0] for p in pairs]), np.concatenate([p[1] for p in pairs])
+
+
+def _signed(observed: dict[str, np.ndarray]) -> np.ndarray:
+    return observed["y"] * (2 * observed["dec"] - 1)

@@ -17,6 +17,7 @@ from credibly.diagnosis.proposals import Proposal, scatter_of
 from credibly.diagnosis.residuals import Quantiles, central_inputs, quantile_residuals, scores
 from credibly.diagnosis.working import Effects, Test, Working, indicators, inverse_root
 from credibly.errors import ModelError
+from credibly.families.supports import CHOICE_TIME
 from credibly.posterior.linear_predictor import bars
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, row_weights
@@ -77,8 +78,8 @@ class Sample:
 
     @cached_property
     def quantiles(self) -> Quantiles | None:
-        """None for unordered outcomes, and for a family with no CDF and no simulator."""
-        if self.model.family.support in ("binary", "categorical"):
+        """None for outcomes that have no order, and for a family with no CDF and no simulator."""
+        if self.model.family.support in ("binary", "categorical", "circular", CHOICE_TIME):
             return None
         try:
             return quantile_residuals(self.predictive)

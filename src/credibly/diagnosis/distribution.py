@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from credibly.diagnosis import rivals
-from credibly.diagnosis.case import Case
-from credibly.diagnosis.findings import Evidence, Finding, rounded, share
+from credibly.diagnosis.case import SLIGHT, Case
+from credibly.diagnosis.findings import Evidence, Finding, means, rounded, share
 from credibly.diagnosis.rivals import Contest
+from credibly.diagnosis.spread import MOST_LEVELS
+from credibly.diagnosis.working import Working
+from credibly.families.supports import SUPPORTS
 
 # Departures at which the distribution function is off by about two points in a hundred.
 SLIGHT_SKEW, SLIGHT_TAILS, SLIGHT_DISPERSION, SLIGHT_SHARE = 0.35, 0.025, 0.15, 0.02
@@ -40,6 +43,8 @@ def distribution(case: Case) -> Finding:
     def evidence() -> Evidence:
         return _against_normal(quantiles.draws)
 
+    if not found and (finding := _zeros_by_predictor(case)):
+        return finding
     if not found or "distribution" in case.settled:
         checked = "dispersion, zeros, skew" if len(quantiles.zero) else "bounds, skew"
         return Finding("pass", f"No misfit that matters was found in {checked} or tails.", evidence)
@@ -130,13 +135,48 @@ def _zeros(case: Case) -> Iterator[Symptom]:
         )
 
 
+def _zeros_by_predictor(case: Case) -> Finding | None:
+    """Whether a family's own share of zeros changes with a predictor."""
+    assert case.quantiles is not None
+    sample, shares = case.sample, {*case.sample.model.family.parameters} & {"zi", "hu"}
+    usable = [x for x in sample.predictors if x.levels is None or x.distinct <= MOST_LEVELS]
+    usable = [x for x in usable if ("zeros", x) not in case.settled]
+    if not (shares and usable and len(case.quantiles.zero)):
+        return None
+    (key,), chances = shares, case.quantiles.zero.mean(axis=0).clip(0.01, 0.99)
+    variances, gaps = chances * (1 - chances), (sample.y == 0) - chances
+    known = (
+        [sample.predictive.rows.matrices[key].X] if key in sample.predictive.rows.matrices else []
+    )
+    known += [x.columns for x in sample.predictors if x not in usable]
+    working = Working.plain(gaps / variances, known, case.working.seed)
+    working = working.transformed(sparse.diags_array(np.sqrt(variances)))
+    alarm = case.alarm / len(usable) / 2
+    test, x = min(((working.test(x.columns, alarm), x) for x in usable), key=lambda own: own[0].p)
+    if test.p > alarm or test.excess < SLIGHT**2 * len(sample):
+        return None
+    table = means(100 * gaps, x.binned(8))
+    text = (
+        f"The share of zeros changes with {x.name}, by up to {np.ptp(table['value']):.0f} "
+        "percentage points more than the model allows."
+    )
+    return Finding(
+        "fail",
+        text,
+        lambda: Evidence("means", table, x.name, "zeros seen − expected, in points"),
+        test.excess / 2,
+        test.chi2,
+        lambda case: case.mending(("zeros", x), lambda own: own.with_terms([(x.node,)], key=key)),
+    )
+
+
 def piles(case: Case) -> tuple[float | None, float | None]:
     """The least and greatest outcomes, if far more rows have them than any value near them."""
     likelihood, (values, counts) = (
         case.sample.model.spec.likelihood,
         np.unique(case.sample.y, return_counts=True),
     )
-    atoms = likelihood.family.support in ("nonnegative", "unit") or not likelihood.family.built_in
+    atoms = SUPPORTS[likelihood.family.support].zeros or not likelihood.family.built_in
     if likelihood.discrete or likelihood.censored or atoms or len(values) <= rivals.MOST_CATEGORIES:
         return None, None
     least = max(6, 2 * SLIGHT_SHARE * counts.sum())

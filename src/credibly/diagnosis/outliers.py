@@ -12,6 +12,7 @@ from credibly.diagnosis.case import Case
 from credibly.diagnosis.findings import Evidence, Finding, series
 from credibly.diagnosis.rivals import Contest
 from credibly.diagnosis.working import Test, Working
+from credibly.families.supports import SUPPORTS
 
 FEW, MOST_SUSPECTS = 0.1, 60  # as a share of the rows, and in number
 SLIGHT_SHIFT = 1.0  # of a coefficient, in its standard errors
@@ -24,7 +25,7 @@ def outliers(case: Case) -> Finding:
     sample, working = case.sample, case.working
     if "outliers" in case.settled or working.freedom < 10:
         return Finding("not settled", "There are too few rows to tell which are unusual.")
-    if case.quantiles is None and sample.model.family.support not in ("binary", "categorical"):
+    if case.quantiles is None and not sample.model.spec.design.response.levels:
         return rivals.NO_RESIDUALS
     scores, limit = _scores(case)
     odd = np.flatnonzero(np.abs(scores) > limit)
@@ -51,7 +52,7 @@ def outliers(case: Case) -> Finding:
     widening = np.linalg.norm(working.residuals) / (np.linalg.norm(without.residuals) + 1e-300)
     widening *= np.sqrt(without.freedom / working.freedom)
     widening = widening if case.has_free_scatter and sample.model.family.name != "student_t" else 1
-    shift *= widening
+    shift, widening = float(shift * widening), float(widening)
     labels = [*map(str, dict.fromkeys(sample.model.frame.index[sample.places[odd]]))]
     rows = f"Row{'s' * (len(labels) > 1)} {series(labels, 5)} {'lie' if labels[1:] else 'lies'}"
     if shift < SLIGHT_SHIFT and widening < SLIGHT_WIDENING:
@@ -108,7 +109,7 @@ def _scores(case: Case) -> tuple[np.ndarray, float]:
     scale = _scale(moved / errors) if case.has_free_scatter else 1.0
     if (
         case.sample.model.spec.likelihood.censored
-        or case.sample.model.family.support == "nonnegative"
+        or SUPPORTS[case.sample.model.family.support].zeros
     ):
         scale = max(scale, _scale(case.quantiles.draws[0]))
     # The median absolute deviation has 37% of the sd's efficiency.

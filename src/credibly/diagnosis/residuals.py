@@ -1,5 +1,6 @@
 """Residuals that mean the same in every family: quantile residuals, and scores."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from credibly.checks.censoring import censored_like, limits
 from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.families.likelihood import Likelihood
+from credibly.families.supports import SUPPORTS
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.linear_predictor import Arrays
 from credibly.posterior.predictive import Predictive
@@ -43,16 +45,16 @@ def quantile_residuals(predictive: Predictive) -> Quantiles:
     return Quantiles(*(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
 
 
-def _quantiles(chunk: Chunk, log_cdfs) -> Quantiles:  # type: ignore[no-untyped-def]
+def _quantiles(chunk: Chunk, log_cdfs: Callable[[Chunk, list], list[np.ndarray]]) -> Quantiles:
     spec, (low, high) = chunk.source.spec, limits(chunk.rows)
     likelihood, family = spec.likelihood, spec.family
     if likelihood.discrete:
         low = low - 1
-    elif not (family.built_in and family.support in ("real", "positive")):  # it may have atoms
+    elif not (family.built_in and not SUPPORTS[family.support].zeros):  # it may have atoms
         low = low - 1e-10 * np.abs(low) - 1e-300
-    counts = family.support == "count"
+    zeros = SUPPORTS[family.support].zeros
     with np.errstate(all="ignore"):
-        below, upto, *zero = log_cdfs(chunk, [low, high, *[np.zeros(len(low))] * counts])
+        below, upto, *zero = log_cdfs(chunk, [low, high, *[np.zeros(len(low))] * zeros])
         ends = [np.nan_to_num(ndtri_exp(own)).clip(-FURTHEST, FURTHEST) for own in (below, upto)]
         scores = ends[0]
         if below is not upto:
@@ -60,7 +62,7 @@ def _quantiles(chunk: Chunk, log_cdfs) -> Quantiles:  # type: ignore[no-untyped-
             drawn = ndtri(start + (np.exp(upto) - start) * chunk.rng.random(start.shape))
             scores = np.nan_to_num(drawn).clip(*ends)
     mildest = np.clip(0, ends[0].mean(axis=0), ends[1].mean(axis=0))
-    return Quantiles(scores, mildest, np.exp(zero[0]) if counts else scores[:0])
+    return Quantiles(scores, mildest, np.exp(zero[0]) if zeros else scores[:0])
 
 
 def _exact(chunk: Chunk, places: list[np.ndarray]) -> list[np.ndarray]:
@@ -72,7 +74,7 @@ def _exact(chunk: Chunk, places: list[np.ndarray]) -> list[np.ndarray]:
             return np.log(
                 (chances * (np.arange(likelihood.levels) <= y[:, None])).sum(-1).clip(max=1)
             )
-        outside = np.isinf(y) | ((y < 0) & (chunk.source.spec.family.support == "count"))
+        outside = np.isinf(y) | (y < SUPPORTS[likelihood.family.support].ends[0])
         found = likelihood.logcdf(chunk.inputs | {"y": np.where(outside, chunk.rows.y, y)[None]})
         return np.where(outside, np.where(y > 0, 0, -np.inf), np.minimum(found, 0))
 
@@ -121,10 +123,11 @@ def scores(
         return np.where(np.isfinite(found), found, 0)
 
     def simulated() -> Rows:
-        y = likelihood.simulate(inputs, rng)[0]
+        observed = {name: own[0] for name, own in likelihood.observe(inputs, rng).items()}
+        y = observed.pop("y")
         if likelihood.censored:
             return censored_like(rows, y, likelihood.discrete, rng)
-        return replace(rows, y=y)
+        return replace(rows, y=y, data=rows.data | observed)
 
     seen = score(rows)
     try:

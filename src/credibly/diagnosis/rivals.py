@@ -34,7 +34,7 @@ from credibly.regression import Model
 MOST_ROWS = 1500  # that a stand-in is fitted to
 PLAINER = 3.0  # in log likelihood, what a normal or log-normal model is worth for being simple
 MOST_CATEGORIES = 11  # of whole numbers that could be ratings
-NO_RESIDUALS = Finding("not settled", "The family has no CDF and cannot simulate.")
+NO_RESIDUALS = Finding("not settled", "This family cannot say where an outcome ranks among others.")
 ROBUST = ("student_t", "negative_binomial", "zero_inflated_negative_binomial", "beta_binomial")
 _WITH_SCATTER = {
     "poisson": "negative_binomial",
@@ -215,18 +215,18 @@ class Contest:
     def _names(self) -> Iterator[str]:
         """The families that could give these outcomes."""
         y, rows = self.case.sample.y, self.case.sample.predictive.rows
-        whole, distinct, zeros = not (y % 1).any(), len(np.unique(y)), (y == 0).any()
+        whole, distinct, zeros = not (y % 1).any(), len(np.unique(y)), 0 in y
         if TRIALS in rows.data:
             yield from ("binomial", "beta_binomial")
-            yield from ("zero_inflated_binomial", "zero_inflated_beta_binomial") * zeros.item()
+            yield from ("zero_inflated_binomial",) * zeros
             return
         if whole and distinct == 2 and not self.discrete:
             yield "bernoulli"
             return
         if whole and y.min() >= 0 and (self.discrete or y.min() <= 1):
             yield from ("poisson", "negative_binomial")
-            yield from ("zero_inflated_poisson", "zero_inflated_negative_binomial") * zeros.item()
-            yield from ("hurdle_poisson", "hurdle_negative_binomial") * zeros.item()
+            yield from ("zero_inflated_poisson", "zero_inflated_negative_binomial") * zeros
+            yield from ("hurdle_poisson", "hurdle_negative_binomial") * zeros
         if whole and distinct <= MOST_CATEGORIES and not self.case.sample.offset.any():
             yield "cumulative"
         if self.discrete:
@@ -235,7 +235,7 @@ class Contest:
         if whole and distinct <= MOST_CATEGORIES:  # a density could pile onto the few values
             return
         if 0 <= y.min() and y.max() <= 1:
-            yield "zero_one_inflated_beta" if zeros or y.max() == 1 else "beta"
+            yield f"{'zero_one_inflated_' if y.max() == 1 else 'zero_inflated_' * zeros}beta"
         if y.min() == 0 and not whole:
             yield from ("hurdle_lognormal", "hurdle_gamma")
         if y.min() > 0:

@@ -12,7 +12,7 @@ from credibly.diagnosis.case import Case
 from credibly.diagnosis.columns import Variable
 from credibly.diagnosis.findings import Evidence, Finding, means, series
 from credibly.diagnosis.proposals import Proposal, scatter_of
-from credibly.diagnosis.working import Effects, Working
+from credibly.diagnosis.working import Working
 from credibly.formula.algebra import Bar
 from credibly.formula.expressions import column, variables
 
@@ -102,10 +102,7 @@ def _trials(case: Case) -> Iterator[Trial]:
 def _working(case: Case, sizes: np.ndarray) -> Working:
     """The sizes, less what the model's own formula for the scatter could explain."""
     own = case.sample.predictive.rows.matrices.get(scatter_of(case.sample.model.family) or "?")
-    X = np.column_stack([np.ones(len(sizes)), *([] if own is None else [own.X])])
-    none = Effects(sparse.csr_array((len(sizes), 0)))
-    unit = sparse.eye_array(len(sizes), format="csr")
-    return Working(sizes, unit, X, none, np.ones(len(sizes)), case.working.seed).standardised()
+    return Working.plain(sizes, [] if own is None else [own.X], case.working.seed).standardised()
 
 
 def _scatter(sizes: np.ndarray, columns: np.ndarray) -> np.ndarray:

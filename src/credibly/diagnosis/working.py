@@ -60,6 +60,13 @@ class Working:
     seed: int
     dispersion: float = 1.0  # by which the variance has been divided
 
+    @classmethod
+    def plain(cls, response: np.ndarray, columns: list[np.ndarray], seed: int) -> Self:
+        """A regression on an intercept and these columns."""
+        rows = len(response)
+        X, none = np.column_stack([np.ones(rows), *columns]), Effects(sparse.csr_array((rows, 0)))
+        return cls(response, sparse.eye_array(rows, format="csr"), X, none, np.ones(rows), seed)
+
     def __len__(self) -> int:
         return len(self.response)
 

@@ -11,6 +11,8 @@ _METHODS = {
     "collapsed": "The coefficients were integrated out exactly, and the scales were sampled.",
     "importance": "The draws come from importance sampling, which checks its own weights.",
     "nuts": "The draws come from Markov chains, by the No-U-Turn sampler.",
+    "hmc": "The draws come from Markov chains, by Hamiltonian Monte Carlo.",
+    "quadrature": "The group effects were integrated out by quadrature, and then drawn.",
     "pymc": "The draws come from Markov chains, by the No-U-Turn sampler on the PyMC model.",
     "average": "Each draw comes from one of the models, chosen by its weight.",
     "prior": "With no rows, the draws come from the priors.",
