@@ -66,12 +66,17 @@ class Simulator:
 
     def _observed(self, values: Values, rng: np.random.Generator) -> Rows | None:
         spec, likelihood = self.spec, self.spec.likelihood
-        y = dependence.simulate(spec, values, self.rows, rng)[0]
+        if likelihood.observed:  # a choice or parts, which come with the outcome
+            drawn = likelihood.observe(spec.row_inputs(values, self.rows), rng)
+        else:
+            drawn = {"y": dependence.simulate(spec, values, self.rows, rng)}
+        seen = {name: own[0] for name, own in drawn.items()}
+        y = seen.pop("y")
         if not (np.isfinite(y).all() and SUPPORTS[spec.family.support].holds(y).all()):
             return None
-        rows = replace(self.rows, y=y)
+        rows = replace(self.rows, y=y, data=self.rows.data | seen)
         if likelihood.censored:
-            rows = censored_like(self.rows, y, likelihood.discrete, rng)
+            rows = censored_like(replace(rows, y=self.rows.y), y, likelihood.discrete, rng)
         return rows if np.isfinite(likelihood.logp(spec.row_inputs(values, rows))).all() else None
 
     def _fixed(self, drawn: Values, rng: np.random.Generator) -> Values:
@@ -85,7 +90,8 @@ class Simulator:
             for column, label in enumerate(variable.labels):
                 if label in self.truth:
                     values[variable.name].flat[column] = self.truth[label]
-        if parameters.thresholds and (np.diff(values[parameters.thresholds[0].name]) <= 0).any():
+        cuts = parameters.thresholds
+        if cuts and parameters.rising and (np.diff(values[cuts[0].name]) <= 0).any():
             raise ValueError("the thresholds are not in rising order")
         for term in parameters.terms:
             values |= term.draw_effects(values, rng)
@@ -103,7 +109,8 @@ class Simulator:
         for variable, span in linear.fixed.items():
             values[variable.name] += step[span.start - first : span.stop - first]
         if first and (thresholds := self.spec.parameters.thresholds):
-            values[thresholds[0].name] += linear.centring[0, 1:] @ step
+            moved = self.spec.parameters.absorbed[linear]
+            values[thresholds[0].name] += moved * (linear.centring[0, 1:] @ step)
 
 
 def ranges(spec: Spec) -> dict[str, Bounds]:

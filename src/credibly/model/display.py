@@ -7,6 +7,7 @@ from html import escape
 import numpy as np
 
 from credibly.design import MAIN, Rows
+from credibly.formula.left_side import TOTAL
 from credibly.model import Linear, Spec
 from credibly.priors import REAL, Prior, Written
 
@@ -64,26 +65,25 @@ def _equations(spec: Spec) -> Iterator[tuple[str, ...]]:
     likelihood, response = spec.likelihood, spec.design.response
     added = "".join(f", {key} = {text}" for key, text in response.additions.items())
     added += f", {spec.family.link} link" if likelihood.thresholds else ""
-    yield response.name, "~", f"{spec.family.name}({', '.join(spec.family.arguments)}){added}"
+    family = spec.family
+    constants = {name: f"{name} = {value:g}" for name, value in family.constants.items()}
+    arguments = (constants.get(name, name) for name in family.arguments if name != TOTAL)
+    yield response.name, "~", f"{family.name}({', '.join(arguments)}){added}"
     for linear in spec.parameters.linears:
         link = likelihood.links[linear.slot].name
         named = linear.key != MAIN or linear.slot in spec.family.arguments
         name = linear.slot if named else f"{spec.family.main}[{linear.prefix[:-1]}]"
-        yield (
-            name if link == "identity" else f"{link}({name})",
-            "=",
-            " + ".join(_addends(linear)) or "0",
-        )
+        curve = spec.curve if linear.key == MAIN else None
+        right = curve.tree.source if curve else " + ".join(_addends(linear))
+        yield name if link == "identity" else f"{link}({name})", "=", right or "0"
         yield from ((names, "~", law) for term in linear.terms for names, law in term.populations)
 
 
 def _addends(linear: Linear) -> Iterator[str]:
-    for variable in linear.fixed:
-        term = variable.name.removeprefix(linear.prefix)
-        if linear.has_intercept and term == linear.predictor.fixed[0].name:
-            yield variable.name
-        else:
-            yield f"β[{variable.name}]·{term}"
+    terms = {span.start: name for name, span in linear.predictor.columns.items()}
+    for variable, span in linear.fixed.items():
+        intercept = linear.has_intercept and span.start == 0
+        yield variable.name if intercept else f"β[{variable.name}]·{terms[span.start]}"
     for own in linear.terms:
         yield from own.addends
     yield from linear.predictor.offsets
