@@ -55,7 +55,7 @@ def test_odds_ratios_are_those_of_the_counts():
     row = shown.data.loc[("Population, exponentiated", "arm[b]")]
     woolf = 4 * np.exp(1.96 * np.sqrt(2 / 2000 + 2 / 4000) * np.array([0, -1, 1]))
     assert [*numbers(row["Median"]), *numbers(row.iloc[1])] == pytest.approx(woolf, abs=0.03)
-    assert "reference 'a'" in shown.caption
+    assert "arm: against 'a'" in shown.caption
 
 
 def test_an_answer_keeps_what_its_corner_says(fits):

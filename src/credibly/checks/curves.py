@@ -75,9 +75,15 @@ def tally(y: np.ndarray, edges: np.ndarray, weights: np.ndarray | None) -> np.nd
     return np.array([np.bincount(own, weights, bars) for own in places])
 
 
-def kaplan_meier(y: np.ndarray, censored: np.ndarray, weights: np.ndarray | None) -> Curve:
-    """The cdf of right-censored outcomes, as far as they reach."""
+def kaplan_meier(
+    y: np.ndarray, censored: np.ndarray, weights: np.ndarray | None, entry: np.ndarray | None = None
+) -> Curve:
+    """The cdf of right-censored outcomes, as far as they reach. A row is at risk after `entry`."""
     weights = np.ones(len(y)) if weights is None else weights
     times, place = np.unique(y, return_inverse=True)
-    at_risk = np.bincount(place, weights)[::-1].cumsum()[::-1]
+    leaving = np.bincount(place, weights)
+    if entry is not None:
+        joined = np.minimum(times.searchsorted(entry, side="right"), place)
+        leaving = leaving - np.bincount(joined, weights, len(times) + 1)[1:]
+    at_risk = leaving[::-1].cumsum()[::-1]
     return times, 1 - np.cumprod(1 - np.bincount(place, weights * ~censored) / at_risk)

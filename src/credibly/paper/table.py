@@ -88,7 +88,6 @@ def _block(given: object, prob: float, exp: bool, digits: int) -> Block:
         return _of_fit(given, prob, exp, digits)
     if isinstance(given, xr.DataArray):
         given = summary(given, prob)
-        given.attrs["prob"] = prob
     if not isinstance(given, pd.DataFrame) or not set(tables.COLUMNS) <= set(given.columns):
         raise ModelError(
             f"table takes a fit, or an answer with the columns {', '.join(tables.COLUMNS)}, or a "
@@ -126,10 +125,14 @@ def _of_fit(idata: xr.DataTree, prob: float, exp: bool, digits: int) -> Block:
     if exp:
         cells = cells.drop(columns="SD")
     notes = ["these are the priors, before any data" * (draws_group(idata) == "prior")]
+    notes += str(found.columns.name or "").split("; ")
     about = {"Rows": f"{idata['constant_data'].sizes['row']:,}"}
     if not is_joint(idata):
         about = _about(spec, about, is_mixed(idata))
-        notes += [f"{name}: {coding}" for name, coding in spec.design.codings.items()]
+        response = spec.design.response
+        notes += (
+            [f"{response.name}: {spec.design.codings[response.name]}"] if response.levels else []
+        )
     index = pd.MultiIndex.from_product([[MODEL], list(about)])
     below = pd.DataFrame({cells.columns[0]: list(about.values())}, index)
     return Block(pd.concat([cells, below]).fillna(""), notes)

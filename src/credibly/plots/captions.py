@@ -1,13 +1,18 @@
 """What a figure of `effects` shows, in words: the quantity, and what was held or averaged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from credibly.draws import tables
+from credibly.formula.expressions import variables
 from credibly.model.spec import Spec
+from credibly.posterior.grouping import Names, names_in
 from credibly.posterior.roles import Roles
+from credibly.posterior.scenarios import is_discrete
 
 MOST_NAMES = 4
 _HELD = "groups held at their fitted effects"
@@ -16,7 +21,7 @@ _HELD = "groups held at their fitted effects"
 def quantity(spec: Spec, table: pd.DataFrame, kind: str, by_category: bool = False) -> str:
     response = spec.design.response
     if parameter := table.attrs.get("parameter"):
-        return f"linear predictor of {parameter}" if kind == "linear" else parameter
+        return parameter
     if table.attrs.get("per_trial"):
         return f"{'probability' if kind == 'mean' else 'median trial'} of {response.name}"
     if kind == "mean" and spec.family.support == "binary":
@@ -25,29 +30,39 @@ def quantity(spec: Spec, table: pd.DataFrame, kind: str, by_category: bool = Fal
         "mean": "probability of" if by_category else "mean",
         "linear": "linear predictor of",
         "rate": "rate of",
+        "rating": "expected",
+        "choice": "P(upper choice) of",
     }
     return f"{words.get(kind, kind)} {response.name}"
 
 
-def adjustment(
-    spec: Spec, table: pd.DataFrame, held: Mapping[str, Any], within: Sequence[str], target: bool
-) -> str:
-    """How the other predictors are treated, and then what the table's corner says.
+def treatment(
+    frame: pd.DataFrame, at: object, by: Names, terms: list[str], index: pd.Index
+) -> tuple[dict[str, Any], list[str]]:
+    """The columns that `at` holds at one value, with those; and the ones that split the rows."""
+    given = {names_in(frame, [k])[0]: v for k, v in at.items()} if isinstance(at, Mapping) else {}
+    single = {k: v for k, v in given.items() if k not in index.names and k not in terms}
+    free = [str(k) for k in index.names[: len(np.ravel(by or []))] if k not in {*given, *terms}]
+    return (
+        {k: next(iter(v)) if is_list_like(v) else v for k, v in single.items()},
+        [k for k in free if k not in frame or is_discrete(frame[k])],
+    )
 
-    `held` has the columns that were given one value, and `within` those that split the rows.
-    """
-    left = spec.design.trees.left
+
+def adjustment(spec: Spec, table: pd.DataFrame, held: Mapping[str, Any], within: list[str]) -> str:
+    """How the other predictors are treated, and then what the table's corner says."""
+    sides, parameter = spec.design.trees.sides, table.attrs.get("parameter")
+    used = [sides[parameter]] if parameter in sides else sides.values()
+    read = variables(e for side in used for e in side.expressions() if e not in side.offsets)
     skipped = {*table.index.names, *held, *Roles(spec).particular}
-    skipped |= {
-        name for node in left.expressions(response=True, weights=True) for name in node.variables
-    }
-    others = [name for name in spec.design.variables if name not in skipped]
+    others = [name for name in read if name not in skipped]
     names = ", ".join(others) if len(others) <= MOST_NAMES else f"{len(others)} other predictors"
-    parts = [f"adjusted for {names}" if others else "unadjusted: no other predictors" * (not held)]
+    verb = "adjusted for" if {*read} & {*table.index.names} - {*within} else "averaged over"
+    parts = [f"{verb} {names}" if others else "unadjusted: no other predictors" * (not held)]
     if others and within:
         parts[0] += f" within each {' and '.join(within)}"
     if held:
         parts.append("at " + ", ".join(f"{k} = {tables.brief(v)}" for k, v in held.items()))
-    parts += ["in the population given" * target, str(table.columns.name or "")]
+    parts += [note for note in str(table.columns.name or "").split("; ") if note != parameter]
     text = "; ".join(filter(None, parts)).replace("groups held", _HELD)
     return text[:1].upper() + text[1:]

@@ -1,16 +1,17 @@
 """The figure of `effects`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pandas.api.types import is_list_like
 
+from credibly.design import MAIN
 from credibly.draws import tables
 from credibly.errors import ModelError
+from credibly.formula.expressions import variables
 from credibly.model.inference_data import specification
 from credibly.model.joint.views import by_outcome
 from credibly.model.spec import Spec
@@ -36,10 +37,10 @@ from credibly.posterior.grouping import FEW, Names, names_in
 from credibly.posterior.outcome_ranges import outcome_ranges
 from credibly.posterior.predictive import GROUPS
 from credibly.posterior.roles import Roles
-from credibly.posterior.scenarios import is_discrete
 from credibly.regression import Model
 
 MOST_LINES = 6  # in one panel
+ON_OUTCOME_SCALE = ("mean", "median", "rate", "rating", "choice")
 POINTS, POINTS_ON_A_SMOOTH = 25, 80
 
 
@@ -100,10 +101,8 @@ def plot_effects(
     points = _points_for(spec, term) if points is None else points
     table = effects(idata, term, at, by, kind, prob=prob, points=points, **options)
     frame, terms = model.frame, names_in(model.frame, term)
-    held = _held(frame, at, table.index)
-    within = [k for k in names_in(frame, by) if _splits(frame, k, at) and k not in terms]
-    target = options.get("data") is not None
-    caption = captions.adjustment(spec, table, held, within, target)
+    held, within = captions.treatment(frame, at, by, terms, table.index)
+    caption = captions.adjustment(spec, table, held, within)
     by_category = table.index.nlevels > 1 and table.index.names[-1] == spec.design.response.name
     quantity = captions.quantity(spec, table, kind, by_category)
     rating = ratings.is_rating(spec, kind)
@@ -114,14 +113,18 @@ def plot_effects(
         rows = frame if observed else None
         return draw_surface(table, terms[:2], rows, (quantity, caption), prob, ax)
 
-    of_outcome = kind != "linear" and not table.attrs.get("parameter")
+    of_outcome = kind in ON_OUTCOME_SCALE and not table.attrs.get("parameter")
+    measured = kind in ("mean", "median")
     if prediction:
-        if spec.design.response.levels or not of_outcome:
+        if spec.design.response.levels or not (of_outcome and measured):
             raise ModelError(
-                "prediction=True needs an outcome that is a number, drawn on its own scale."
+                "prediction=True needs an outcome that is a number, and kind='mean' or 'median'."
             )
         table[["from", "to"]] = _ranges(idata, table, held, within, prob, options)
-    shown = observed if of_outcome and not (target and observed is True) else False
+    elsewhere = options.get("data") is not None or options.get("weights") is not None
+    offsets = variables(spec.design.predictors[MAIN].side.offsets)
+    elsewhere |= kind != "rate" and not held.keys().isdisjoint(offsets)
+    shown = observed if of_outcome and not (elsewhere and observed is True) else False
     data = observed_in(model, shown, kind, table.attrs["per_trial"])
     layout = _layout(table.index, terms, by_category, style.is_single(ax))
     values = table.index.unique(layout.along)
@@ -132,7 +135,9 @@ def plot_effects(
     if sort := bool(sort) and not curve:
         means = table["centre"].groupby(level=layout.along, observed=True).mean()
         values = means.sort_values(ascending=False).index
-    numeric = of_outcome and not (spec.design.response.levels or table.attrs["per_trial"])
+    numeric = (
+        of_outcome and measured and not (spec.design.response.levels or table.attrs["per_trial"])
+    )
     unit = _log_unit(table, model.rows.y if numeric else None, log)
     data = None if len(values) > MOST_NAMED and not curve else data
     data = data and data.at(held, {name: pd.Index([value]) for name, value in held.items()})
@@ -160,19 +165,6 @@ def _points_for(spec: Spec, term: object) -> int:
     return POINTS_ON_A_SMOOTH if smooth else POINTS
 
 
-def _held(frame: pd.DataFrame, at: object, index: pd.Index) -> dict[str, Any]:
-    """The columns to which `at` gives a single value, and which the table does not show."""
-    given = {names_in(frame, [k])[0]: v for k, v in at.items()} if isinstance(at, Mapping) else {}
-    single = {k: v for k, v in given.items() if k not in index.names}
-    return {k: next(iter(v)) if is_list_like(v) else v for k, v in single.items()}
-
-
-def _splits(frame: pd.DataFrame, name: str, at: object) -> bool:
-    """Whether a column in `by` divides the rows, and is not set in all of them."""
-    given = isinstance(at, Mapping) and name in names_in(frame, list(at))
-    return not given and is_discrete(frame[name])
-
-
 def _in_numbers(table: pd.DataFrame) -> pd.DataFrame:
     """With ordered categories as their positions."""
     named = table.select_dtypes("category")
@@ -198,6 +190,7 @@ def _ranges(
         [held | own for own in table.index.to_frame().to_dict("records")],
         within,
         data=options.get("data"),
+        weights=options.get("weights"),
         groups=groups if groups in GROUPS else "fitted",
         per_trial=table.attrs["per_trial"],
         prob=prob,
@@ -233,9 +226,9 @@ class _Drawing:
     def __post_init__(self) -> None:
         self.keys = list(parts_of(self.table, self.layout.lines))
         self.entries: dict[Any, Any] = {}
-        ordered = self.model.spec.family.support == "ordered"
+        frame, ordered = self.model.frame, self.model.spec.family.support == "ordered"
         if not self.by_category:
-            ordered = any(is_ordered(self.model.frame[name]) for name in self.layout.lines)
+            ordered = any(is_ordered(frame[name]) for name in self.layout.lines if name in frame)
         self.colours = style.colours(len(self.keys), ordered)
 
     def figure(self, ax: Any) -> tuple[Any, list[Any]]:
@@ -283,7 +276,8 @@ class _Drawing:
                 len(self.values) <= MOST_NAMED,
                 axes.hlines if self.sideways else axes.vlines,
             )
-            bars(x, rows["lower"], rows["upper"], color=colour, lw=2.2 if few else 0.5, zorder=3)
+            thin = {"lw": 2.2} if few else {"lw": 0.5, "alpha": 0.5}
+            bars(x, rows["lower"], rows["upper"], color=colour, zorder=3, **thin)
             look = {"color": colour, "ms": 6 if few else 1.5, "lw": 1.1, "zorder": 4}
             joined = "o" if self.sideways else "o-"
             (artist,) = axes.plot(*self._turned(x, rows["centre"]), joined, **look)

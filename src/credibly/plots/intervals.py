@@ -88,12 +88,13 @@ def figures(table: pd.DataFrame, centre: str) -> list[str]:
     return ["{} [{}, {}]".format(*texts) for texts in rows]
 
 
-def write_beside(axes: Any, texts: list[str], places: Any = None) -> None:
-    """A column of text on the right of the rows."""
+def write_beside(axes: Any, texts: list[str], places: Any = None) -> list[Any]:
+    """A column of text on the right of the rows. Returns its labels."""
     side = axes.secondary_yaxis("right")
     side.set_ticks(range(len(texts)) if places is None else places, texts, fontsize="small")
     side.tick_params(length=0)
     side.spines[:].set_visible(False)
+    return side.get_yticklabels()
 
 
 def _shapes(axes: Any, columns: list[np.ndarray]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from credibly.checks.censoring import limits
+from credibly.design import MAIN
 from credibly.errors import unknown
 from credibly.families.family import TRIALS
 from credibly.posterior import ratings
@@ -68,19 +69,25 @@ class Observed(NamedTuple):
 
 
 def observed_in(model: Model, how: object, kind: str, per_trial: bool) -> Observed | None:
-    """The fitted rows, unless they are not on the scale of such an estimate."""
+    """The fitted rows, on the scale of an estimate of this kind."""
     frame, rows, spec = model.frame.reset_index(drop=True), model.rows, model.spec
     if not isinstance(how, bool) and how not in ("rows", "means", *frame.columns):
         raise unknown("choice of observed", how, ["rows", "means", *frame.columns])
-    if not how or kind == "linear" or rows.y is None or not rows.weights.any():
+    if not how or rows.y is None or not rows.weights.any() or spec.likelihood.parts:
         return None
     trials = rows.data[TRIALS] if per_trial else np.ones(len(rows))
-    y = rows.y / np.where(trials > 0, trials, np.nan)
-    y = ratings.scale(spec)[y.astype(int)] if ratings.is_rating(spec, kind) else y
+    trials = np.exp(rows.matrices[MAIN].offset) if kind == "rate" else trials
+    y = (rows.data["dec"] if kind == "choice" else rows.y) / np.where(trials > 0, trials, np.nan)
+    if kind == "rating" or ratings.is_rating(spec, kind):
+        y = ratings.scale(spec)[y.astype(int)] + (
+            kind == "rating" and not ratings.is_numbered(spec)
+        )
     exact = np.equal(*limits(rows))
     if not exact.all():  # censored rows have no mean
         how = "rows"
-    elif spec.likelihood.levels or (how is True and spec.design.response.levels):
+    elif spec.likelihood.levels or (
+        how is True and (spec.design.response.levels or kind in ("rate", "choice"))
+    ):
         how = "means" if how in (True, "rows") else how
     elif how is True:
         how = "rows" if len(y) <= MOST_POINTS and "weights" not in rows.data else "means"

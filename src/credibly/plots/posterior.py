@@ -16,7 +16,8 @@ from credibly.model.parts import COEFFICIENT, kinds
 from credibly.plots import intervals, scales, style
 from credibly.plots.labels import label, label_figure, legend, name_ticks, number, percent
 from credibly.posterior import ratings
-from credibly.posterior.predictive import Predictive, with_stand_ins
+from credibly.posterior.measures import KINDS as MEASURES, measure_of, with_stand_ins
+from credibly.posterior.predictive import Predictive
 from credibly.posterior.quantities import quantities
 from credibly.posterior.summary import inclusion, labelled_draws
 from credibly.resources import Seed
@@ -48,7 +49,7 @@ def plot_posterior(
         Rows of the summary, or whole variables such as `"r(1|g)"`. By default all the rows, or
         for a single `ax` the coefficients other than intercepts.
     kind
-        `"density"` gives each a panel, and is the default for up to six, and for an average.
+        `"density"` gives each a panel, and is the default for an average and up to six parameters.
         `"intervals"` gives each a row beside a line at zero.
     ax
         Your own axes, one for each panel.
@@ -71,10 +72,14 @@ def plot_posterior(
         draws = {k: v for k, v in draws.items() if kind_of.get(k) == COEFFICIENT} or draws
         kind_of = {}
     most = MOST_DENSITIES if exact is None else style.FIRST_PANELS if names else len(draws)
-    many = len(draws) > (1 if style.is_single(ax) else most)
+    many = len(draws) > (1 if style.is_single(ax) or isinstance(idata, xr.DataArray) else most)
     if kind == "intervals" or (kind is None and many):
-        return intervals.draw_posteriors(draws, kind_of, prob, ax)
-    return _densities(draws, exact, prob, ax)
+        figure = intervals.draw_posteriors(draws, kind_of, prob, ax)
+    else:
+        figure = _densities(draws, exact, prob, ax)
+    if isinstance(idata, xr.DataArray) and (caption := idata.attrs.get("caption")):
+        label_figure(figure, caption, ax=ax)
+    return figure
 
 
 def _of_array(array: xr.DataArray, names: object) -> dict[str, np.ndarray]:
@@ -123,6 +128,7 @@ def plot_prediction(
     prob: float = tables.PROB,
     seed: Seed = None,
     *,
+    parameter: str | None = None,
     log: bool | None = None,
     ax: Any = None,
 ) -> Any:
@@ -133,7 +139,7 @@ def plot_prediction(
     rows
         An index label or a list of them; by default the first four rows, or as many as `ax` has.
         A table or a dict of columns stands for `data`.
-    data, kind, groups, prob, seed
+    data, kind, groups, prob, seed, parameter
         As in `predict`.
     log
         Whether a density's axis is logarithmic. By default it is if the draws are very skewed.
@@ -145,17 +151,19 @@ def plot_prediction(
     tables.tails(prob)
     if data is None and (isinstance(rows, dict) or hasattr(rows, "columns")):
         rows, data = None, rows
-    predictive = Predictive(idata, with_stand_ins(idata, data, kind), groups=groups, seed=seed)
+    measure = measure_of(idata, kind, parameter, ("response", *MEASURES))
+    kind = kind if parameter is None else "parameter"
+    predictive = Predictive(idata, with_stand_ins(idata, data, measure), groups=groups, seed=seed)
     positions = _positions(
         predictive.index[predictive.complete], rows, 4 if ax is None else np.size(ax)
     )
     figure, panels = style.panels(len(positions), ax=ax)
     entries = {}
     chosen, response = predictive.take(positions), predictive.spec.design.response
-    chances = bool(response.levels and kind == "response") or bool(chosen.categories(kind))
+    chances = bool(response.levels and kind == "response") or measure.labels(chosen) is not None
     if chances and kind == "linear":
         raise ModelError("Each category has its own linear predictor. Use kind='mean'.")
-    found = chosen.stack(lambda c: (c.chances() if chances else c.draws(kind)).swapaxes(0, 1))
+    found = chosen.stack(lambda c: (c.chances() if chances else measure.draws(c)).swapaxes(0, 1))
     for place, (axes, draws) in enumerate(zip(panels, found, strict=True)):
         unit = None
         if ratings.is_rating(chosen.spec, kind):
@@ -173,7 +181,7 @@ def plot_prediction(
             word, dashes = ("censored at", "--") if censored else ("observed", "-")
             y = chosen.rows.y[place]
             entries[word] = axes.axvline(y, ymax=0.85, color=style.RED, linestyle=dashes)
-        x = response.name + ("" if kind == "response" else f" ({kind})")
+        x = parameter or response.name + ("" if kind == "response" else f" ({kind})")
         label(axes, f"row {chosen.index[place]}", x + scales.note(unit))
     if entries:
         legend(figure, entries, ax=ax)

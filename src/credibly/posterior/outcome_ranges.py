@@ -8,8 +8,10 @@ import xarray as xr
 
 from credibly.draws import tables
 from credibly.families.family import TRIALS
+from credibly.posterior.measures import Measure
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.roles import Roles
+from credibly.posterior.targets import target_of
 from credibly.resources import Seed, whole_seed
 
 MOST_ROWS = 500
@@ -22,6 +24,7 @@ def outcome_ranges(
     selecting: Sequence[str],
     *,
     data: object = None,
+    weights: object = None,
     groups: str = "fitted",
     per_trial: bool = False,
     prob: float = tables.PROB,
@@ -29,18 +32,20 @@ def outcome_ranges(
 ) -> np.ndarray:
     """(settings, 2): the ends of an interval for the outcome of a row that is drawn at random.
 
-    The row is given the setting's values. But a column in `selecting`, or one that is nested in
-    another, chooses the rows instead. Every setting meets the same random numbers, so that a band
-    through the ends is smooth.
+    Rows weigh as they do in `effects`. The row is given the setting's values. But a column in
+    `selecting`, or one that is nested in another, chooses the rows instead. Every setting meets the
+    same random numbers, so that a band through the ends is smooth.
     """
-    seed, source = whole_seed(seed), Predictive(idata, data)
-    frame, roles = source.frame[source.complete], Roles(source.spec)
-    chosen = {k for k in settings[0] if k in selecting or roles.relatives(frame, k)}
+    seed, source = whole_seed(seed), Predictive(idata, groups=groups)
+    given = [name for name in settings[0] if name not in selecting]
+    target = target_of(idata, source, Measure("response"), data, weights, given)
+    frame = target.frame.assign(**{name: target.table[name].array for name in selecting})
+    chosen = {*selecting, *(k for k in given if Roles(source.spec).relatives(source.frame, k))}
     order = np.random.default_rng(0).permutation(len(frame))  # so that no period is sampled
-    frame, weights = frame.iloc[order], source.rows.weights[order]
+    frame, sizes = frame.iloc[order], target.weights[order]
     found = np.full((len(settings), 2), np.nan)
     for place, setting in enumerate(settings):
-        shares = weights * np.prod([frame[k] == setting[k] for k in chosen], axis=0)
+        shares = sizes * np.prod([frame[k] == setting[k] for k in chosen], axis=0)
         if not shares.any():
             continue
         rows = frame.iloc[_evenly(shares)].assign(

@@ -1,0 +1,151 @@
+"""A fan of predictions beyond the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from credibly.design import as_frame
+from credibly.draws import tables
+from credibly.errors import ModelError, check_count, listing
+from credibly.model.joint.views import by_observed_outcome
+from credibly.plots import scales, style
+from credibly.plots.labels import label, label_figure, legend, percent, setting
+from credibly.posterior.grouping import Names, names_in
+from credibly.posterior.prediction import predict
+from credibly.regression import Model
+from credibly.resources import Seed, whole_seed
+
+SERIES = ("ar", "ma", "arma", "rw", "unstr")  # the terms that name a time, and perhaps its series
+
+
+@by_observed_outcome
+def plot_forecast(
+    idata: xr.DataTree,
+    data: object,
+    time: str | None = None,
+    by: Names = None,
+    prob: float | Sequence[float] = (0.5, 0.8, tables.PROB),
+    *,
+    history: int | None = None,
+    log: bool | None = None,
+    seed: Seed = None,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """Draw the fitted series, and after it `predict` on later rows as a fan about the median.
+
+    Parameters
+    ----------
+    data
+        The later rows. Any outcomes that they have are drawn, and play no part in the forecast.
+    time
+        The column along x. By default that of the model's `ar`, `ma`, `arma` or `rw`, or else the
+        one predictor that goes beyond its fitted range.
+    by
+        Columns that tell series apart, for a panel each. By default those in `gr=`, or else the
+        factors, if the new rows repeat a time.
+    prob
+        The probability inside each band.
+    history
+        Draw only this many of each series' last fitted rows.
+    log
+        Whether the outcome's axis is logarithmic. By default it is if the outcome is very skewed.
+    seed, **options
+        As in `predict`.
+
+    Examples
+    --------
+    >>> cr.plot_forecast(idata, {"year": range(1973, 1990)})
+    """
+    model, seed, data = Model.from_fit(idata), whole_seed(seed), as_frame(data)
+    design = model.spec.design
+    if design.response.levels:
+        raise ModelError("A fan needs an outcome that is a number. Use cr.plot_effects with at=.")
+    probs = list(prob) if np.iterable(prob) else [prob]
+    if not [*map(tables.tails, probs)]:
+        raise ModelError("prob is a probability, or a list such as [0.5, 0.95].")
+    data = data.reset_index(drop=True)
+    later, complete, _ = design.read(data, response=False, weights=False)
+    later, past = later[complete], model.frame.reset_index(drop=True)
+    time, by = _axes_of(model, later, time, by)
+    blind = data.drop(columns=list(design.response.variables - set(later)), errors="ignore")
+    fans = {p: predict(idata, blind, prob=p, seed=seed, **options) for p in sorted(probs)[::-1]}
+    y, held_out = pd.Series(model.rows.y), _outcomes(model, data)
+    least = min(fan["lower"].min() for fan in fans.values())
+    unit = scales.log_unit(y.to_numpy(), log, least <= 0) if log or least >= 0 else None
+    series = dict(iter(later.groupby(by, observed=True))) if by else {(): later}
+    size = (7.4, 4.0) if len(series) == 1 else (3.8, 2.6)
+    figure, panels = style.panels(len(series), 3, size, ax, sharex=True, sharey=True)
+    entries: dict[str, Any] = {}
+    for axes, (key, rows) in zip(panels, series.items(), strict=True):
+        same = np.all([past[k] == v for k, v in zip(by, key, strict=True)] or [past.index >= 0], 0)
+        before, rows = past[time][same].sort_values(), rows[time].sort_values()
+        before = before if history is None else before.iloc[-check_count("history", history) :]
+        look = {"color": style.INK, "lw": 1, "ms": 3 * (len(before) <= 60)}
+        joined = "o-" if before.is_unique else "."
+        (entries["observed"],) = axes.plot(scales.places(before), y[before.index], joined, **look)
+        entries |= _fan(axes, rows, fans, held_out)
+        scales.set_log(axes, "y", unit)
+        along = scales.name_along(axes.xaxis, pd.concat([before, rows]))
+        label(axes, setting(by, key))
+    corner = str(next(iter(fans.values())).columns.name or "")
+    outcome = design.response.name + scales.note(unit)
+    label_figure(figure, corner, along, outcome, panels if len(panels) == 1 else ax)
+    legend(figure, entries, "lower" if len(panels) == 1 else "right", ax=ax)
+    return figure
+
+
+def _axes_of(model: Model, later: pd.DataFrame, time: str | None, by: Names) -> tuple[str, list]:
+    """The column of times, and those of the series."""
+    nodes = model.spec.design.trees.expressions()
+    calls = [node for node in nodes if node.op in SERIES and "t" in node.args]
+    timed = [name for name in later if later[name].dtype.kind in "iufmM"]
+    if time is None:
+        beyond = [name for name in timed if (later[name] > model.frame[name].max()).mean() > 0.5]
+        found = calls[0].args["t"].variables if calls else beyond or timed
+        if len(found) != 1:
+            raise ModelError(f"Say which column is the time, with time=: one of {listing(timed)}.")
+        time = found[0]
+    time = names_in(later[timed], time, "predictor of numbers or dates called")[0]
+    if by is None and calls and "gr" in calls[0].args:
+        by = calls[0].args["gr"].variables
+    elif by is None and not later[time].is_unique:
+        by = [name for name in later.select_dtypes("category") if later[name].nunique() > 1]
+    by = names_in(later, by, "predictor")
+    if later.empty or later.duplicated([time, *by]).any():
+        raise ModelError(
+            f"A fan needs one complete row for each {time} in a series. Name the columns that tell "
+            "series apart in by=, or give the rows of one."
+        )
+    return time, by
+
+
+def _outcomes(model: Model, data: pd.DataFrame) -> pd.Series:
+    """Those that the later rows have, on the scale of the left side."""
+    design = model.spec.design
+    if not {*design.trees.variables(weights=False)} <= {*data}:
+        return pd.Series(dtype=float)
+    _, complete, rows = design.read(data, response=True, weights=False)
+    return pd.Series(rows.y, data.index[complete])
+
+
+def _fan(
+    axes: Any, times: pd.Series, fans: dict[float, pd.DataFrame], held_out: pd.Series
+) -> dict[str, Any]:
+    from matplotlib import colormaps
+
+    x, entries = scales.places(times), {}
+    shades = colormaps["Blues"](np.linspace(0.18, 0.5, len(fans)))
+    for (prob, fan), shade in zip(fans.items(), shades, strict=True):
+        rows = fan.loc[times.index]
+        look = {"color": shade, "lw": 6 * (len(x) == 1), "zorder": 0}
+        entries[percent(prob)] = axes.fill_between(x, rows["lower"], rows["upper"], **look)
+    (entries["median"],) = axes.plot(
+        x, rows["median"], "-" if len(x) > 1 else "o", color=style.BLUE
+    )
+    if (seen := held_out.reindex(times.index)).notna().any():
+        (entries["not fitted"],) = axes.plot(x, seen, "o", color=style.RED, ms=3)
+    return dict(reversed(entries.items()))
