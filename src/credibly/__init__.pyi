@@ -41,3 +41,4 @@ from .regression import Model as Model
 from .reporting import report as report
 
 __version__: str
+from .checks.forecasting import leave_future_out as leave_future_out

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from credibly.design import Rows
 from credibly.draws import psis
 from credibly.errors import ModelError, check_count, listing, warn
 from credibly.model import Spec
+from credibly.model.dependence import errors_of
 from credibly.model.inference_data import draws_group, is_average, is_pooled
 from credibly.posterior.grouping import grouping
 from credibly.posterior.leaving_out import log_densities, log_mean, loo_scores
@@ -57,7 +59,8 @@ def loo(
     Rows whose Pareto k says that reweighting failed are scored by refitting without them. The
     density is of the outcome's own column, so `log(y) ~ x` has its Jacobian added. Of a row with a
     whole weight, one observation is left out, and its score counts that many times. The effects
-    of a group that has one row are integrated out.
+    of a group that has one row are integrated out. Under dependent errors, a row is predicted from
+    all the others of its series; `leave_future_out` judges forecasts.
 
     Parameters
     ----------
@@ -88,12 +91,8 @@ def loo(
     mixture = is_average(idata) or is_pooled(idata)
     futile = mixture or bad > HOPELESS * max(refits, REFITS)
     worst = np.argsort(-k)[: 0 if futile else min(refits, bad)]
-    counted = are_counts(model.rows.weights)
-    under_whole = source.take(worst).stack(lambda chunk: chunk.weighted_logp(counted).T)
-    jobs = list(zip(worst, under_whole, strict=True))
-    for row, found in zip(worst, _refit(without_row, model, jobs, executor, seed), strict=True):
-        if not isinstance(found, Failure) and found.error < WORST_ERROR:
-            elpd[row], k[row] = found.log, 0.0
+    for row, score in _refitted_rows(source, worst, executor, seed).items():
+        elpd[row], k[row] = score, 0.0
     if unreliable := int((k > limit).sum()):
         advice = f"Use cr.kfold, or refit them all with cr.loo(idata, refits={bad})."
         if mixture:
@@ -110,6 +109,26 @@ def loo(
         pareto_k=by_row(model, k),
         influence_pareto_k=by_row(model, first_k),
     )
+
+
+def _refitted_rows(
+    source: Predictive, rows: np.ndarray, executor: Executor | None, seed: Seed
+) -> dict[int, float]:
+    """The scores of those rows that a refit settles."""
+    model = source.model
+    if errors_of(model.spec):  # a row's density is given its neighbours, so a fold serves
+        folds = [_HeldOut(row[None], np.ones(1)) for row in rows]
+        scored = zip(rows, refitted(_score_fold, model, folds, executor, seed), strict=True)
+        return {
+            r: own.scores[0] for r, own in scored if isinstance(own, _Scored) and own.reliable[0]
+        }
+    counted = are_counts(model.rows.weights)
+    under_whole = source.take(rows).stack(lambda chunk: chunk.weighted_logp(counted).T)
+    jobs = list(zip(rows, under_whole, strict=True))
+    found = zip(rows, refitted(without_row, model, jobs, executor, seed), strict=True)
+    return {
+        r: own.log for r, own in found if not isinstance(own, Failure) and own.error < WORST_ERROR
+    }
 
 
 def kfold(
@@ -155,7 +174,7 @@ def kfold(
     held_out = _deal(source, check_count("k", k, 2), by, stratify, rng)
     whole = model.rows.weights
     elpd, fold, rough = np.zeros(len(whole)), np.full(len(whole), -1), np.zeros(len(whole), bool)
-    for number, result in enumerate(_refit(_score_fold, model, held_out, executor, rng)):
+    for number, result in enumerate(refitted(_score_fold, model, held_out, executor, rng)):
         if isinstance(result, Failure):
             raise ModelError(f"The fit without fold {number} failed. {result.message}")
         some, part = held_out[number]
@@ -212,7 +231,7 @@ def fitted_rows(idata: xr.DataTree) -> Predictive:
     return source
 
 
-def _refit(
+def refitted(
     function: Callable, model: Model, jobs: Sequence, executor: Executor | None, seed: Seed
 ) -> list:
     results = map_refits(function, (model.spec, model.rows), jobs, seed=seed, executor=executor)
@@ -236,10 +255,12 @@ def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Wit
     values, messages = result.report(spec.parameters), list(result.warnings)
     scored = as_new_groups(spec, rows.take(held_out.rows), kept, most=0)
     model = Model.of(spec, pd.DataFrame(index=range(len(scored))), scored)
-    scores, effective = _predictive_scores(model, values, counted, rng)
+    scores, effective = _predictive_scores(
+        partial(Predictive.of, model, values, seed=rng, fitted=kept), counted
+    )
     reliable = effective >= FEWEST_DRAWS
     # An outlier's average rests on a few draws in the tail, so it is bridged as in `loo`.
-    outliers = np.flatnonzero(effective < ENOUGH_DRAWS)
+    outliers = np.flatnonzero(effective < (0 if errors_of(spec) else ENOUGH_DRAWS))
     outliers = outliers[np.argsort(scores[outliers])[:OUTLIERS]]
     source = Predictive.of(model, values, seed=rng).take(outliers)
     logs = source.stack(lambda chunk: chunk.weighted_logp(counted).T)
@@ -253,15 +274,15 @@ def _score_fold(shared: tuple[Spec, Rows], held_out: _HeldOut, seed: int) -> Wit
 
 
 def _predictive_scores(
-    model: Model, values: dict[str, np.ndarray], counted: bool, rng: np.random.Generator
+    predictive: Callable[[], Predictive], counted: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's log density under the draws, and how many of them it effectively rests on."""
-    source = Predictive.of(model, values, seed=rng)
+    source = predictive()
     scores, effective = log_densities(source, counted)
     # Few draws of a new group land near its rows where groups differ by far more than the noise.
-    new = np.flatnonzero(in_new_group(model.spec, model.rows))
+    new = np.flatnonzero(in_new_group(source.spec, source.rows))
     if len(new) and (rounds := min(NEW_GROUP_WORK // (len(new) * source.size), ROUNDS)) > 1:
-        again = (Predictive.of(model, values, seed=rng).take(new) for _ in range(rounds))
+        again = (predictive().take(new) for _ in range(rounds))
         logs, sizes = np.stack([log_densities(own, counted) for own in again], axis=-1)
         scores[new], even_rounds = log_mean(logs)
         effective[new] = even_rounds * sizes.mean(axis=1)

@@ -7,14 +7,18 @@ from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed, ModelError
 from credibly.inference.approximation import Approximation
 from credibly.inference.importance.resampling import Resampled, resample
+from credibly.inference.latent import dependent
 from credibly.inference.latent.marginal import MOST_KEPT, ROUNDING, Marginal, obstacle
 from credibly.inference.latent.reduction import Order
 from credibly.inference.latent.stand_ins import StandIns, corrected
 from credibly.inference.modes import marginal_modes, starts
 from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem
+from credibly.model.dependence import errors_of, times_of
+from credibly.terms.errors import Errors
 
 OPTIONS = ()
+KNOWS = (Errors,)
 MOST_ROUNDING = 2  # in the log density, by a bound that is far above the usual error
 MOST_RATIO = 500_000  # of the groups' sd to sigma
 
@@ -22,6 +26,10 @@ MOST_RATIO = 500_000  # of the groups' sd to sigma
 def objection(problem: Problem, automatic: bool = False) -> str | None:
     if why_not := obstacle(problem):
         return why_not
+    if errors_of(problem.spec):
+        return dependent.obstacle(problem)
+    if any(block.covariance == "dense" for block, _, _ in problem.spec.parameters.blocks):
+        return None  # which NUTS does not know
     if automatic and problem.effects and 3 * Order.of(problem).cost > _nuts_cost(problem):
         return "its dense matrix is too large to beat NUTS"
     return None
@@ -36,10 +44,11 @@ def _nuts_cost(problem: Problem) -> float:
 def sample(problem: Problem, request: Request) -> Result:
     """Coefficients whose stand-in priors prove unfaithful are drawn again, beside the scales."""
     fit, exact = starts.least_squares(problem), list[int]()
-    pooled = starts.pool(problem, fit)
+    pooled, errors = starts.pool(problem, fit), errors_of(problem.spec)
+    kind = dependent.DependentMarginal if errors else Marginal
     while True:
         stand_ins = StandIns(problem, exact)
-        marginal = Marginal(problem, fit, stand_ins.priors)
+        marginal = kind(problem, fit, stand_ins.priors)
         if len(marginal.space) > MOST_KEPT:
             raise CheckFailed("too many coefficients lie in the tails of their priors")
         modes, visited = marginal_modes.search(marginal, pooled, fit.noise)
@@ -58,7 +67,18 @@ def sample(problem: Problem, request: Request) -> Result:
     evidence = drawn.attrs["log_evidence"] + special.logsumexp(log_weights, b=1 / request.size)
     stats = {"lp": (drawn.log_density + log_weights)[sources]}
     attrs = drawn.attrs | {"log_evidence": evidence}
-    return Result(point, stats, attrs, cautions(problem, pooled, modes))
+    if not errors:
+        return Result(point, stats, attrs, cautions(problem, pooled, modes))
+    values = problem.spec.parameters.report(point, marginal.report(point))
+    return Result(values, stats, attrs, cautions(problem, _less_sure(problem, pooled), modes))
+
+
+def _less_sure(problem: Problem, pooled: starts.Pooled) -> starts.Pooled:
+    """A whole series may say no more than one row, and its scatter is not its innovations'."""
+    series = len(np.unique(times_of(problem.spec, problem.rows).series))
+    errors = pooled.errors * np.sqrt(len(problem.rows) / series)
+    errors[problem.spec.parameters.spans[0].stop :] *= 1e6
+    return pooled._replace(errors=errors)
 
 
 def _draw_kept(marginal: Marginal, modes: list[Approximation], request: Request) -> Resampled:

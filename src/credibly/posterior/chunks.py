@@ -12,10 +12,12 @@ from credibly.design import Rows
 from credibly.errors import ModelError, unknown
 from credibly.families.family import TRIALS
 from credibly.families.links import Link
-from credibly.model import Spec
+from credibly.model import Spec, dependence
 from credibly.model.linear import Linear
 from credibly.posterior import centres, linear_predictor, own_effects, populations, ratings
 from credibly.posterior.linear_predictor import Arrays, Product, on_rows
+from credibly.posterior.series import RowErrors
+from credibly.terms.series.prediction import Given
 from credibly.terms.term import Beyond
 
 KINDS = ("response", "mean", "median", "linear")
@@ -32,6 +34,7 @@ class Source:
     groups: str
     seed: int
     members: tuple[tuple[np.ndarray, "Source"], ...] = ()  # of an average, with their draws
+    given: Given = "nothing"  # what a fitted row's error is predicted from, if errors are dependent
 
     def __copy__(self) -> Self:
         """A copy is made in order to change its rows or draws, so it drops what depends on both."""
@@ -86,6 +89,17 @@ class Source:
             for linear in self.spec.parameters.linears
         }
 
+    @property
+    def past(self) -> Rows | None:
+        """The rows whose errors are known."""
+        return None
+
+    @cached_property
+    def errors(self) -> RowErrors | None:
+        if not dependence.errors_of(self.spec):
+            return None
+        return RowErrors(self.spec, self.values, self.rows, self.past)
+
     @cached_property
     def beyond(self) -> list[tuple[str, Beyond]]:
         """What terms add to each slot where the rows lie beyond the fitted times or places."""
@@ -134,6 +148,17 @@ class Chunk:
     @cached_property
     def _fixed(self) -> Arrays:
         """The likelihood's inputs, before any group effects that are integrated out."""
+        return self._given(self.source.given)
+
+    def _given(self, given: Given) -> Arrays:
+        if not (errors := self.source.errors):
+            return self.regression
+        moments = errors.moments(given, self.which, self.part)
+        return dependence.conditioned(self.source.spec, self.regression, *moments)
+
+    @cached_property
+    def regression(self) -> Arrays:
+        """The same, before other rows' errors are taken into account."""
         spec = self.source.spec
         data = {name: self.rows.data[name][None] for name in spec.likelihood.data}
         scalars = {name: value[self.which] for name, value in self.source.scalars.items()}
@@ -179,6 +204,10 @@ class Chunk:
         """
         likelihood, categories = self.source.spec.likelihood, self.source.categories(kind)
         if kind == "response":
+            if errors := self.source.errors:
+                drawn = errors.draws(partial(self.source.generator, ERRORS), self.which, self.part)
+                inputs = populations.in_own_groups(self.regression, self._spreads, self.rng)
+                return dependence.outcomes(self.source.spec, inputs, drawn)
             if not self._by_row:
                 return likelihood.simulate(self.inputs, self.rng)
             return likelihood.simulate({k: v.T for k, v in self.inputs.items()}, self.rng).T
@@ -198,7 +227,9 @@ class Chunk:
         """
         likelihood = self.source.spec.likelihood
         if (scale := likelihood.normal_scale) is None:
-            return self.draws()
+            return (
+                likelihood.simulate(self.inputs, self.rng) if self.source.errors else self.draws()
+            )
         mu, sigma = self.normal_parts()
         outcomes = mu + sigma * self.source.scores[self.which, None]
         return np.exp(outcomes) if scale.name == "log" else outcomes
@@ -218,9 +249,14 @@ class Chunk:
         return mean if mean.ndim == 3 else np.stack([1 - mean.T, mean.T]).T
 
     def logp(self) -> np.ndarray:
-        """The log likelihood of the rows' outcomes, with their censoring but not their weights."""
-        likelihood = self.source.spec.likelihood
-        return likelihood.logp(self.inputs | likelihood.row_values(self.rows.y, self.rows.data))
+        """The log likelihood of the rows' outcomes, with their censoring but not their weights.
+
+        Under dependent errors it is given the earlier rows, so that its sum is the joint one.
+        """
+        likelihood, inputs = self.source.spec.likelihood, self.inputs
+        if self.source.errors and self.source.given == "nothing":
+            inputs = populations.in_own_groups(self._given("earlier"), self._spreads, self.rng)
+        return likelihood.logp(inputs | likelihood.row_values(self.rows.y, self.rows.data))
 
     def weighted_logp(self, once: bool = False) -> np.ndarray:
         """`logp` times the weights, or with each row `once`. Weight zero counts for nothing."""

@@ -12,11 +12,11 @@ import xarray as xr
 from credibly.design import Rows, as_frame
 from credibly.errors import ModelError, check_count, unknown
 from credibly.families.family import TRIALS
-from credibly.model import Spec
+from credibly.model import Spec, dependence
 from credibly.model.inference_data import is_mixed, specification, stored_draws
 from credibly.posterior import own_effects, populations
 from credibly.posterior.chunks import MEMBERS, Chunk, MixedChunk, Source
-from credibly.posterior.linear_predictor import Product, bars
+from credibly.posterior.linear_predictor import Product, bar_terms, bars
 from credibly.regression import Model
 from credibly.resources import Seed, in_threads, keep_freed_memory, slices, whole_seed
 
@@ -37,7 +37,8 @@ class Predictive(Source):
         `"fitted"` gives known groups their effects, and each new group one draw from the
         population. `"zero"` leaves group effects out. `"marginal"` integrates them out.
     response
-        Whether new rows must have the outcome, as `logp` needs.
+        Whether new rows must have the outcome, as `logp` needs. Under dependent errors, a fitted
+        row is then predicted from the earlier ones.
     draws
         Use at most this many draws, evenly spaced.
 
@@ -51,6 +52,7 @@ class Predictive(Source):
     frame: pd.DataFrame  # the columns used, on every row that was given
     complete: np.ndarray  # which of those rows miss nothing: they are `rows`
     members: tuple[tuple[np.ndarray, "Predictive"], ...] = ()
+    _fitted: Rows | None = None
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class Predictive(Source):
         self._idata, spec = idata, specification(idata)
         values, shape = _member_draws(idata) if is_mixed(idata) else stored_draws(idata)
         self._start(spec, values, shape, groups, seed)
+        self.given = "earlier" if response else "nothing"
         kept = self._thin(self.size if draws is None else check_count("draws", draws))
         if data is None:
             self._use(self.model)
@@ -83,11 +86,12 @@ class Predictive(Source):
         *,
         groups: str = "fitted",
         seed: Seed = None,
+        fitted: Rows | None = None,
     ) -> Self:
-        """Draws by name on a model's rows, with no InferenceData between them."""
+        """Draws by name on a model's rows, which are the `fitted` ones unless those are given."""
         self = object.__new__(cls)
         self._start(model.spec, values, (1, len(next(iter(values.values())))), groups, seed)
-        self.model = model
+        self.model, self._fitted = model, fitted
         self._use(model)
         return self
 
@@ -139,6 +143,13 @@ class Predictive(Source):
         """The model on its fitted rows, which a prediction for new rows has no need to read."""
         return Model.from_fit(self._idata)
 
+    @property
+    def past(self) -> Rows | None:
+        """A group's errors say nothing once its effects are set aside."""
+        if self.groups != "fitted" and bar_terms(self.spec):
+            return None
+        return self.model.rows if self._fitted is None else self._fitted
+
     def read(self, data: object, response: bool = False) -> tuple[pd.DataFrame, np.ndarray, Rows]:
         """`Design.read`, with only the columns that this choice of `groups` needs."""
         if self.groups == "marginal":
@@ -160,14 +171,20 @@ class Predictive(Source):
         return taken
 
     def on(self, rows: Rows) -> Self:
-        """A single model's draws on rows that `read` gave. Only chunks see the change."""
+        """A single model's draws on rows that `read` gave. Only chunks see the change.
+
+        They are rows that might have been, so they continue no fitted series of errors.
+        """
         moved = copy(self)
-        moved.rows = rows
+        moved.rows, moved._fitted = rows, rows.take(slice(0))
         return moved
 
     def as_left_out(self) -> Self:
         """The fitted rows as each would meet a fit without it: a group of one row is then new."""
-        moved = self.on(own_effects.as_new_groups(self.spec, self.rows, self.model.rows, most=1))
+        moved = copy(self)
+        moved.given = "others"
+        if not dependence.errors_of(self.spec):
+            moved.rows = own_effects.as_new_groups(self.spec, self.rows, self.model.rows, most=1)
         moved.members = tuple((draws, member.as_left_out()) for draws, member in self.members)
         return moved
 
@@ -205,7 +222,7 @@ class Predictive(Source):
     ) -> list[T]:
         keep_freed_memory()
         for source in [own for _, own in self.members] or [self]:
-            source.beyond  # noqa: B018  (once, and not in each thread)
+            source.beyond, source.errors  # noqa: B018  (once, and not in each thread)
         kind = MixedChunk if self.members else Chunk
         return in_threads(lambda part: function(kind(self, *part)), parts, label)
 

@@ -14,6 +14,7 @@ from credibly.priors import POSITIVE
 from credibly.terms import splines
 from credibly.terms.bases import State
 from credibly.terms.block import Block, Groups
+from credibly.terms.factor_smooth import GroupCurves
 from credibly.terms.fixed import Fixed, check_size, counting
 from credibly.terms.modifiers import By, coordinates
 from credibly.terms.scope import Scope, size
@@ -71,6 +72,8 @@ class Smooth(
 
     @classmethod
     def learn(cls, call: Expression, scope: Scope) -> Sequence[Any]:
+        if call.op == "s" and call.option("bs", "", str) == "fs":
+            return GroupCurves.of_call(call, scope)
         nodes, by = variables_of(call), By.learn(call, scope)
         kind, width, learn = cls._basis(call, nodes, scope)
         check_size(len(by.suffixes) * width, len(scope))

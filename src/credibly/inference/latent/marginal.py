@@ -18,9 +18,11 @@ from credibly.inference.modes.starts import LeastSquares
 from credibly.inference.problem import Problem, defined
 from credibly.inference.transforms import Transform
 from credibly.model import Point
+from credibly.model.dependence import errors_of
 from credibly.priors import Prior
 from credibly.resources import in_threads, slices
 from credibly.terms.block import Field
+from credibly.terms.term import Draws
 
 BATCH = 2**18  # numbers in the algebra of the points that are solved together
 ROUNDING = 4e-15  # of a sum of squares, in what is left of it after elimination
@@ -31,7 +33,8 @@ MOST_TABLE = 2**27  # numbers in the table of the largest factor's cross-product
 def obstacle(problem: Problem) -> str | None:
     """Why a model cannot be collapsed, or None."""
     parameters = problem.spec.parameters
-    if not problem.spec.likelihood.normal_scale:
+    errors = errors_of(problem.spec)
+    if not (problem.spec.likelihood.normal_scale or errors):
         return "the outcome is not plainly normal or log-normal"
     if field := next((b for b, _, _ in parameters.blocks if isinstance(b, Field)), None):
         return f"the effects of {field.source} are not independent normals"
@@ -39,7 +42,7 @@ def obstacle(problem: Problem) -> str | None:
         return "the horseshoe has too many scales"
     coefficients = parameters.top_level[parameters.spans[0]]
     normal = sum(prior.normal is not None or has_stand_in(prior) for prior in coefficients)
-    if len(parameters.top_level) - normal > MOST_KEPT:
+    if len(parameters.top_level) + len(errors.hyperpriors if errors else ()) - normal > MOST_KEPT:
         return f"more than {MOST_KEPT} parameters are scales, or have priors that are not normal"
     order = Order.of(problem)
     if order.numbers > MOST_TABLE:
@@ -90,6 +93,10 @@ class Marginal:
             self._batch = int(np.clip(self.factor.table.size, BATCH, 16 * BATCH))
         else:
             self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
+
+    def report(self, point: Point) -> Draws:
+        """The draws that `Parameters.report` does not know."""
+        return {}
 
     def _reduced(self, fit: LeastSquares) -> tuple[Order, np.ndarray, Largest | None]:
         order = Order.of(self.problem)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from credibly.design import MAIN, Matrices
+from credibly.families.links import LINKS
 from credibly.inference.algebra.qr import tall_triangle
 from credibly.inference.problem import Problem
 
@@ -20,8 +21,8 @@ class NormalRows(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "NormalRows":
-        link, rows, weights = problem.spec.likelihood.normal_scale, problem.rows, problem.weights
-        assert link is not None
+        spec, rows, weights = problem.spec, problem.rows, problem.weights
+        link = spec.likelihood.normal_scale or LINKS["log" if spec.family.log_scale else "identity"]
         y, se = link.forward(np.asarray(rows.y)), rows.data.get("se", 1.0)
         jacobian = -weights @ y if link.name == "log" else 0.0
         constant = problem.constant + jacobian - np.sum(weights * np.log(np.sqrt(2 * np.pi) * se))

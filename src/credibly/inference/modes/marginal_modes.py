@@ -21,10 +21,12 @@ def search(
         return [], []
     noises = [noise] * len(marginal.parameters.blocks)
     hyper = pooling.pooled_scales(problem, noises)
-    errors = np.append(pooled.errors, hyper / 4)[kept]
+    # Those of dependent errors start at their priors' medians.
+    last = np.array([p.median for p in marginal.top_level[len(marginal.parameters.top_level) :]])
+    errors = np.concatenate([pooled.errors, hyper / 4, 0 * last + 0.1])[kept]
 
     def start(population: np.ndarray, hyper: np.ndarray) -> np.ndarray:
-        return space.unconstrain(np.append(population, hyper)[kept], errors)
+        return space.unconstrain(np.concatenate([population, hyper, last])[kept], errors)
 
     data_side, *prior_sides = (start(values, hyper) for values in pooled.sides(kept))
     density, scales = marginal.log_density, np.arange(len(marginal.odd), len(kept))
@@ -87,7 +89,7 @@ def _descended(marginal: Marginal, x: np.ndarray, found: list[Approximation]) ->
 def _counts(marginal: Marginal) -> np.ndarray:
     """How many normal variables each kept parameter is the sd of."""
     parameters = marginal.parameters
-    counts = np.zeros(len(parameters.top_level))
+    counts = np.zeros(len(marginal.top_level))
     counts[parameters.scalar_span] = marginal.count
     for block, _, span in parameters.blocks:
         sds = len(block.sd_names)

@@ -1,0 +1,169 @@
+"""The Kalman filter and smoother (Durbin and Koopman 2012, chapter 4), compiled by Numba.
+
+The state is stationary, and a row is one of its components, with no noise of its own. `moves` says
+which of the `transitions` leads to each row. Every array but the rows' own has draws first.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from credibly.machine_code import cached
+
+START, STAY = -1, -2  # in place of a move: a new series, and the same state
+
+
+def jit(function: Callable) -> Any:
+    return cached(partial(numba.njit, nogil=True, error_model="numpy"), function)
+
+
+@jit
+def _sandwich(outer: np.ndarray, inner: np.ndarray, work: np.ndarray) -> None:
+    """inner becomes outer @ inner @ outer.T."""
+    size = len(inner)
+    for i in range(size):
+        for j in range(size):
+            total = 0.0
+            for k in range(size):
+                total += outer[i, k] * inner[k, j]
+            work[i, j] = total
+    for i in range(size):
+        for j in range(size):
+            total = 0.0
+            for k in range(size):
+                total += work[i, k] * outer[j, k]
+            inner[i, j] = total
+
+
+@jit
+def gains(
+    stationary: np.ndarray,
+    transitions: np.ndarray,
+    moves: np.ndarray,
+    components: np.ndarray,
+    seen: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Given the earlier rows: the state's regression on each row, and the row's variance."""
+    draws, size, _ = stationary.shape
+    slopes, variances = np.empty((draws, len(moves), size)), np.empty((draws, len(moves)))
+    explained, work = np.zeros((size, size)), np.empty((size, size))
+    for d in range(draws):
+        for t in range(len(moves)):
+            if moves[t] == START:
+                explained[:] = 0.0
+            elif moves[t] != STAY:
+                _sandwich(transitions[d, moves[t]], explained, work)
+            c = components[t]
+            variance = variances[d, t] = stationary[d, c, c] - explained[c, c]
+            for i in range(size):
+                slopes[d, t, i] = (stationary[d, i, c] - explained[i, c]) / variance
+            if seen[t]:
+                for i in range(size):
+                    for j in range(size):
+                        explained[i, j] += slopes[d, t, i] * slopes[d, t, j] * variance
+    return slopes, variances
+
+
+@jit
+def forward(
+    slopes: np.ndarray,
+    transitions: np.ndarray,
+    moves: np.ndarray,
+    components: np.ndarray,
+    seen: np.ndarray,
+    x: np.ndarray,
+    feedback: float,
+) -> np.ndarray:
+    """Each row's mean given the earlier ones, for x of shape (draws or 1, rows, columns).
+
+    With a `feedback` of one, x is the rows themselves. With zero, it is their innovations.
+    """
+    (draws, rows, size), columns = slopes.shape, x.shape[2]
+    means = np.empty((draws, rows, columns))
+    state, moved = np.zeros((size, columns)), np.zeros((size, columns))
+    for d in range(draws):
+        own = d % len(x)
+        for t in range(rows):
+            if moves[t] != STAY:
+                for i in range(size):
+                    for column in range(columns):
+                        total = 0.0
+                        for k in range(0 if moves[t] == START else size):
+                            total += transitions[d, moves[t], i, k] * state[k, column]
+                        moved[i, column] = total
+                for i in range(size):
+                    for column in range(columns):
+                        state[i, column] = moved[i, column]
+            for column in range(columns):
+                mean = means[d, t, column] = state[components[t], column]
+                if seen[t]:
+                    for i in range(size):
+                        state[i, column] += slopes[d, t, i] * (x[own, t, column] - feedback * mean)
+    return means
+
+
+@jit
+def backward(
+    slopes: np.ndarray,
+    transitions: np.ndarray,
+    moves: np.ndarray,
+    components: np.ndarray,
+    seen: np.ndarray,
+    x: np.ndarray,
+    feedback: float,
+) -> np.ndarray:
+    """The transpose of `forward`, for x of shape (draws, rows), at unseen rows too."""
+    draws, rows, size = slopes.shape
+    found, state, moved = np.empty((draws, rows)), np.zeros(size), np.zeros(size)
+    for d in range(draws):
+        for t in range(rows - 1, -1, -1):
+            total = 0.0
+            for i in range(size):
+                total += slopes[d, t, i] * state[i]
+            found[d, t] = total
+            state[components[t]] += x[d, t] - (feedback * total if seen[t] else 0.0)
+            if moves[t] != STAY:
+                for i in range(size):
+                    moved[i] = 0.0
+                    for k in range(0 if moves[t] == START else size):
+                        moved[i] += transitions[d, moves[t], k, i] * state[k]
+                for i in range(size):
+                    state[i] = moved[i]
+    return found
+
+
+@jit
+def later_precision(
+    slopes: np.ndarray,
+    variances: np.ndarray,
+    transitions: np.ndarray,
+    moves: np.ndarray,
+    components: np.ndarray,
+    seen: np.ndarray,
+) -> np.ndarray:
+    """The precision that the later rows give to each row's innovation."""
+    draws, rows, size = slopes.shape
+    found, toward = np.empty((draws, rows)), np.empty(size)
+    precision, work = np.zeros((size, size)), np.empty((size, size))
+    for d in range(draws):
+        for t in range(rows - 1, -1, -1):
+            total, c = 0.0, components[t]
+            for i in range(size):
+                toward[i] = 0.0
+                for k in range(size):
+                    toward[i] += precision[i, k] * slopes[d, t, k]
+                total += slopes[d, t, i] * toward[i]
+            found[d, t] = total
+            if seen[t]:
+                for i in range(size):
+                    precision[i, c] -= toward[i]
+                    precision[c, i] -= toward[i]
+                precision[c, c] += total + 1 / variances[d, t]
+            if moves[t] == START:
+                precision[:] = 0.0
+            elif moves[t] != STAY:
+                _sandwich(transitions[d, moves[t]].T, precision, work)
+    return found
