@@ -53,7 +53,6 @@ def distribution(case: Case) -> Finding:
     text = " ".join(own.text for own in found[:2])
     strength = max(own.score**2 for own in found)
     if rival is None:
-        text += " None of the other built-in families does better."
         return Finding(
             "fail", text, evidence, 0.0, strength, lambda case: case.mending("distribution")
         )

@@ -31,7 +31,7 @@ from credibly.model import Point
 from credibly.posterior.predictive import Predictive
 from credibly.regression import Model
 
-MOST_ROWS = 1500  # that a stand-in is fitted to
+MOST_ROWS = 800  # that a stand-in is fitted to
 PLAINER = 3.0  # in log likelihood, what a normal or log-normal model is worth for being simple
 MOST_CATEGORIES = 11  # of whole numbers that could be ratings
 NO_RESIDUALS = Finding("not settled", "This family cannot say where an outcome ranks among others.")
@@ -166,9 +166,12 @@ class Contest:
             logs = predictive.stack(lambda chunk: chunk.logp()[0])
             if left and left.startswith("log("):
                 logs = logs - np.log(sample.y)
+            step = np.diff(np.unique(sample.y)).min()
+            if not model.spec.likelihood.discrete:  # rounded outcomes have a chance of one at most
+                logs = np.minimum(logs, max(-np.log(step), 0))
             if left and "cens(" in left:  # a probability there, set against densities
                 piled = np.isin(sample.y, [end for end in self.ends if end is not None])
-                logs = logs - piled * np.log(np.diff(np.unique(sample.y)).min())
+                logs = logs - piled * np.log(step)
             score = sample.weights @ logs - len(values) * np.log(len(logs)) / 2
             return Rival(model.family, left, predictive, score) if np.isfinite(score) else None
         return None

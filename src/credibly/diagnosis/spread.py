@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from credibly.design import MAIN
 from credibly.diagnosis import rivals
 from credibly.diagnosis.case import Case
 from credibly.diagnosis.columns import Variable
@@ -18,6 +19,7 @@ from credibly.formula.expressions import column, variables
 
 SLIGHT = 0.13  # the sd of the log scatter: two equal groups then differ by 30%
 MOST_LEVELS = 12  # of a factor that gets a coefficient for each, and not a varying effect
+GROUPS_SHARE = 0.15  # of the mean's variance, from which the scatter needs the groups too
 BENT = 3  # degrees of freedom
 MEAN = "the predicted value"
 
@@ -82,7 +84,7 @@ def _told(x: Variable, scatter: np.ndarray) -> str:
     else:
         where = f"at some values of {x.name} as at others"
     return (
-        f"Beside what the model expects, the scatter is {high / low:.1f} times as large {where}. "
+        f"The residuals' scatter is {high / low:.1f} times as large {where}. "
         "Intervals are too narrow for some rows and too wide for others."
     )
 
@@ -90,7 +92,7 @@ def _told(x: Variable, scatter: np.ndarray) -> str:
 def _trials(case: Case) -> Iterator[Trial]:
     usable, room = case.sample.predictors, len(case.sample) / 4
     fitted = Variable(replace(column("mean"), name=MEAN), case.fitted.round(12))
-    if fitted.distinct > 2 and len(usable) + len(case.proposal.main.bars) > 1:
+    if fitted.distinct > 2 and len(usable) + len(case.proposal.main.bars) != 1:
         usable = [*usable, fitted]
     for x in usable:
         if x.name not in case.settled and (x.levels is None or x.distinct <= min(room, 200)):
@@ -114,6 +116,12 @@ def _scatter(sizes: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.exp(logs - logs.mean())
 
 
+def _left_to_groups(case: Case) -> float:
+    """The share of the fitted values' variance that the population terms do not give."""
+    X = case.sample.predictive.rows.matrices[MAIN].X
+    return Working.plain(case.fitted, [X], 0).residuals.var() / case.fitted.var()
+
+
 def _with_scatter(proposal: Proposal, case: Case, trial: Trial) -> Proposal:
     """The mean is no column, so the terms that make it stand in for it."""
     if scatter_of(proposal.family) is None:
@@ -134,7 +142,7 @@ def _with_scatter(proposal: Proposal, case: Case, trial: Trial) -> Proposal:
             )
         else:
             proposal = proposal.with_terms([(x.node,)], key=key)
-    if trial.x.name == MEAN:
+    if trial.x.name == MEAN and _left_to_groups(case) > GROUPS_SHARE:
         for group in dict.fromkeys(bar.group for bar in proposal.main.bars):
             proposal = proposal.with_bar(Bar(((),), group, True), key=key)
     return proposal

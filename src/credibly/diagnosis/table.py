@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import pandas as pd
@@ -140,6 +141,7 @@ def _by_cause(case: Case, findings: dict[str, Finding]) -> dict[str, Row]:
     failing = {name: own for name, own in findings.items() if own.verdict == "fail"}
     rows: dict[str, Row] = {}
     symptoms: dict[str, Row] = {}
+    made: list[Proposal | None] = [case.proposal]
     for _ in range(MOST_MENDS):
         if not failing:
             break
@@ -147,6 +149,9 @@ def _by_cause(case: Case, findings: dict[str, Finding]) -> dict[str, Row]:
         cause = failing[name]
         assert cause.mended is not None
         case = cause.mended(case)
+        made.append(case.proposal)
+        if case.proposal is made[-2] and name not in rows:
+            cause = replace(cause, text=f"{cause.text} No mend could be written for this.")
         if name in rows:
             first = rows[name].finding
             rows[name] = Row(replace(first, text=f"{first.text} {_gist(cause)}"), case.proposal)
@@ -163,6 +168,13 @@ def _by_cause(case: Case, findings: dict[str, Finding]) -> dict[str, Row]:
             elif other in rows or before.gain < RIVAL * cause.gain:
                 symptoms[other] = _symptom(failing.pop(other), name)
     rows |= {name: Row(own, case.proposal) for name, own in failing.items() if name not in rows}
+    # A row's mend includes those above it, which may have been taken up again after it.
+    latest = accumulate(
+        (row.proposal for row in rows.values()), lambda *two: max(two, key=made.index)
+    )
+    rows = {
+        name: Row(row.finding, own) for (name, row), own in zip(rows.items(), latest, strict=True)
+    }
     rest = {name: symptoms.get(name, Row(own)) for name, own in findings.items()}
     return rows | {name: row for name, row in rest.items() if name not in rows}
 

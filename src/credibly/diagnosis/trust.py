@@ -86,6 +86,7 @@ def priors(idata: xr.DataTree, model: Model) -> Finding:
     moves = moves[moves >= NOTABLE]
     if moves.empty:
         return Finding("pass", "Slightly stronger or weaker priors hardly move the estimates.")
+    scales = [name for name in moves.index if "sd(" in name]
     given = {name for name, prior in model.priors.items() if not prior.default}
     slopes = {label for own in model.spec.parameters.linears for label in own.labels}
     own = [name for name in moves.index if {name, name.partition("[")[0]} & given]
@@ -98,7 +99,9 @@ def priors(idata: xr.DataTree, model: Model) -> Finding:
         text = f"The data say little about {series(decided)}, so the priors decide {size}."
         return Finding("fail", f"{text} Choose priors that you can defend, or drop a term.")
     text = f"The data leave {series(moves.index)} somewhat open to the default priors {size}."
-    return Finding("not settled", text)
+    if scales or slopes & {*moves.index}:
+        return Finding("not settled", text)
+    return Finding("pass", f"The coefficients hardly depend on the priors. {text}")
 
 
 def coverage(fitted: Predictive) -> Finding:
