@@ -11,7 +11,6 @@ import xarray as xr
 
 from credibly.design import Rows, as_frame
 from credibly.errors import ModelError, check_count, unknown
-from credibly.families.family import TRIALS
 from credibly.model import Spec, dependence
 from credibly.model.inference_data import is_mixed, specification, stored_draws
 from credibly.posterior import own_effects, populations
@@ -263,18 +262,6 @@ class Predictive(Source):
 
 def _count(codes: np.ndarray) -> int:
     return int(codes.max(initial=-1)) + 1
-
-
-def with_stand_ins(idata: xr.DataTree, data: object, kind: str) -> Any:
-    """New rows need no standard errors or trials for a prediction that does not depend on them."""
-    if data is None:
-        return None
-    spec = specification(idata)
-    table, scale = as_frame(data), spec.likelihood.normal_scale
-    centred = kind != "response" and scale is not None and scale.name == "identity"
-    idle = ["se", TRIALS] if kind == "linear" else ["se"] if centred else []
-    columns = filter(None, map(spec.design.own_column, idle))
-    return table.assign(**{name: 1 for name in columns if name not in table}) if idle else table
 
 
 def check_any_draws(shape: tuple[int, int]) -> None:

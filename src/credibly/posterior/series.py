@@ -76,17 +76,17 @@ class RowErrors:
         with self._lock:
             if key not in self._held:
                 self._held[key] = self._tabled(function, count)
-        return tuple(table[part].astype(float).T for table in self._held[key])
+        return tuple(table[:, part].astype(float, order="F") for table in self._held[key])
 
     def _tabled(self, function: Callable[[slice], tuple], count: int) -> tuple[np.ndarray, ...]:
-        shape = len(self.times.time), len(self.coefficients)
-        what = f"The errors of {shape[0]:,} rows under {shape[1]:,} draws"
+        shape = len(self.coefficients), len(self.times.time)
+        what = f"The errors of {shape[1]:,} rows under {shape[0]:,} draws"
         check_memory(count * shape[0] * shape[1] // 2, what, "Use fewer, as with draws=500.")
         tables = np.empty((count, *shape), np.float32)
 
         def fill(draws: slice) -> None:
             for table, found in zip(tables, function(draws), strict=True):
-                table[:, draws] = found.T
+                table[draws] = found
 
-        in_threads(fill, slices(shape[1], self.forecast.size, 2**20), "Following series")
+        in_threads(fill, slices(shape[0], self.forecast.size, 2**18), "Following series")
         return tuple(tables)
