@@ -14,7 +14,7 @@ from credibly.errors import Unidentified
 from credibly.families.family import TRIALS
 from credibly.model import Spec
 from credibly.posterior.chunks import Chunk
-from credibly.posterior.linear_predictor import bars
+from credibly.posterior.linear_predictor import bar_terms, bars
 from credibly.posterior.measures import Measure
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.roles import Setting
@@ -156,7 +156,8 @@ class Averager:
     def _exactly(
         self, settings: Sequence[Setting], frame: pd.DataFrame, shares: sparse.csr_array
     ) -> np.ndarray:
-        own = self.source.read(frame)[2] if self.source.groups == "fitted" else None
+        grouped = self.source.groups == "fitted" and bar_terms(self.source.spec)
+        own = self.source.read(frame)[2] if grouped else None
         found = [self._at(one, frame, own, shares) for one in progress(settings, "Averaging")]
         return np.stack(found, axis=2)
 
