@@ -18,7 +18,6 @@ from .diagnosis.table import diagnose as diagnose
 from .errors import ModelError as ModelError, ModelWarning as ModelWarning
 from .families import Family as Family
 from .families.check import check_family as check_family
-from .inference.modes.starts import pool as pool
 from .paper.methods import methods as methods
 from .paper.table import table as table
 from .plots.averaging import plot_inclusion as plot_inclusion, plot_models as plot_models
