@@ -12,7 +12,9 @@ from credibly.checks.scores import log_likelihood
 from credibly.checks.variants import only_draws
 from credibly.draws.psis import WORST_K, check_draws, pareto_k
 from credibly.errors import ModelError, warn
-from credibly.model.inference_data import specification, stored_draws
+from credibly.model.inference_data import is_joint, is_pooled, specification, stored_draws
+from credibly.model.joint.likelihood import log_likelihood as joint_log_likelihood
+from credibly.model.joint.views import stored_model
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.quantities import Of, quantities
 from credibly.regression import Model
@@ -53,11 +55,16 @@ class _Scaled(NamedTuple):
 
 def power_scaling(idata: xr.DataTree, of: Of, seed: Seed) -> pd.DataFrame:
     """Each quantity's sensitivity to the top-level priors and to the likelihood."""
-    predictive, named = Predictive(idata), quantities(idata, of)
-    draws, log_prior = np.array(list(named.values())), _log_prior(idata)
-    likelihood = _possible(_likelihood(predictive))
-    refit = likelihood.std() > NOISY or _heavy_tailed(likelihood, STEP)
-    scaled = _refitted(predictive.model, of, draws, seed) if refit else _reweighted(likelihood)
+    named, log_prior = quantities(idata, of), _log_prior(idata)
+    draws = np.array(list(named.values()))
+    if is_joint(idata):  # a refit's weights would also temper the unknown values' own model
+        joint, _, rows = stored_model(idata)
+        likelihood = _possible(joint_log_likelihood(joint, stored_draws(idata)[0], rows))
+        refit = False
+    else:
+        likelihood = _possible(_likelihood(Predictive(idata)))
+        refit = likelihood.std() > NOISY or _heavy_tailed(likelihood, STEP)
+    scaled = _refitted(Model.from_fit(idata), of, draws, seed) if refit else _reweighted(likelihood)
     table = pd.DataFrame(
         {
             "prior": _reweighted(log_prior).sensitivity(draws),
@@ -78,6 +85,10 @@ def prior_sensitivity(idata: xr.DataTree) -> pd.Series:
 
 
 def _log_prior(idata: xr.DataTree) -> np.ndarray:
+    if is_pooled(idata):
+        raise ModelError(
+            "A pooled fit has a likelihood for each table. Check one of the fits that were pooled."
+        )
     values, (chains, draws) = stored_draws(idata)
     check_draws(chains * draws, "Power-scaling")
     densities = specification(idata).parameters.log_prior(values).values()

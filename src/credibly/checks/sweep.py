@@ -14,6 +14,7 @@ from credibly.checks.refits import model_to_refit
 from credibly.checks.variants import Variants, only_draws, tabulate, with_spec
 from credibly.draws.tables import PROB, median_last, spread, tails
 from credibly.errors import ModelError, ModelWarning, listing
+from credibly.model.joint.spec import Joint
 from credibly.posterior.quantities import Of
 from credibly.priors import Horseshoe, Prior, Written
 from credibly.regression import Model
@@ -83,7 +84,7 @@ def sweep_prior(
     def fitted(some: np.ndarray) -> pd.DataFrame:
         jobs = {own: model.with_priors({name: at_scale(own)}).spec for own in some.tolist()}
         with warnings.catch_warnings():  # the tight end of a sweep is meant to fight the data
-            warnings.filterwarnings("ignore", "Under [^:]*: Prior and data conflict", ModelWarning)
+            warnings.filterwarnings("ignore", "Under .*: Prior and data conflict", ModelWarning)
             draws = Variants(model, with_spec, fitting, "under {!r}", executor).draws(jobs, of, rng)
         return tabulate(draws, "scale", prob)
 
@@ -130,10 +131,16 @@ def _checked(scales: Sequence[float]) -> np.ndarray:
     return found
 
 
+def _under_defaults(spec: Any) -> Any:
+    if isinstance(spec, Joint):
+        spec = spec.with_specs({k: _under_defaults(part.spec) for k, part in spec.parts.items()})
+    return replace(spec, given={})
+
+
 def _default_scales(model: Model, names: list[str], rng: np.random.Generator) -> np.ndarray:
     """From well inside the data's own uncertainty to well beyond the estimate."""
     draws = np.array(
-        [*only_draws(with_spec(model, replace(model.spec, given={})).fit(seed=rng), names).values()]
+        [*only_draws(with_spec(model, _under_defaults(model.spec)).fit(seed=rng), names).values()]
     )
     centres = np.array([getattr(model.priors[name], "median", 0.0) for name in names])
     sds, far = draws.std(axis=1), np.abs(draws.mean(axis=1) - centres)

@@ -16,7 +16,7 @@ from credibly.errors import ModelError, check_count
 from credibly.posterior.quantities import Of
 from credibly.posterior.updating import fitting_of, on_rows
 from credibly.priors import Prior
-from credibly.regression import Model
+from credibly.regression import JointModel, Model
 from credibly.resources import Seed
 
 STEPS = 12  # unless the user says which
@@ -65,6 +65,11 @@ def draws_by_step(
     fitting: dict[str, Any],
 ) -> dict[int, Draws]:
     model = model_to_refit(idata, "updating")
+    if isinstance(model, JointModel):
+        raise ModelError(
+            "updating takes a model of one outcome, without mi() or me(). For this one, fit the "
+            "first rows, and add the others with cr.update."
+        )
     fitting = fitting if isinstance(idata, Model) else fitting_of(idata, fitting)
     steps = {count: count for count in _steps(model, after)}
     return Variants(model, _on_first, fitting, "after {} rows", executor).draws(steps, of, seed)

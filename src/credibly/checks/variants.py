@@ -15,7 +15,7 @@ from credibly.draws.tables import describe
 from credibly.errors import ModelError, warn
 from credibly.model import Spec
 from credibly.posterior.quantities import Of, quantities
-from credibly.regression import Model
+from credibly.regression import JointModel, Model
 from credibly.resources import Seed
 
 type Draws = dict[str, np.ndarray]
@@ -68,6 +68,8 @@ def only_draws(fit: xr.DataTree, of: Of) -> Draws:
 
 def with_spec(model: Model, spec: Spec) -> Model:
     """The same rows under another specification, whose priors may have restored a column."""
+    if isinstance(model, JointModel):
+        return model.with_spec(spec)  # type: ignore[arg-type]
     return Model.of(spec, model.frame, model.rows if spec.design == model.spec.design else None)
 
 

@@ -12,7 +12,7 @@ import pytensor
 from pytensor.graph import Constant
 from pytensor.graph.traversal import ancestors
 
-from credibly.engines import chains
+from credibly.engines import chains, direct
 from credibly.engines.chains import Chains, Settings
 from credibly.engines.contract import Draws, Request, Result, unknown_term
 from credibly.inference.approximation import Approximation
@@ -34,9 +34,11 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
 def sample(problem: Problem, request: Request) -> Result:
     parameters, searched = problem.spec.parameters, not unknown_term(problem.spec)
     settings = Settings(TUNE, 0.9 if parameters.blocks else 0.8).as_requested(request)
-    target = problem_target(problem, searched)
+    beginnings = [] if searched else direct.beginnings(problem, STARTS, request.rng)
+    target = problem_target(problem, searched or bool(beginnings))
     if not searched:
-        return chains.sample([target], parameters.variables, request, settings)
+        targets = [replace(target, starts=own, log_mass=mass) for own, mass in beginnings]
+        return chains.sample(targets or [target], parameters.variables, request, settings)
 
     def target_at(mode: Mode) -> _Target:
         return replace(target, starts=around(problem, mode, request.rng), log_mass=mode.log_mass)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.families.density import RIGHT
 from credibly.model import ROW, Spec, Variable, escape
+from credibly.model.joint.spec import Joint, JointRows
+from credibly.model.joint.uncertain import with_uncertain
 from credibly.model.spec import read_json
 from credibly.terms.names import shortened
 
@@ -23,7 +25,8 @@ OUTCOMES = "outcomes"  # the attribute that lists them, in a joint fit
 AVERAGE = "average"  # the attribute `method` of a mixture of models
 POOLED = "pooled"  # and of one model's fits to several imputed tables
 VERSIONS = {"credibly_version": __version__, "pymc_version": pm.__version__}
-_INDEX, _OUTCOME = "_index{}", "_outcome"  # no escaped column name has these forms
+STAND_INS = "stand-ins"  # what an outcome's view of a joint fit adds to its specification
+_INDEX, _OUTCOME, _SEEN = "_index{}", "_outcome", "_seen"  # no escaped name has these forms
 
 
 def draws_dataset(
@@ -46,26 +49,63 @@ def draws_dataset(
     )
 
 
-def rows_dataset(spec: Spec, shape: tuple[int, int], rows: int, outcomes: bool) -> xr.Dataset:
-    """A group to fill in, with a number for each chain, draw and row: `outcomes`, or others."""
-    empty = np.empty((*shape, rows), np.int64 if outcomes and spec.likelihood.discrete else float)
-    coords = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1]), ROW: np.arange(rows)}
-    return xr.Dataset({observed_name(spec): (tuple(coords), empty)}, coords)
+def simulated_dataset(outcomes: Mapping[Spec, Mapping[str, np.ndarray]]) -> xr.Dataset:
+    """One chain of simulated outcomes. Each has the arrays of `Likelihood.observe`."""
+    arrays = {
+        name: values.astype(np.int64 if spec.likelihood.discrete else float, copy=False)[None]
+        for spec, observed in outcomes.items()
+        for name, values in outcome_variables(spec, observed).items()
+    }
+    dims, shape = ("chain", "draw", ROW), next(iter(arrays.values())).shape
+    coords = dict(zip(dims, map(np.arange, shape), strict=True))
+    return xr.Dataset({name: (dims, values) for name, values in arrays.items()}, coords)
 
 
 def assemble(
     spec: Spec, frame: pd.DataFrame, rows: Rows, groups: Mapping[str, xr.Dataset], **attrs: Any
 ) -> xr.DataTree:
     """These groups, with the rows and the specification that make them self-describing."""
-    coords = {ROW: pd.RangeIndex(len(frame))}
-    columns = {escape(name): values for name, values in spec.design.pack(frame).items()}
-    columns = _flagged(columns, spec, rows) | _packed_index(frame.index)
-    constant = xr.Dataset({name: (ROW, values) for name, values in columns.items()}, coords)
-    constant.attrs["index_names"] = json.dumps(list(frame.index.names), default=str)
-    observed = xr.Dataset({observed_name(spec): (ROW, observed_values(spec, rows))}, coords)
-    tree = xr.DataTree.from_dict({**groups, "observed_data": observed, "constant_data": constant})
+    constant = _constant(spec, frame, rows)
+    recorded = outcome_variables(spec, rows.data | {"y": observed_values(spec, rows)})
+    observed = {name: (ROW, values) for name, values in recorded.items()}
+    data = {"observed_data": xr.Dataset(observed, constant.coords), "constant_data": constant}
+    return _described({**groups, **data}, spec, attrs)
+
+
+def assemble_joint(
+    joint: Joint,
+    frames: Mapping[str, pd.DataFrame],
+    rows: JointRows,
+    groups: Mapping[str, xr.Dataset],
+    **attrs: Any,
+) -> xr.DataTree:
+    """`assemble`, with a group for the columns of each part. Missing outcomes are NaN."""
+    data, observed = {}, {}
+    for place, (name, part) in enumerate(joint.parts.items()):
+        own = rows[name]
+        constant = _constant(part.spec, frames[name], own.rows)
+        data[f"{OUTCOMES}/{place}"] = constant.assign({_SEEN: (ROW, own.seen.astype(np.int8))})
+        if not part.implied:
+            y = observed_values(part.spec, own.rows)
+            observed[escape(name)] = (ROW, y if own.seen.all() else np.where(own.seen, y, np.nan))
+    data["observed_data"] = xr.Dataset(observed, {ROW: pd.RangeIndex(len(rows))})
+    return _described({**groups, **data}, joint, {OUTCOMES: json.dumps(joint.outcomes), **attrs})
+
+
+def _described(groups: dict[str, xr.Dataset], spec: Spec | Joint, attrs: dict) -> xr.DataTree:
+    tree = xr.DataTree.from_dict(groups)
     tree.attrs = {SPECIFICATION: spec.json, **VERSIONS, **attrs}
     return tree
+
+
+def _constant(spec: Spec, frame: pd.DataFrame, rows: Rows) -> xr.Dataset:
+    columns = {escape(name): values for name, values in spec.design.pack(frame).items()}
+    columns = _flagged(columns, spec, rows) | _packed_index(frame.index)
+    return xr.Dataset(
+        {name: (ROW, values) for name, values in columns.items()},
+        {ROW: pd.RangeIndex(len(frame))},
+        {"index_names": json.dumps(list(frame.index.names), default=str)},
+    )
 
 
 def _flagged(columns: Mapping[str, np.ndarray], spec: Spec, rows: Rows) -> dict[str, np.ndarray]:
@@ -103,6 +143,16 @@ def observed_name(spec: Spec) -> str:
     return escape(spec.design.response.name)
 
 
+def outcome_variables(spec: Spec, observed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The outcome `"y"` under its stored name; or, for an outcome in parts, each of those."""
+    if parts := spec.likelihood.parts:
+        levels = spec.design.response.levels or ()
+        return {
+            escape(level): observed[key].copy() for level, key in zip(levels, parts, strict=True)
+        }
+    return {observed_name(spec): observed["y"]}
+
+
 def observed_values(spec: Spec, rows: Rows) -> np.ndarray:
     """A copy of the outcome. ArviZ tells a discrete one by its type."""
     assert rows.y is not None
@@ -131,15 +181,54 @@ def specification(idata: xr.DataTree) -> Spec:
             "This InferenceData has no Credibly specification. Either another library made it, or "
             "a function such as az.thin dropped it: thin with idata.isel(draw=slice(0, None, 5))."
         )
-    return _read(str(idata.attrs[SPECIFICATION]))
+    return read_specification(str(idata.attrs[SPECIFICATION]))
 
 
-_read = lru_cache(maxsize=16)(Spec.from_json)
+def joint_specification(idata: xr.DataTree) -> Joint:
+    return cast(Joint, specification(idata))
+
+
+@lru_cache(maxsize=16)
+def read_specification(text: str) -> Spec:
+    """A joint specification serves as one, but refuses what only one outcome's can answer."""
+    saved = read_json(text)
+    if OUTCOMES in saved:
+        return cast(Spec, Joint.from_dict(saved))
+    spec = Spec.from_json(text)
+    return with_uncertain(spec, saved[STAND_INS]) if STAND_INS in saved else spec
 
 
 def stored_frame(idata: xr.DataTree) -> pd.DataFrame:
     """The rows that were fitted, with the columns used, on the user's own index."""
-    spec, group = specification(idata), idata["constant_data"]
+    if is_joint(idata):
+        return joined_frame(joint_specification(idata), *stored_parts(idata))
+    return _frame_in(idata["constant_data"], specification(idata))
+
+
+def stored_parts(idata: xr.DataTree) -> tuple[dict[str, pd.DataFrame], dict[str, np.ndarray]]:
+    """By part of a joint fit: its frame, with stand-ins in the gaps, and the rows that have it."""
+    frames, seen = {}, {}
+    for place, (name, part) in enumerate(joint_specification(idata).parts.items()):
+        group = idata[f"{OUTCOMES}/{place}"]
+        frames[name], seen[name] = _frame_in(group, part.spec), group[_SEEN].values.astype(bool)
+    return frames, seen
+
+
+def joined_frame(
+    joint: Joint, frames: Mapping[str, pd.DataFrame], seen: Mapping[str, np.ndarray]
+) -> pd.DataFrame:
+    """The columns of all the parts, with their gaps."""
+    columns = {name: frame[name].array for frame in frames.values() for name in frame}
+    joined = pd.DataFrame(columns, next(iter(frames.values())).index, copy=True)
+    for name, part in joint.parts.items():
+        if not seen[name].all():
+            design = part.spec.design
+            for column in {*design.response.variables, *design.trees.only_in("se")}:
+                joined[column] = joined[column].where(seen[name])
+    return joined
+
+
+def _frame_in(group: Any, spec: Spec) -> pd.DataFrame:
     design, stored = spec.design, dict(group.variables)
     if _OUTCOME in stored:
         stored[observed_name(spec)] = stored[_OUTCOME]

@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from credibly.design import as_frame
 from credibly.design.relearning import joined, relearnt
 from credibly.errors import ModelError
 from credibly.formula.expressions import Expression
 from credibly.model import Linear, Spec
 from credibly.model.defaults import Defaults
-from credibly.model.inference_data import draws_group, is_average
+from credibly.model.inference_data import draws_group, is_average, is_pooled
+from credibly.model.joint import learning, splitting
 from credibly.model.review import reviewed
 from credibly.priors import Horseshoe, Written
-from credibly.regression import Model
+from credibly.regression import JointModel, Model
 from credibly.resources import Seed
 
 
@@ -42,6 +44,9 @@ def update(idata: xr.DataTree, rows: object, *, seed: Seed = None, **fitting: An
     >>> cr.summary(cr.update(first, kids[200:], seed=1))
     """
     fitting, model = fitting_of(idata, fitting), Model.from_fit(idata)
+    if isinstance(model, JointModel):
+        before = model.data if draws_group(idata) == "posterior" else model.data[:0]
+        return _joint_on_rows(model, stacked(before, as_frame(rows))).fit(seed=seed, **fitting)
     design = model.spec.design
     if draws_group(idata) == "posterior":
         return on_rows(model, joined(design, model.frame, rows)).fit(seed=seed, **fitting)
@@ -66,6 +71,34 @@ def on_rows(model: Model, frame: pd.DataFrame, same_names: bool = False) -> Mode
         if old.center and _has_own_intercept(old, linear):
             spec = _centred_as_before(spec, model, linear.key)
     return Model.of(spec, frame, rows)
+
+
+def _joint_on_rows(model: JointModel, table: pd.DataFrame) -> Model:
+    """`on_rows` for each part, on a table that may have gaps."""
+    old, parts = model.spec, {own.spec.design.formulas: own for own in model.parts.values()}
+
+    def learn(texts: list[str], data: pd.DataFrame, *_: Any, **__: Any) -> tuple:
+        again = on_rows(parts[tuple(texts)], data)
+        return again.spec, again.frame, again.rows
+
+    families = [model.parts[name].family for name in old.outcomes]
+    curved = any(own.spec.design.trees.curve for own in parts.values())
+    outcomes = splitting.split(old.formulas, table.columns, families, curved)
+    joint, frames, rows = learning.learn(old.formulas, outcomes, table, None, False, curved, learn)
+    joint = replace(joint, correlated=old.correlated, given=old.given)
+    return Model.of(joint, frames, rows)  # type: ignore[arg-type]
+
+
+def stacked(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
+    """A joint model's table, and new rows below it. A factor's new levels come last."""
+    if lacking := [name for name in old if name not in new]:
+        raise ModelError(f"The model needs {lacking[0]!r}. Give it as NaN where it is missing.")
+    table = pd.concat([old, new[old.columns]], ignore_index=isinstance(new.index, pd.RangeIndex))
+    for name, kind in old.dtypes.items():
+        if isinstance(kind, pd.CategoricalDtype):
+            levels = kind.categories.append(pd.Index(table[name].dropna().unique().tolist()))
+            table[name] = pd.Categorical(table[name], levels.unique(), kind.ordered)
+    return table
 
 
 def _is_own(prior: Written | None) -> bool:
@@ -125,6 +158,8 @@ def fitting_of(idata: xr.DataTree, given: dict[str, Any]) -> dict[str, Any]:
             "An average cannot be updated, since new rows also change which models count. Call "
             "cr.average on a model of all the rows, or update a fit of cr.best_model(idata)."
         )
+    if is_pooled(idata):
+        raise ModelError("A pooled fit cannot be updated. Impute all the rows, and pool again.")
     if group != "posterior":
         return given
     asked = json.loads(idata.attrs.get("request", "{}"))
