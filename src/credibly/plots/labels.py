@@ -185,7 +185,7 @@ def room(axes: Any) -> tuple[float, float]:
     from credibly.plots.figure import Figure
 
     if not isinstance(axes.figure, Figure):
-        return tuple(axes.bbox.size / axes.figure.dpi)
+        return tuple(axes.bbox.size / axes.figure.dpi * (1, 1.2))  # a y label may overhang
     rows, columns = axes.get_gridspec().get_geometry()
     width, height = axes.figure.get_size_inches()
     return width / columns - MARGIN, height / rows - MARGIN
