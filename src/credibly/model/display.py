@@ -14,7 +14,7 @@ from credibly.priors import REAL, Prior, Written
 type Section = list[tuple[str, ...]]
 
 WIDTH = 100  # of the printed text
-WIDEST_CELL = 40  # that the other rows of its column are padded to match
+WIDEST_CELL = 32  # that the other rows of its column are padded to match
 
 _CENSORING = {1: "right-censored", -1: "left-censored", 2: "interval-censored"}
 

@@ -67,12 +67,13 @@ def _and(items: Iterable[str], comma: str = ",") -> str:
 def _model(model: Model, subject: str = "We fitted a Bayesian regression") -> Iterator[str]:
     spec, described = model.spec, display.sections(model.spec, model.rows)
     formulas, family = _and(spec.design.formulas, ";"), spec.family
-    likelihood = f"the {family.name.replace('_', ' ')} family and the {family.link} link"
+    link = "effects on the log scale" if family.log_scale else f"the {family.link} link"
+    likelihood = f"the {family.name.replace('_', ' ')} family and {link}"
     yield f"{subject}, {formulas}, with {likelihood}."
     rows, *counts = (line for (line,) in described["Data"])
     yield f"The data were {rows}{f', with {_and(counts)}' if counts else ''}."
     if codings := [f"{name} ({coding})" for name, coding in spec.design.codings.items()]:
-        yield f"We coded {_some(codings)}."
+        yield f"We coded {_some(codings)}.".replace("(your own", "(our own")
     if left_out := spec.design.left_out:
         yield f"Empty cells or nesting left out {_some(left_out)}."
 

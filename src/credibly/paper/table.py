@@ -140,7 +140,8 @@ def _of_fit(idata: xr.DataTree, prob: float, exp: bool, digits: int) -> Block:
 
 def _about(spec: Spec, rows: dict[str, str], mixed: bool) -> dict[str, str]:
     bars = (bar for own in spec.design.predictors.values() for bar in own.groups)
-    family = {"Family": spec.family.name, "Link": spec.family.link}
+    scale = "log" if spec.family.log_scale else spec.family.link
+    family = {"Family": spec.family.name, "Scale of effects": scale}
     return {
         "Outcome": spec.design.response.name,
         **({} if mixed else family),

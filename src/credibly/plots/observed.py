@@ -89,6 +89,8 @@ def observed_in(model: Model, how: object, kind: str, per_trial: bool) -> Observ
         how is True and (spec.design.response.levels or kind in ("rate", "choice"))
     ):
         how = "means" if how in (True, "rows") else how
+    elif how is True and kind == "median":  # the median of all rows is not their average median
+        how = "rows"
     elif how is True:
         how = "rows" if len(y) <= MOST_POINTS and "weights" not in rows.data else "means"
     points = pd.DataFrame({"y": y, "weight": rows.weights * trials, "exact": exact})
