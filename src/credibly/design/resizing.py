@@ -8,6 +8,9 @@ import pandas as pd
 from credibly.data.factors import label
 from credibly.design.design import Design
 from credibly.errors import ModelError, unknown
+from credibly.formula.expressions import variables
+from credibly.terms import GroupTerm
+from credibly.terms.errors import Errors, Serial
 
 ROWS = "rows"
 FEW = 12  # values of a column that is balanced as a factor is
@@ -17,11 +20,25 @@ def groupings(design: Design) -> list[str]:
     """The columns whose groups are a sample, so that a study could have more of them."""
     own = design.predictors.values()
     fixed = {name for predictor in own for term in predictor.fixed for name in term.variables}
-    bars = (bar for predictor in own for bar in predictor.groups)
-    return list(dict.fromkeys(name for bar in bars for name in bar.grouping if name not in fixed))
+    terms = [term for predictor in own for term in predictor.terms]
+    names = [name for term in terms if isinstance(term, GroupTerm) for name in term.grouping]
+    names += variables(term.gr for term in terms if isinstance(term, Errors) and term.gr)
+    # Any other term has learnt its levels, as a map has its areas, and cannot be given more.
+    others = (term for term in terms if not isinstance(term, GroupTerm | Errors))
+    return [
+        name
+        for name in dict.fromkeys(names)
+        if name not in fixed.union(*(term.columns for term in others))
+    ]
 
 
 def check_unit(design: Design, unit: object) -> None:
+    terms = (term for predictor in design.predictors.values() for term in predictor.terms)
+    if unit == ROWS and (serial := next((t for t in terms if isinstance(t, Serial)), None)):
+        raise ModelError(
+            f"Rows cannot be copied or dropped within a series of {serial.source}. Vary the number "
+            "of series, or make a model of the longer table and use cr.calibrate(model, truth=...)."
+        )
     if unit not in (choices := [*groupings(design), ROWS]):
         raise unknown("grouping column to vary called", unit, choices)
 

@@ -10,6 +10,7 @@ from credibly.design import MAIN, Rows
 from credibly.formula.left_side import TOTAL
 from credibly.model import Linear, Spec
 from credibly.priors import REAL, Prior, Written
+from credibly.terms.errors import Errors
 
 type Section = list[tuple[str, ...]]
 
@@ -23,8 +24,6 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
     """The description, as tables of text under their headings."""
     design = spec.design
     dropped = f", after dropping {design.dropped:,} with missing values" if design.dropped else ""
-    bars = (bar for predictor in design.predictors.values() for bar in predictor.groups)
-    groups = {bar.group: len(bar.levels) for bar in bars}
     found: dict[str, Section] = {
         "Formula": [(formula,) for formula in design.formulas],
         "Equations": list(_equations(spec)),
@@ -34,10 +33,24 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
         "Data": [
             (f"{len(rows):,} rows{dropped}",),
             *((line,) for line in _counts(spec, rows)),
-            *((f"{count:,} levels of {group}",) for group, count in groups.items()),
+            *(
+                (f"{count:,} levels of {group}",)
+                for group, count in group_counts(spec, rows).items()
+            ),
         ],
     }
     return {heading: lines for heading, lines in found.items() if lines}
+
+
+def group_counts(spec: Spec, rows: Rows) -> dict[str, int]:
+    """How many groups each grouping has, and how many series any dependent errors have."""
+    counts = {}
+    for key, predictor in spec.design.predictors.items():
+        counts |= {bar.group: len(bar.levels) for bar in predictor.groups}
+        for term, arrays in zip(predictor.terms, rows.matrices[key].arrays, strict=True):
+            if isinstance(term, Errors) and term.gr:
+                counts.setdefault(term.gr.name, len(np.unique(arrays.series)))
+    return counts
 
 
 def _counts(spec: Spec, rows: Rows) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from credibly.model.spec import Spec
 from credibly.priors import POSITIVE
 from credibly.terms import GroupTerm
+from credibly.terms.errors import Errors
 
 INTERCEPT, COEFFICIENT = "intercepts", "coefficients"
 SD, CORRELATION, OTHER = "standard deviations", "correlations", "other parameters"
@@ -30,7 +31,8 @@ def headings(spec: Spec) -> dict[str, str]:
     parameters = spec.parameters
     found = dict.fromkeys(parameters.labels, POPULATION) | dict.fromkeys(parameters.scalars, FAMILY)
     for term in parameters.terms:
-        heading = f"Groups: {term.group}" if isinstance(term, GroupTerm) else TERMS
+        heading = FAMILY if isinstance(term, Errors) else TERMS
+        heading = f"Groups: {term.group}" if isinstance(term, GroupTerm) else heading
         found |= {
             label: heading for own in term.variables for label in own.labels if label in found
         }

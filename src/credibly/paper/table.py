@@ -10,11 +10,12 @@ import xarray as xr
 from credibly.draws import tables
 from credibly.draws.rounding import MISSING, to_precision
 from credibly.errors import ModelError, check_count, meant, unknown
-from credibly.model import Spec, parts
+from credibly.model import display, parts
 from credibly.model.inference_data import draws_group, is_joint, is_mixed, specification
 from credibly.paper.typesetting import Typeset
 from credibly.plots.labels import percent, short
 from credibly.posterior.summary import labelled_draws, summary
+from credibly.regression import Model
 
 MODEL = "Model"
 _CHANCES = {"p_greater": "P(greater)", "inclusion": "P(included)"}
@@ -128,7 +129,7 @@ def _of_fit(idata: xr.DataTree, prob: float, exp: bool, digits: int) -> Block:
     notes += str(found.columns.name or "").split("; ")
     about = {"Rows": f"{idata['constant_data'].sizes['row']:,}"}
     if not is_joint(idata):
-        about = _about(spec, about, is_mixed(idata))
+        about = _about(Model.from_fit(idata), about, is_mixed(idata))
         response = spec.design.response
         notes += (
             [f"{response.name}: {spec.design.codings[response.name]}"] if response.levels else []
@@ -138,15 +139,15 @@ def _of_fit(idata: xr.DataTree, prob: float, exp: bool, digits: int) -> Block:
     return Block(pd.concat([cells, below]).fillna(""), notes)
 
 
-def _about(spec: Spec, rows: dict[str, str], mixed: bool) -> dict[str, str]:
-    bars = (bar for own in spec.design.predictors.values() for bar in own.groups)
+def _about(model: Model, rows: dict[str, str], mixed: bool) -> dict[str, str]:
+    spec, counts = model.spec, display.group_counts(model.spec, model.rows)
     scale = "log" if spec.family.log_scale else spec.family.link
-    family = {"Family": spec.family.name, "Scale of effects": scale}
+    family = {"Family": spec.family.name.replace("_", " "), "Scale of effects": scale}
     return {
         "Outcome": spec.design.response.name,
         **({} if mixed else family),
         **rows,
-        **{f"Levels of {bar.group}": f"{len(bar.levels):,}" for bar in bars},
+        **{f"Levels of {group}": f"{count:,}" for group, count in counts.items()},
     }
 
 
