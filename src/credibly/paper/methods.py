@@ -21,6 +21,7 @@ _ENGINES = {
     "collapsed": "by integrating the normal effects out exactly, importance sampling the remaining "
     "parameters, and drawing the effects given those",
     "importance": "by adaptive importance sampling",
+    "hmc": "with Hamiltonian Monte Carlo (Neal 2011)",
     "nuts": f"with {_NUTS}",
     "pymc": f"with {_NUTS}",
     "prior": "from the priors, since there were no rows",

@@ -13,6 +13,7 @@ from credibly.errors import ModelError, check_count, meant, unknown
 from credibly.model import display, parts
 from credibly.model.inference_data import draws_group, is_joint, is_mixed, specification
 from credibly.paper.typesetting import Typeset
+from credibly.plots.captions import corner
 from credibly.plots.labels import percent, short
 from credibly.posterior.summary import labelled_draws, summary
 from credibly.regression import Model
@@ -102,7 +103,7 @@ def _block(given: object, prob: float, exp: bool, digits: int) -> Block:
     cells.index.names = given.index.names
     if not cells.index.is_unique:
         raise ModelError("Some of these rows have the same name. Give each its own index label.")
-    return Block(cells, [str(given.columns.name or "")])
+    return Block(cells, [corner(given)])
 
 
 def _texts(column: pd.Index) -> list[str]:

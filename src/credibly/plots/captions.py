@@ -15,7 +15,6 @@ from credibly.posterior.roles import Roles
 from credibly.posterior.scenarios import is_discrete
 
 MOST_NAMES = 4
-_HELD = "groups held at their fitted effects"
 
 
 def quantity(spec: Spec, table: pd.DataFrame, kind: str, by_category: bool = False) -> str:
@@ -49,6 +48,12 @@ def treatment(
     )
 
 
+def corner(table: pd.DataFrame) -> str:
+    """A table's caption, for a reader who has not seen the manual."""
+    text = str(table.columns.name or "")
+    return text.replace("groups held", "groups held at their fitted effects")
+
+
 def adjustment(spec: Spec, table: pd.DataFrame, held: Mapping[str, Any], within: list[str]) -> str:
     """How the other predictors are treated, and then what the table's corner says."""
     sides, parameter = spec.design.trees.sides, table.attrs.get("parameter")
@@ -63,6 +68,6 @@ def adjustment(spec: Spec, table: pd.DataFrame, held: Mapping[str, Any], within:
         parts[0] += f" within each {' and '.join(within)}"
     if held:
         parts.append("at " + ", ".join(f"{k} = {tables.brief(v)}" for k, v in held.items()))
-    parts += [note for note in str(table.columns.name or "").split("; ") if note != parameter]
-    text = "; ".join(filter(None, parts)).replace("groups held", _HELD)
+    parts += [note for note in corner(table).split("; ") if note != parameter]
+    text = "; ".join(filter(None, parts))
     return text[:1].upper() + text[1:]

@@ -61,6 +61,7 @@ def plot_groups(
         if part["lower"].min() < 0 < part["upper"].max():
             axes.axvline(0, color=style.GREY, lw=0.8, zorder=0)
         axes.tick_params(labelleft=axes is panels[0] or ax is not None or _begins_row(axes))
+        axes.locator_params(axis="x", nbins=5)
         label(axes, x=term)
     label(panels[0], y=name if named else f"{name}, in order")
     title = f"Each {name}'s own coefficient: {centre}, with {percent(prob)} interval"
