@@ -118,9 +118,7 @@ class Direct:
             few = Direct(some, self.effects)
             few.space = self.space
         count = max(2, min(CLIMBERS, 4000 // len(self.space) ** 2) * is_wavy(problem))
-        found = search.peaks(
-            few.log_density, self.space, *search.starts(few.log_density, self.space, count)
-        )
+        found = search.modes(few.log_density, self.space, count)
         if few is self:
             return found
         climbed: list[Approximation] = []
@@ -134,7 +132,7 @@ class Direct:
         """`modes`, or where those cost too much or are not found, the best places to start from."""
         if len(self.space) <= MOST and (found := self.modes()):
             return found
-        x, scales = search.starts(self.log_density, self.space, 2)
+        x, scales = search.starts(self.log_density, self.space, search.candidates(self.space), 2)
         return weighty([*map(Approximation, x, [np.diag(scales)] * 2, self.log_density(x))], np.inf)
 
     def estimates(self, peak: Approximation) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ since a call of the density costs far more than a point.
 import numpy as np
 
 from credibly.inference.approximation import (
+    NEGLIGIBLE,
     Approximation,
     Density,
     derivatives,
@@ -19,6 +20,7 @@ from credibly.priors import REAL
 from credibly.terms.term import WIDTH
 
 TRIES, ROUNDS = 24, 4  # points that each climber looks at, and how often, before it climbs
+SCANS = 3  # for rival modes, while each finds a better one
 MOST_STEPS = 80
 WIDTH_OF_DIFFERENCES = 0.3  # in sds
 TOLERANCE = 0.02  # of twice the rise that a step promises
@@ -49,14 +51,43 @@ def candidates(space: Transform) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def starts(density: Density, space: Transform, count: int) -> tuple[np.ndarray, np.ndarray]:
+def modes(density: Density, space: Transform, climbers: int) -> list[Approximation]:
+    """The modes that matter, heaviest first."""
+    pool = candidates(space)
+    x, scales = starts(density, space, pool, climbers)
+    found = _climb(density, space, x, scales, [])
+    for _ in range(SCANS):
+        if not found or not len(x := _rivals(density, _placed(space, pool.copy()), found)):
+            break
+        best, found = found[0], _climb(density, space, x, scales, found)
+        if found[0] is best:
+            break
+    return found
+
+
+def _rivals(density: Density, pool: np.ndarray, found: list[Approximation]) -> np.ndarray:
+    """The tops of other hills along each axis through the best mode, such as a period has."""
+    centre, size = found[0].centre, pool.shape[1]
+    along = np.sort(np.vstack([pool[:: 1 + size // 4], centre]), axis=0)
+    points = np.where(np.eye(size, dtype=bool)[:, None], along, centre)
+    heights = density(points.reshape(-1, size)).reshape(size, -1)
+    inner = heights[:, 1:-1]
+    tops = inner > np.maximum(heights[:, :-2], heights[:, 2:]).clip(heights.max() - NEGLIGIBLE)
+    best = points[:, 1:-1][tops][np.argsort(-inner[tops])[:8]]
+    return best[[not any(known.holds(point) for known in found) for point in best]]
+
+
+def _placed(space: Transform, values: np.ndarray) -> np.ndarray:
+    """The coordinates of values, which are first put in any order that they must have."""
+    values[..., space.ordered].sort(axis=-1)
+    return np.nan_to_num(space.unconstrain(values, 0.1), neginf=-9, posinf=9)
+
+
+def starts(
+    density: Density, space: Transform, pool: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """A start for each climber, and a rough scale for each coordinate."""
-    pool, rng, size = candidates(space), np.random.default_rng(0), len(space)
-
-    def placed(values: np.ndarray) -> np.ndarray:
-        values[..., space.ordered].sort(axis=-1)
-        return np.nan_to_num(space.unconstrain(values, 0.1), neginf=-9, posinf=9)
-
+    rng, size = np.random.default_rng(0), len(space)
     best = np.tile(pool[0], (count, 1))
     for turn in range(ROUNDS):
         shape = count, TRIES, size
@@ -64,21 +95,25 @@ def starts(density: Density, space: Transform, count: int) -> tuple[np.ndarray, 
         changed[:, 0] = False
         drawn = pool[rng.integers(len(pool), size=shape), np.arange(size)]
         tries = np.where(changed, drawn, best[:, None])
-        heights = density(placed(tries).reshape(-1, size)).reshape(count, TRIES)
+        heights = density(_placed(space, tries).reshape(-1, size)).reshape(count, TRIES)
         best = tries[np.arange(count), heights.argmax(axis=1)]
-    low, high = np.quantile(placed(pool), [0.3, 0.7], axis=0)
-    return placed(best), np.where(high > low, high - low, 1) / 30
+    low, high = np.quantile(_placed(space, pool.copy()), [0.3, 0.7], axis=0)
+    return _placed(space, best), np.where(high > low, high - low, 1) / 30
 
 
-def peaks(
-    density: Density, space: Transform, x: np.ndarray, scales: np.ndarray
+def _climb(
+    density: Density,
+    space: Transform,
+    x: np.ndarray,
+    scales: np.ndarray,
+    found: list[Approximation],
 ) -> list[Approximation]:
-    """The modes that matter among those reached from each row of x, heaviest first.
+    """The modes that matter among those found and those reached from each row of x.
 
     This is `approximation.ascend` for many at once. A climb that never ends has found no mode, as
     when a component of a mixture shrinks onto equal outcomes.
     """
-    size, found = x.shape[1], list[Approximation]()
+    size, found = x.shape[1], [*found]
     offsets, pairs = stencil_of(size)
     roots = np.tile(np.diag(scales), (len(x), 1, 1))
     for _ in range(MOST_STEPS):
