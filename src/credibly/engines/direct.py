@@ -5,11 +5,12 @@ import numpy as np
 from credibly.engines.contract import Request, Result
 from credibly.inference.approximation import weighty
 from credibly.inference.direct import Direct, is_wavy, objection
+from credibly.inference.importance.recentring import recentred
 from credibly.inference.importance.resampling import LEAST, resample
 from credibly.inference.modes.cautions import cautions
 from credibly.inference.modes.starts import Pooled
 from credibly.inference.problem import Problem
-from credibly.terms import Field
+from credibly.terms import Block, Field
 from credibly.terms.term import Draws
 
 MOST_MODES = 3  # that chains are run from
@@ -27,7 +28,14 @@ def sample(problem: Problem, request: Request) -> Result:
     """Importance sampling of the whole model."""
     model = Direct(problem)
     peaks = model.modes()
-    drawn = resample(model.log_density, peaks, model.space, request.size, request.rng, LEAST / 2)
+    settings = model.space, request.size, request.rng, LEAST / 2
+    if len(peaks) == 1 and any(isinstance(term, Block) for term in model.terms):
+        warp, peak = recentred(model, peaks[0])
+        drawn = resample(warp.log_density, [peak], *settings)
+        x, log_jacobian = warp.unwarp(drawn.points)
+        drawn = drawn._replace(points=x, log_density=drawn.log_density - log_jacobian[drawn.picks])
+    else:
+        drawn = resample(model.log_density, peaks, *settings)
     values = {name: own[drawn.picks] for name, own in model.values(drawn.points).items()}
     priors = problem.space.priors
     pooled = Pooled(*model.estimates(peaks[0]), priors, np.zeros(len(priors), bool))

@@ -58,7 +58,10 @@ class Direct:
         order = [*first, *(index for index in range(count) if index not in first)]
         self.population = np.argsort(order)  # where each of its parameters lies
         priors = [[*parameters.population.values()][index] for index in order]
-        priors += [prior for own in self.terms.values() for prior in own.priors]
+        self.spans: dict[Term, slice] = {}
+        for term, own in self.terms.items():
+            self.spans[term] = slice(len(priors), len(priors) + len(own.priors))
+            priors += own.priors
         self.space = Transform(priors, slice(0, len(first))) if first else problem.space_of(priors)
         # The transform allows for the order of exchangeable values, which these may not be.
         ordering = parameters.ordering
@@ -69,9 +72,8 @@ class Direct:
         """The model's variables by name."""
         parameters, own = self.problem.spec.parameters, self.space.constrain(x)
         found = {name: value.repeat(len(x), axis=0) for name, value in self.held.items()}
-        start = len(self.population)
-        for priors, report in self.terms.values():
-            found |= report(own[:, start : (start := start + len(priors))])
+        for term, coordinates in self.terms.items():
+            found |= coordinates.report(own[:, self.spans[term]])
         shrunk = {
             linear: np.zeros((len(x), len(linear.shrinkage.slopes)))
             for linear in parameters.linears
@@ -92,6 +94,9 @@ class Direct:
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """Of prior times likelihood; minus infinity where it is undefined."""
+        return defined(self.log_likelihood(x) + self.space.log_prior(x) + self.constant)
+
+    def log_likelihood(self, x: np.ndarray) -> np.ndarray:
         spec, tiles, values = self.problem.spec, self._tiles, self.values(x)
 
         def total(draws: slice) -> np.ndarray:
@@ -106,8 +111,7 @@ class Direct:
             return found
 
         parts = slices(len(x), min(len(self.problem.rows), TILE))
-        likelihood = np.concatenate(in_threads(total, parts, "Weighing draws"))
-        return defined(likelihood + self.space.log_prior(x) + self.constant)
+        return np.concatenate(in_threads(total, parts, "Weighing draws"))
 
     def modes(self) -> list[Approximation]:
         """Heaviest first. They are looked for on some of the rows, and then climbed on all."""

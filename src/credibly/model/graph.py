@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from credibly.design import Rows
 from credibly.families.likelihood import Likelihood
 from credibly.kernels import Tensor, is_drawn, sized
-from credibly.model import ROW, Linear, Parameters, Spec, Variable, escape
+from credibly.model import ROW, Linear, Parameters, Spec, Variable, dependence, escape
 from credibly.model.ordering import Above, Ordering
 from credibly.priors import Prior
 from credibly.terms.declaring import Graph, Independent, Joined, Law, Ordered
@@ -26,7 +26,13 @@ def build(spec: Spec, rows: Rows, graph: Graph | None = None) -> pm.Model:
     with pm.Model(coords={ROW: np.arange(len(rows))}, model=None) as model:
         declare(graph, spec)
         name = escape(spec.design.response.name)
-        observe(graph, name + "_observed" * (name in model), spec, *inputs(graph, spec, rows))
+        name += "_observed" * (name in model)
+        kept, given = inputs(graph, spec, rows)
+        if dependence.errors_of(spec):
+            given |= {"y": kept.y, "weights": kept.data.get("weights", 1.0)}
+            dependence.observe(name, spec, rows, graph.values, given)
+        else:
+            observe(graph, name, spec, kept, given)
     return model
 
 
@@ -54,9 +60,9 @@ class _Rising:
         self.priors = ordering.intercepts if ordering else {}
         self.constant = -ordering.log_mass / (len(self.priors) - 1) if ordering else 0.0
 
-    def declare(self, variable: Variable, location: Tensor | None, gap: float) -> None:
+    def declare(self, variable: Variable, location: Tensor | None) -> None:
         graph, prior = self.graph, self.priors[variable.name]
-        law = prior if self.last is None else Above(prior, gap, graph.hold)
+        law = prior if self.last is None else Above(prior, 1, graph.hold)
         declared = graph.declare(variable, law, location, self.last)
         self.last = declared if location is None else declared - location
         if isinstance(law, Above):
@@ -85,7 +91,7 @@ def _coefficients(graph: Graph, linear: Linear, rising: _Rising) -> None:
             later = pt.concatenate([pt.atleast_1d(graph.values[t.name]) for t in others])
             location = -pt.dot(graph.hold(multiples if term.dims else multiples[0]), later)
         if term.name in rising.priors:
-            rising.declare(term, location, linear.spread)
+            rising.declare(term, location)
             continue
         prior, scale = _coefficient_prior(graph, linear, columns[span].tolist())
         graph.declare(term, prior, location, scale)

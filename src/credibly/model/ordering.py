@@ -3,10 +3,8 @@
 The prior is the product of the intercepts' own priors, cut down to where they rise.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -74,10 +72,6 @@ class Above(Independent):
     not. So the prior's `density` is added to the PyMC model by itself.
     """
 
-    def __init__(self, prior: Prior, gap: float, hold: Callable[[Any], Tensor]) -> None:
-        super().__init__(prior, 1, hold)
-        self.gap = hold(gap)  # a typical one
-
     def density(self, x: Tensor) -> Tensor:
         return self._unscaled_logp(x)
 
@@ -85,16 +79,16 @@ class Above(Independent):
         return pt.maximum(super().draw(np.float64(1)), scale)
 
     def typical(self, scale: Tensor) -> Tensor:
-        return scale + self.gap
+        return scale + 1
 
     def logp(self, x: Tensor, scale: Tensor) -> Tensor:
         return pt.switch(x >= scale, np.float64(0), -np.inf)
 
     def constrain(self, u: Tensor, scale: Tensor) -> Tensor:
-        return scale + self.gap * pt.exp(u)
+        return scale + pt.exp(u)
 
     def unconstrain(self, x: Tensor, scale: Tensor) -> Tensor:
-        return pt.log((x - scale) / self.gap)
+        return pt.log(x - scale)
 
     def unconstrained_logp(self, u: Tensor) -> Tensor:
-        return u + pt.log(self.gap)
+        return u

@@ -1,9 +1,8 @@
 """Terms with shares that add to one, under a Dirichlet prior."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -38,7 +37,7 @@ class WithShares(Term):
     def declare(self, graph: Graph) -> None:
         super().declare(graph)
         for variable, prior in self._with_shares():
-            graph.declare(variable, _Simplex(prior, graph.hold))
+            graph.declare(variable, _Simplex(prior))
 
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
         shares = {own.name: prior.draw(size, rng) for own, prior in self._with_shares()}
@@ -52,10 +51,10 @@ class WithShares(Term):
 class _Simplex:
     """A `declaring.Law`, whose coordinates are the logs of the shares' ratios to the last."""
 
-    def __init__(self, prior: Dirichlet, hold: Callable[[Any], Tensor]) -> None:
+    def __init__(self, prior: Dirichlet) -> None:
         self.length, self.size = len(prior.concentrations), len(prior.sticks)
-        self.concentrations = hold(np.array(prior.concentrations))
-        self.constant = hold(prior.logp(np.ones(self.length))[0])
+        self.concentrations = np.array(prior.concentrations)
+        self.constant = prior.logp(np.ones(self.length))[0]
 
     def draw(self, scale: Tensor) -> Tensor:
         return pm.Dirichlet.dist(self.concentrations)

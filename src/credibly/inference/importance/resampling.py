@@ -83,11 +83,11 @@ def _capped(density: Density, space: Transform, peaks: list[Approximation]) -> D
 
 def _resample(sampler: "_Sampler", size: int) -> Resampled:
     efficiency = sampler.adapt()
-    for _ in range(ATTEMPTS):
+    for attempt in range(1, ATTEMPTS + 1):
         # Uneven weights cost again in resampling, so they call for more than `size`.
         wanted = max(size, FEWEST) * (2 - efficiency)
         batch = sampler.propose(int(wanted / efficiency))
-        if batch.efficiency > 0.6 * efficiency:
+        if batch.efficiency > 0.6 * efficiency or attempt == ATTEMPTS:
             batch = sampler.extended(batch, wanted)
         weights, k = batch.weights, pareto_k(batch.log_weights)
         even = batch.effective > 0.8 * wanted and (k < WORST_K or weights.mean() * HARMLESS > 1)
