@@ -1,38 +1,30 @@
 """The right side of a formula as terms, by the algebra of Wilkinson and Rogers (1973)."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from credibly.errors import ModelError
 from credibly.formula import limits
-from credibly.formula.expressions import Expression, column
+from credibly.formula.bars import (
+    Bar,
+    Product,
+    addends,
+    require_matrix,
+    told_apart,
+    with_options,
+    written,
+)
+from credibly.formula.expressions import Expression, bare, call, column, variables
 from credibly.formula.functions import TERMS, resolve
 
-type Product = tuple[Expression, ...]  # the factors of one term; none for the intercept
+__all__ = ["APART", "MULTIPLIED", "Bar", "Product", "Side", "expand", "outside_dot", "written"]
+
 type Terms = dict[frozenset[Expression], Product]  # an ordered set, in which a:b is b:a
 
 _BARS = ("|", "||")
+APART = "rw, named with its groups"
 MULTIPLIED = ("mo",)  # terms that may stand in a product
 _ADVICE = "Name the interactions that you need."
-
-
-@dataclass(frozen=True)
-class Bar:
-    """`(effects | group)`, for one grouping."""
-
-    effects: tuple[Product, ...]
-    group: Product
-    correlated: bool
-    weights: Product = ()  # of each grouping in a multiple membership
-
-    @property
-    def source(self) -> str:
-        bar = "|" if self.correlated else "||"
-        return f"({' + '.join(_addends(self.effects))} {bar} {self.grouping_source})"
-
-    @property
-    def grouping_source(self) -> str:
-        return written(self.group)
 
 
 @dataclass(frozen=True)
@@ -46,26 +38,20 @@ class Side:
     @property
     def source(self) -> str:
         rest = [bar.source for bar in self.bars] + [node.source for node in self.offsets]
-        addends = [*_addends(self.terms), *rest]
-        return " + ".join(addends[1:] if addends[0] == "1" and addends[1:] else addends)
+        every = [*addends(self.terms), *rest]
+        return " + ".join(every[1:] if every[0] == "1" and every[1:] else every)
 
     def joined(self, terms: Iterable[Product], bars: Iterable[Bar]) -> "Side":
         """This side's offsets with these terms and bars, each once and in their usual order."""
         ordered = sorted(_set(terms).values(), key=len)
-        return Side(tuple(ordered), tuple(dict.fromkeys(bars)), self.offsets)
+        distinct = {bar.source: bar for bar in bars}.values()
+        return Side(tuple(ordered), _completed(ordered, [*distinct]), self.offsets)
 
     def expressions(self, *, groups: bool = True) -> Iterator[Expression]:
-        bars = [p for bar in self.bars for p in (*bar.effects, bar.group)] if groups else []
-        for product in (*self.terms, self.offsets, *bars):
+        for product in (*self.terms, self.offsets):
             yield from product
-
-
-def written(product: Product) -> str:
-    return ":".join(node.source for node in product) or "1"
-
-
-def _addends(products: Sequence[Product]) -> list[str]:
-    return ["0"] * (() not in products) + [written(product) for product in products]
+        for bar in self.bars if groups else ():
+            yield from bar.expressions()
 
 
 def expand(tree: Expression, columns: Collection[str], dot: Sequence[str]) -> Side:
@@ -84,7 +70,36 @@ def expand(tree: Expression, columns: Collection[str], dot: Sequence[str]) -> Si
             terms.append(product if op in TERMS else _ordinary(product))
     size = len(terms) + sum(len(bar.effects) for bar in bars)
     limits.within(size, limits.TERMS, "terms", _ADVICE)
-    return Side(tuple(terms), tuple(bars), tuple(offsets))
+    return Side(_walks_apart(terms), _completed(terms, bars), tuple(offsets))
+
+
+def _walks_apart(terms: Sequence[Product]) -> tuple[Product, ...]:
+    """Beside another walk along the same times, the groups' walks are named after the groups."""
+    walks = {p: p[0].args["t"] for p in terms if len(p) == 1 and p[0].op == "rw"}
+    names = [(t, p[0].args.get("gr")) for p, t in walks.items()]
+    if len(set(names)) < len(names):
+        raise ModelError("Two walks have the same times and groups. Keep one of them.")
+    twice = [p for p, t in walks.items() if [*walks.values()].count(t) > 1]
+    return tuple((replace(p[0], value=APART),) if p in twice else p for p in terms)
+
+
+def _completed(terms: Sequence[Product], bars: Sequence[Bar]) -> tuple[Bar, ...]:
+    """Walks say how groups change. So each gets a level, and a slope too under the second order."""
+    walks = [p[0] for p in terms if len(p) == 1 and p[0].op == "rw" and "gr" in p[0].args]
+    found = list(bars)
+    for walk in walks:
+        t, group = walk.args["t"], bare(walk.args["gr"])
+        slope = replace(call("center", t), op="center", args={"x": t})
+        for effect in [(), (slope,)][: 1 + (walk.option("order", 1, int) == 2)]:
+            present = [(*own, *bar.group) for bar in found for own in bar.effects]
+            wanted = set(variables([*effect, group]))
+            if not any(
+                set(variables(product)) == wanted
+                for product in [*present, *terms]
+                if product != (walk,)
+            ):
+                found.append(Bar((effect,), (group,), True))
+    return told_apart(found)
 
 
 def outside_dot(tree: Expression) -> Iterator[str]:
@@ -119,17 +134,25 @@ class _Expander:
         """The intercept unless it is removed, then the terms by degree in the order written."""
         return sorted(self._sum(tree, intercept=True).values(), key=len)
 
-    def bars(self, bar: Expression) -> list[Bar]:
-        if len(bar.args) == 2 and all(node.op != "." for node in bar.walk()):
-            left, right = bar.operands
+    def bars(self, node: Expression) -> list[Bar]:
+        left, *middle, right = node.operands
+        ids = [own.op in ("name", "ticked", "literal") and node.op == "|" for own in middle]
+        if ids in ([], [True]) and all(own.op != "." for own in node.walk()):
             effects = tuple(map(_ordinary, self.products(left)))
-            groups = sorted(map(_ordinary, self._terms(right).values()), key=len)
+            bar = Bar(effects, (), node.op == "|", str(middle[0].value) if middle else None)
+            bar, named = with_options(bar, right, self.columns)
+            if bar.multiple:
+                groups = [_ordinary(tuple(resolve(own, self.columns) for own in named))]
+            else:
+                groups = sorted(map(_ordinary, self._terms(named[0]).values()), key=len)
             self._count(len(effects) * len(groups))
+            if bar.id and (len(groups) > 1 or not bar.correlated):
+                raise ModelError(f"({node.source}) has an id, so it needs one grouping and cor.")
             if effects and groups:
-                return [Bar(effects, group, bar.op == "|") for group in groups]
+                return [replace(bar, group=group) for group in groups]
         raise ModelError(
-            f"Cannot read ({bar.source:.200}). A bar term is written (1 + x | group)."
-            + " Separate terms cannot be correlated through an id." * (len(bar.args) == 3)
+            f"Cannot read ({node.source:.200}). A bar term is written (1 + x | group), or "
+            "(1 + x | id | group) to correlate it with others."
         )
 
     def _sum(self, tree: Expression, *, intercept: bool) -> Terms:
@@ -154,7 +177,7 @@ class _Expander:
     def _terms(self, node: Expression) -> Terms:
         match node.op, node.operands:
             case "name" | "ticked" | "call", _:
-                return _set([(resolve(node, self.columns),)])
+                return _set([(self._variable(node),)])
             case ".", _:
                 self._count(len(self.dot))
                 return _set((column(name),) for name in self.dot)
@@ -172,6 +195,15 @@ class _Expander:
             f"Cannot read {node.source[:200]!r} as a term. Terms are joined by + - * : / and ^. "
             "Arithmetic and comparisons go inside I(), as in I(2 * x) or I(x > 0)."
         )
+
+    def _variable(self, node: Expression) -> Expression:
+        """In a map or a walk, `gr=` holds labels even if they are numbers."""
+        if (node.op, node.value) == ("call", "car") and node.args:
+            require_matrix(node.args.get("M", node.operands[0]))
+        node = resolve(node, self.columns)
+        if node.op in ("car", "rw") and (gr := node.args.get("gr")) and gr.op == "column":
+            return replace(node, args=node.args | {"gr": replace(gr, op="C", args={"x": gr})})
+        return node
 
     def _join(self, op: str, left: Terms, right: Terms) -> Terms:
         if not left or not right:

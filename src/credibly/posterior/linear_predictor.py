@@ -15,6 +15,7 @@ from credibly.design import Matrices, Rows
 from credibly.model import Spec
 from credibly.model.linear import Linear
 from credibly.terms import Block, Groups, GroupTerm
+from credibly.terms.latents import OneEffect
 
 type Arrays = Mapping[str, np.ndarray]
 
@@ -73,6 +74,9 @@ def population_products(
         if not isinstance(term, Block):  # its value, as the effects of a group for each row
             rows = np.arange(len(own.X))
             yield Product(np.ones(len(rows)), term.contribution(values, arrays), rows)
+        elif isinstance(term, OneEffect):
+            present, places = np.unique(arrays.codes, return_inverse=True)
+            yield Product(arrays.Z[:, 0], values[term.effects[0].name][:, present], places)
         elif not isinstance(term, GroupTerm):
             yield Product(arrays.Z, values[term.effects[0].name])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from credibly.model import Linear, Spec
 from credibly.posterior.linear_predictor import Arrays, Product, bar_terms, bars
 from credibly.regression import Model
 from credibly.terms import Groups, GroupTerm
+from credibly.terms.membership import Members
 
 type Streams = Callable[..., np.random.Generator]  # the random numbers for some whole numbers
 
@@ -26,6 +28,10 @@ def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.n
     for bar in bar_terms(model.spec):
         grouping.update(bar.grouping)
         slopes |= bar.columns.difference(bar.grouping)
+        if bar.bar.multiple:  # it matters which of a row's memberships are the same
+            slopes.update(bar.grouping)
+            absent = [name for name in bar.grouping if name not in table]
+            table = table.assign(**dict(zip(absent, cycle(bar.levels[::-1]))))
     for name in grouping - slopes:
         table[name] = model.frame[name].array.take(np.zeros(len(table), dtype=int))
     return design.read(table, response=response, weights=False)
@@ -38,15 +44,19 @@ def products(
 
     `all_rows` says that no other chunk of these draws has a row of the same groups.
     """
-    for term, (slot, block, groups) in enumerate(bars(spec, rows)):
+    every = [block for _, block, _ in bars(spec, rows)]
+    for slot, block, groups in bars(spec, rows):
         if slot != linear.slot:
             continue
-        found, places = [values[v.name] for v in block.effects], groups.codes
+        codes, weights = zip(*block.memberships(groups), strict=True)
+        found, places = [values[v.name] for v in block.effects], np.concatenate(codes)
         if places.max(initial=0) >= block.shape[0] or not all_rows:  # fetch only these groups
+            term = every.index(block.leader)
             own = streams(term) if all_rows else partial(streams, term)
             found, places = effects(block, values, places, own)
-        for effect, z in zip(found, block.multipliers(values, groups), strict=True):
-            yield Product(z, effect, places)
+        for part, weight in zip(np.split(places, len(codes)), weights, strict=True):
+            for effect, z in zip(found, block.multipliers(values, groups), strict=True):
+                yield Product(z if weight is None else z * weight, effect, part)
 
 
 def effects(
@@ -57,33 +67,50 @@ def effects(
     A new group gets a draw from the population. A function for `streams` gives each its own random
     numbers, so that it has the same effects in every chunk.
     """
-    (levels, width), (present, places) = block.shape, np.unique(codes, return_inverse=True)
+    levels, (present, places) = block.shape[0], np.unique(codes, return_inverse=True)
     known, new = present[present < levels], present[present >= levels].tolist()
     found = [values[variable.name][:, known] for variable in block.effects]
     if not new:
         return found, places
     root = block.reported_root(values)
+
+    def standard(rng: np.random.Generator, count: int) -> np.ndarray:
+        scores = rng.standard_normal((len(root), root.shape[2], count))
+        return scores * block.tails(values, count, rng)[:, None] if block.heavy_tailed else scores
+
     if isinstance(streams, np.random.Generator):
-        scores = streams.standard_normal((len(root), width, len(new)))
+        scores = standard(streams, len(new))
     else:
-        scores = np.stack([streams(code).standard_normal(root.shape[:2]) for code in new], -1)
-    drawn = np.einsum("dij,djg->idg", root, scores, optimize=width > 1)
+        scores = np.concatenate([standard(streams(code), 1) for code in new], axis=-1)
+    drawn = np.einsum("dij,djg->idg", root, scores, optimize=root.shape[2] > 1)
     return [np.hstack(pair) for pair in zip(found, drawn, strict=True)], places
 
 
 def group_sds(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
     """The sd over groups of each linear predictor that has any: sqrt of the sum of z' R R' z."""
-    variances: dict[str, np.ndarray] = {}
+    loadings: dict[tuple[str, GroupTerm], list[np.ndarray]] = {}
     for slot, block, groups in bars(spec, rows):
-        variances[slot] = variances.get(slot, 0) + sum(
-            z**2 for z in _loadings(block, values, groups)
-        )
+        own = list(_loadings(block, values, groups))
+        before = loadings.get((slot, block.leader), [0] * len(own))
+        loadings[slot, block.leader] = [a + b for a, b in zip(before, own, strict=True)]
+    variances: dict[str, np.ndarray] = {}
+    for (slot, _), own in loadings.items():
+        variances[slot] = variances.get(slot, 0) + sum(z**2 for z in own)
     return {slot: np.sqrt(variance) for slot, variance in variances.items()}
+
+
+def _spread(block: GroupTerm, groups: Groups) -> np.ndarray | float:
+    """The sd of each row's weighted sum of new groups' effects, where the term's own is one."""
+    if not isinstance(groups, Members):
+        return block.unit
+    same = groups.members[:, :, None] == groups.members[:, None]
+    return block.unit * np.sqrt(np.einsum("ia,iab,ib->i", groups.weights, same, groups.weights))
 
 
 def _loadings(block: GroupTerm, values: Arrays, groups: Groups) -> Iterator[np.ndarray]:
     """z' R: what each of a new group's standard normals adds to the rows, as (draws, rows or 1)."""
-    columns = block.multipliers(values, groups)
+    spread = _spread(block, groups)
+    columns = [z * spread for z in block.multipliers(values, groups)]
     if all(z.ndim == 1 and (z == z[:1]).all() for z in columns):
         columns = [z[:1] for z in columns]
     for column in block.reported_root(values).T:

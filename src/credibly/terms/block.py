@@ -14,7 +14,8 @@ from credibly.terms.term import Arrays, Draws, Term
 
 # One level's sds: one for each effect, with or without correlations; one for all; or one for all
 # times a local scale for each, a spectral density at each, or the root of a share for each.
-type Covariance = Literal["diagonal", "correlated", "shared", "local", "spectral", "split"]
+# Or a whole matrix, which only `root` gives.
+type Covariance = Literal["diagonal", "correlated", "shared", "local", "spectral", "split", "dense"]
 type Readings = Mapping[Term, tuple[str, Arrays]]  # each term's slot, and its numbers on the rows
 
 
@@ -31,12 +32,20 @@ class Groups(NamedTuple):
     def single(cls, Z: np.ndarray) -> "Groups":
         return cls(Z, np.zeros(len(Z), dtype=np.int64))
 
+    def matrix(self, levels: int) -> sparse.csr_array:
+        """That maps the flattened (levels, width) effects onto the rows."""
+        rows, width = self.Z.shape
+        columns = self.codes[:, None] * width + np.arange(width)
+        entries = (self.Z.ravel(), columns.ravel(), np.arange(rows + 1) * width)
+        return sparse.csr_array(entries, shape=(rows, levels * width))
+
 
 class Operator(NamedTuple):
     """The rows' share of a `Field`: each slot gets its matrix times the flattened effects."""
 
     matrices: dict[str, sparse.csr_array]
     Z: np.ndarray  # (rows, width): what a row's effects are multiplied by, as a guide to sizes
+    slots: tuple[str, ...]  # of each of those columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,6 +127,11 @@ class Field(Block):
     def whitening(self) -> sparse.csr_array | None:
         """A lower triangle that makes the flattened levels independent, unless they are."""
         return None
+
+    @property
+    def precision(self) -> sparse.csr_array:
+        """Of the flattened effects, where all their scales are one."""
+        raise NotImplementedError
 
     @property
     def heavy_tailed(self) -> bool:

@@ -15,7 +15,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Interval, ordered
 from pymc.logprob.transforms import Transform
-from scipy import special
+from scipy import linalg, special
 
 from credibly.kernels import Tensor
 from credibly.priors import REAL, Prior
@@ -56,6 +56,14 @@ class Graph:
         self.held.append(pytensor.shared(array, f"_held{len(self.held)}", shape=shape))
         return self.held[-1]
 
+    def named(self, variable: Variable) -> tuple[str, tuple[str, ...]]:
+        """A variable's name and dimensions in the PyMC model, which gains its levels."""
+        name = _without_commas(variable.stored) if self.replaceable else variable.stored
+        dims = tuple(map(_without_commas, variable.dims))
+        if dims:
+            pm.modelcontext(None).add_coord(dims[0], variable.levels)
+        return name, dims
+
     def declare(
         self,
         variable: Variable,
@@ -64,11 +72,8 @@ class Graph:
         scale: Tensor | None = None,
     ) -> Tensor:
         """Add `variable = location + scale * prior`. Both may depend on earlier variables."""
-        name = _without_commas(variable.stored) if self.replaceable else variable.stored
-        dims = tuple(map(_without_commas, variable.dims))
+        name, dims = self.named(variable)
         shape = (len(variable.labels),) * len(dims)
-        if dims:
-            pm.modelcontext(None).add_coord(dims[0], variable.levels)
         plain = location is None and scale is None and not self.replaceable
         # PyMC may start a truncated variable on its bound, where no sampler can leave.
         if plain and isinstance(prior, Prior) and not prior.truncated:
@@ -191,6 +196,59 @@ class ScaleMixture:
         return self.local.unconstrained_logp(u[: self.length]) + normal
 
 
+class Related:
+    """`scale * root @ standard normals`. Where the root is tall, the density is within its span."""
+
+    def __init__(self, root: np.ndarray, hold: Callable[[Any], Tensor]) -> None:
+        (self.length, self.size), (axes, triangle) = root.shape, linalg.qr(root, mode="economic")
+        self.root, self.inverse = hold(root), hold(linalg.solve_triangular(triangle, axes.T))
+        self.log_volume = hold(np.log(np.abs(np.diag(triangle))).sum())
+
+    def draw(self, scale: Tensor) -> Tensor:
+        return self.constrain(pm.Normal.dist(shape=self.size), scale)
+
+    def typical(self, scale: Tensor) -> Tensor:
+        return pt.zeros_like(scale)
+
+    def logp(self, x: Tensor, scale: Tensor) -> Tensor:
+        standard = self.unconstrained_logp(self.unconstrain(x, scale))
+        return standard - (self.log_volume + self.size * pt.log(scale)) / self.length
+
+    def constrain(self, u: Tensor, scale: Tensor) -> Tensor:
+        return scale * pt.dot(self.root, u)
+
+    def unconstrain(self, x: Tensor, scale: Tensor) -> Tensor:
+        return pt.dot(self.inverse, x / scale)
+
+    def unconstrained_logp(self, u: Tensor) -> Tensor:
+        return pt.full(self.length, pm.logp(pm.Normal.dist(), u).sum() / self.length)
+
+
+class Student:
+    """Independent t variables, whose degrees of freedom depend on earlier variables."""
+
+    def __init__(self, df: Tensor, length: int) -> None:
+        self.df, self.length, self.size = df, length, length
+
+    def draw(self, scale: Tensor) -> Tensor:
+        return pm.StudentT.dist(self.df, sigma=scale)
+
+    def typical(self, scale: Tensor) -> Tensor:
+        return pt.zeros_like(scale)
+
+    def logp(self, x: Tensor, scale: Tensor) -> Tensor:
+        return self.unconstrained_logp(x / scale) - pt.log(scale)
+
+    def constrain(self, u: Tensor, scale: Tensor) -> Tensor:
+        return scale * u
+
+    def unconstrain(self, x: Tensor, scale: Tensor) -> Tensor:
+        return x / scale
+
+    def unconstrained_logp(self, u: Tensor) -> Tensor:
+        return pm.logp(pm.StudentT.dist(self.df), u)
+
+
 class Joined:
     """Independent laws, side by side."""
 
@@ -226,14 +284,14 @@ class _Located(Transform):
 
     def __init__(self, law: Law, shape: tuple[int, ...]) -> None:
         self.law, self.shape = law, shape
+        self.dfs = [law.df] if isinstance(law, Student) else []
 
     def to_pymc(self, name: str, dims: tuple[str, ...], location: Tensor, scale: Tensor) -> Tensor:
         return pm.CustomDist(
             name,
-            pt.as_tensor(location, dtype="float64"),
-            pt.as_tensor(scale, dtype="float64"),
-            dist=lambda location, scale, size: self._moved(self.law.draw, location, scale),
-            support_point=lambda x, size, *given: self._moved(self.law.typical, *given),
+            *(pt.as_tensor(given, dtype="float64") for given in (location, scale, *self.dfs)),
+            dist=lambda *given: self._moved(self._law(given).draw, *given[:2]),
+            support_point=lambda x, size, *given: self._moved(self.law.typical, *given[:2]),
             logp=self.logp,
             default_transform=self,
             class_name="LocationScale",
@@ -241,10 +299,15 @@ class _Located(Transform):
             shape=self.shape,
         )
 
-    def logp(self, x: Tensor, location: Tensor, scale: Tensor) -> Tensor:
-        return self._shaped(self.law.logp(self._vector(x - location), self._vector(scale)))
+    def _law(self, given: Sequence[Tensor]) -> Law:
+        """PyMC must see each variable that a distribution depends on as one of its inputs."""
+        return Student(given[2], self.law.length) if self.dfs else self.law
 
-    # PyMC passes a transform its variable's inputs: the size, the location, the scale, generators.
+    def logp(self, x: Tensor, *given: Tensor) -> Tensor:
+        location, scale = given[:2]
+        return self._shaped(self._law(given).logp(self._vector(x - location), self._vector(scale)))
+
+    # PyMC passes a transform its variable's inputs: the size, those given above, generators.
 
     def forward(self, x: Tensor, *inputs: Tensor) -> Tensor:
         u = self.law.unconstrain(self._vector(x - inputs[1]), self._vector(inputs[2]))
@@ -255,8 +318,8 @@ class _Located(Transform):
 
     def log_jac_det(self, u: Tensor, *inputs: Tensor) -> Tensor:
         """What PyMC must add to the density of the value to have the density of u."""
-        reported = self.logp(self.backward(u, *inputs), *inputs[1:3])
-        return self._shaped(self.law.unconstrained_logp(u)) - reported
+        reported = self.logp(self.backward(u, *inputs), *inputs[1:])
+        return self._shaped(self._law(inputs[1:]).unconstrained_logp(u)) - reported
 
     def _moved(self, of: Callable[[Tensor], Tensor], location: Tensor, scale: Tensor) -> Tensor:
         return self._shaped(location + of(self._vector(scale)))

@@ -10,50 +10,61 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from credibly.data.factors import Factor, cross
 from credibly.errors import warn
 from credibly.formula import limits
-from credibly.formula.algebra import Bar
+from credibly.formula.bars import Bar
 from credibly.formula.expressions import Expression, bare, variables
 from credibly.kernels import Tensor
 from credibly.priors import POSITIVE, Lkj, Prior, Written, univariate
+from credibly.terms import groupings
 from credibly.terms.block import Block, Covariance, Groups
 from credibly.terms.correlation import Correlation
-from credibly.terms.declaring import Graph
+from credibly.terms.declaring import Graph, Law, Related, Student
 from credibly.terms.fixed import Fixed, column_labels, learn_fixed, matrix
+from credibly.terms.latents import Levelled
+from credibly.terms.membership import Members
 from credibly.terms.names import Variable, dimension_of, escape
 from credibly.terms.scaling import ALLOWANCE, column_scale, effect_scale
 from credibly.terms.scope import Scope
-from credibly.terms.term import Draws, Parameter, Term, Typical, weak_prior
+from credibly.terms.term import Arrays, Draws, Parameter, Term, Typical, weak_prior
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GroupTerm(Block):
-    """Its hyperparameters are an sd for each effect, then any partial correlations."""
+class GroupTerm(Levelled):
+    """Its hyperparameters are an sd for each effect, then any partial correlations and df."""
 
     bar: Bar
-    group: str  # `g`, `a:b`
+    group: str  # `g`, `a:b`, `mm(a, b)`, `g:f[a]`
     levels: tuple[str, ...]
     coefficients: list[Fixed]  # the columns that its effects multiply
     means: tuple[float, ...] = ()  # of those columns, if any lies far from zero
     dimension: str = ""
+    all_fitted: bool = True  # whether it has just the grouping's own levels, and none of a matrix's
+    stratum: str = ""  # the level of `by` whose groups these are
 
     @classmethod
-    def of(cls, bar: Bar, scope: Scope) -> Self:
+    def each(cls, bar: Bar, scope: Scope) -> list[Self]:
+        """The term for a bar, or one for each level of its `by`."""
+        return [cls.of(bar, scope, stratum) for stratum in groupings.strata(bar, scope)]
+
+    @classmethod
+    def of(cls, bar: Bar, scope: Scope, stratum: str = "") -> Self:
         coefficients = learn_fixed(bar.effects, scope, intercept="1")
         if scope.memory.learning:
             group, width = bar.grouping_source, len(column_labels(coefficients))
             advice = f"For a factor f with many levels, write (1 | {group}) + (1 | {group}:f)."
             limits.within(width, limits.EFFECTS, f"effects in {bar.source:.200}", advice)
-        levels = scope.memory.recall(_key(bar), lambda: _grouping(bar, scope).present())
-        nodes = map(bare, bar.group)
+        levels = groupings.levels(bar, scope, stratum)
         term = cls(
             source=bar.source,
-            columns=frozenset(variables(n for p in (*bar.effects, bar.group) for n in p)),
+            columns=frozenset(variables(bar.expressions())),
             bar=bar,
-            group=":".join(node.source if ":" in node.name else node.name for node in nodes),
-            levels=tuple(levels),
+            group=groupings.name(bar, stratum),
+            levels=levels,
             coefficients=coefficients,
+            all_fitted=levels == groupings.fitted(bar, scope, stratum),
+            stratum=stratum,
+            relation=groupings.relation(bar, scope, levels),
         )
         key = f"means {bar.source}"
         if scope.memory.learning and (means := term._far_means(scope)):
@@ -71,13 +82,31 @@ class GroupTerm(Block):
 
     @property
     def exchangeable(self) -> bool:
-        """Whether each row has one group, and groups are independent and normal."""
-        return True
+        return not (self.relation or self.bar.multiple or self.bar.student)
+
+    @property
+    def heavy_tailed(self) -> bool:
+        return self.bar.student
+
+    @property
+    def leader(self) -> "GroupTerm":
+        """The first of the terms whose effects are correlated with its own."""
+        return self
 
     @property
     def key(self) -> str:
         """Of its levels in the memory."""
-        return _key(self.bar)
+        return groupings.key(self.bar, self.stratum)
+
+    @property
+    def variety(self) -> tuple:
+        """What tells it from another term with the same effect and grouping."""
+        return self.bar.multiple, self.bar.matrix, self.bar.by, self.stratum
+
+    @property
+    def grouping_name(self) -> str:
+        """`group`, without any stratum."""
+        return groupings.name(self.bar)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
@@ -91,52 +120,87 @@ class GroupTerm(Block):
 
     def codes(self, scope: Scope) -> tuple[np.ndarray, list[str]]:
         """Each row's group, and the labels of the groups that are new."""
-        return _grouping(self.bar, scope).recode(scope.memory.positions(self.key))
+        return groupings.codes(self.bar, scope, self.stratum)
 
-    def read(self, scope: Scope) -> Groups:
-        return Groups(matrix(self.coefficients, scope), self.codes(scope)[0])
+    def read(self, scope: Scope) -> Groups | Members:
+        Z, codes = matrix(self.coefficients, scope), self.codes(scope)[0]
+        if self.bar.by:
+            Z *= groupings.in_stratum(self.bar, scope, self.stratum)[:, None]
+        return Members.of(self.bar, scope, Z, codes) if self.bar.multiple else Groups(Z, codes)
+
+    def memberships(self, arrays: Arrays) -> list[tuple[Tensor, Tensor | None]]:
+        if not isinstance(arrays, Members):
+            return super().memberships(arrays)
+        return [(arrays.members[:, k], arrays.weights[:, k]) for k in range(len(self.bar.group))]
+
+    def regrouped(self, new: Arrays, old: Arrays) -> Arrays:
+        """Rows as they are after a change, but with their old groups in place of unfitted ones."""
+        known = new.codes < len(self.levels)
+        moved = new._replace(codes=np.where(known, new.codes, old.codes))
+        if isinstance(new, Members):
+            return moved._replace(members=np.where(known[:, None], new.members, old.members))
+        return moved
+
+    def operator(self, arrays: Groups) -> Groups:
+        moved = super().operator(arrays)
+        if self.bar.by:  # the other strata's rows stay at zero
+            return moved._replace(Z=moved.Z * arrays.Z.any(axis=1, keepdims=True))
+        return moved
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        group, pairs = self.group, combinations(self.labels if self.bar.correlated else (), 2)
         sds = [
-            Parameter(f"sd({label}|{group})", bounds=POSITIVE, keys=(f"sd({group})", "sd"))
+            Parameter(f"sd({label}|{self.group})", bounds=POSITIVE, keys=self._keys("sd", label))
             for label in self.labels
         ]
-        names = [f"cor({a},{b}|{group})" for a, b in pairs]
-        keys = (*names, f"cor({group})", "cor")  # the matrix has one prior, which any name sets
-        cors = [Parameter(name, None, (-1, 1), keys, Lkj, "lkj(2)") for name in names]
+        df = Parameter(self._df, None, (1, np.inf), self._keys("df"), default="gamma(2, 0.1)")
         effects = [
-            Parameter(f"r({label}|{group})", self.levels, sd=sd.name, dimension=self.dimension)
+            Parameter(f"r({label}|{self.group})", self.levels, sd=sd.name, dimension=self.dimension)
             for label, sd in zip(self.labels, sds, strict=True)
         ]
-        return *sds, *cors, *effects
+        return *sds, *self._correlations, *[df] * self.bar.student, *effects
+
+    @property
+    def _df(self) -> str:
+        return f"df({self.group})"
+
+    @property
+    def _correlations(self) -> list[Parameter]:
+        pairs = combinations(self.labels if self.bar.correlated else (), 2)
+        names = [f"cor({a},{b}|{self.group})" for a, b in pairs]
+        keys = (*names, *self._keys("cor"))  # the matrix has one prior, which any name sets
+        return [Parameter(name, None, (-1, 1), keys, Lkj, "lkj(2)") for name in names]
+
+    def _keys(self, kind: str, label: str = "") -> tuple[str, ...]:
+        """A key without the stratum sets a prior in them all."""
+        plain = self.grouping_name
+        alike = [f"{kind}({label}|{plain})"] * bool(label and self.stratum)
+        return tuple(dict.fromkeys([*alike, f"{kind}({self.group})", f"{kind}({plain})", kind]))
 
     def defaults(self, arrays: Groups, typical: Typical) -> tuple[str, ...]:
         """The intercepts also have to offset what slopes predict at other groups' predictors."""
+        own = arrays.Z.any(axis=1) if self.bar.by else slice(None)
         sizes = [
-            typical.between if label == "1" else 1 / effect_scale(z, arrays.codes)
-            for label, z in zip(self.labels, arrays.Z.T, strict=True)
+            typical.between if label == "1" else 1 / effect_scale(z, arrays.codes[own])
+            for label, z in zip(self.labels, arrays.Z[own].T, strict=True)
         ]
-        return tuple(weak_prior(typical.reach * size) for size in sizes)
+        return tuple(weak_prior(typical.reach * size / self.unit) for size in sizes)
 
-    def contribution(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
-        pairs = zip(self.effects, self.multipliers(values, arrays), strict=True)
-        first, *rest = (values[effect.name][..., arrays.codes] * z for effect, z in pairs)
-        return sum(rest, first)
-
-    def multipliers(self, values: Mapping[str, Tensor], groups: Groups) -> list[Tensor]:
-        """What each effect is multiplied by: (rows,), or (draws, rows) if that is uncertain."""
-        return [groups.Z[:, k] for k in range(self.shape[1])]
+    @property
+    def unit(self) -> float:
+        """The sd of a typical group's effect, where the term's own sd is one."""
+        return float(np.sqrt(self.relation.variance)) if self.relation else 1.0
 
     def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Term:
         clash = self.group in taken
         dimension = dimension_of(f"{self.group}_group") if clash else escape(self.group)
+        if self.bar.matrix and not self.all_fitted:
+            dimension = dimension_of(f"{self.group} in {self.bar.matrix.name}")
         own = {field.name: getattr(self, field.name) for field in fields(self)}
         own["dimension"] = dimension
         # The user's priors on the slopes' sds mean the same wherever the intercepts are.
         given = list(priors.values())
-        centred = self.means and given[0].default and given[-1].default
+        centred = self.means and given[0].default and given[len(self.labels)].default
         kind = CentredGroupTerm if centred else type(self)
         return Term.bound(kind(**own), prefix, priors, taken)
 
@@ -148,7 +212,12 @@ class GroupTerm(Block):
     @property
     def populations(self) -> list[tuple[str, str]]:
         names, kind = ", ".join(v.name for v in self.effects), "multi_" * bool(self.correlation)
-        return [(names, f"{kind}normal(0, {', '.join(self.priors)})")]
+        scales, among = [*self.priors], self.bar.matrix
+        if among:
+            scales.append(f"{'prec' if self.bar.inverse else 'cov'}={among.source}")
+        if self.bar.student:
+            return [(names, f"{kind}student_t({scales.pop()}, 0, {', '.join(scales)})")]
+        return [(names, f"{kind}normal(0, {', '.join(scales)})")]
 
     @property
     def coded(self) -> tuple[Expression, ...]:
@@ -171,17 +240,20 @@ class GroupTerm(Block):
 
     @cached_property
     def hyperpriors(self) -> tuple[Prior, ...]:
-        sds = (prior for _, prior in self._with_priors())
-        return *sds, *(self.correlation.priors if self.correlation else ())
+        own, count = [prior for _, prior in self._with_priors()], len(self.sd_names)
+        return *own[:count], *(self.correlation.priors if self.correlation else ()), *own[count:]
 
     def first_hyper(self, Z: np.ndarray, noise: float) -> np.ndarray:
-        sds = [Block.first_hyper(self, z, noise)[0] for z in Z.T]
-        return np.append(sds, np.full(len(self.hyperpriors) - len(sds), 0.5))
+        sds = [Block.first_hyper(self, z, noise)[0] / self.unit for z in Z.T]
+        return np.array([*sds, *[0.5] * len(self._correlations), *[10.0] * self.bar.student])
 
     def root(self, hyper: np.ndarray) -> np.ndarray:
         if not self.correlation:
             return super().root(hyper)
-        return self.scales(hyper)[..., None] * self.correlation.root(hyper[:, self.shape[1] :])
+        return self.scales(hyper)[..., None] * self.correlation.root(self._partials(hyper))
+
+    def _partials(self, hyper: np.ndarray) -> np.ndarray:
+        return hyper[:, self.shape[1] : hyper.shape[1] - self.bar.student]
 
     def reported_root(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """`root`, for each reported draw."""
@@ -195,25 +267,36 @@ class GroupTerm(Block):
 
     def _hyper_by_name(self, hyper: np.ndarray) -> Draws:
         values = dict(zip(self.sd_names, hyper.T, strict=False))
-        return values | (
-            self.correlation.report(hyper[:, len(values) :]) if self.correlation else {}
-        )
+        values |= {self.prefix + self._df: hyper[:, -1]} if self.bar.student else {}
+        return values | (self.correlation.report(self._partials(hyper)) if self.correlation else {})
 
     def _effects_by_name(self, effects: np.ndarray) -> Draws:
         return {variable.name: effects[..., k] for k, variable in enumerate(self.effects)}
 
     def declare_effects(self, graph: Graph) -> None:
-        if not self.correlation:
+        if self.correlation:
+            root = self.correlation.declare(graph)
+        elif self.exchangeable:
             return super().declare_effects(graph)
-        rows = zip(self.sd_names, self.correlation.declare(graph), strict=True)
+        else:
+            root = [[*[0.0] * k, 1.0] for k in range(self.shape[1])]
+        rows = zip(self.sd_names, root, strict=True)
         return self._declare_given(graph, [[graph.values[sd] * x for x in row] for sd, row in rows])
 
     def _declare_given(self, graph: Graph, root: list[list[Tensor]]) -> None:
-        """r = root @ z, so each effect is normal given those before it."""
+        """r = root @ z, so each effect is normal given those before it, or else t (Ding 2016)."""
         z: list[Tensor] = []
+        law: Prior | Law = univariate("normal(0, 1)")
+        if self.relation:
+            law = Related(self.relation.root, graph.hold)
         for effect, (*before, last) in zip(self.effects, root, strict=True):
             location = sum(entry * own for entry, own in zip(before, z, strict=True))
-            drawn = graph.declare(effect, univariate("normal(0, 1)"), location, last)
+            scale = last
+            if self.bar.student:
+                df = graph.values[self.prefix + self._df]
+                law = Student(df + len(z), len(self.levels))
+                scale = last * pt.sqrt((df + sum(own**2 for own in z)) / (df + len(z)))
+            drawn = graph.declare(effect, law, location, scale)
             z.append((drawn - location) / last)
 
     def draw(self, size: int, rng: np.random.Generator) -> Draws:
@@ -222,7 +305,20 @@ class GroupTerm(Block):
 
     def draw_effects(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Draws:
         root = self.reported_root(values)
-        return self._effects_by_name(rng.standard_normal((len(root), *self.shape)) @ root.mT)
+        scores = rng.standard_normal((len(root), *self.shape))
+        if self.relation:
+            related = self.relation.colour(scores.swapaxes(0, 1).reshape(len(self.levels), -1))
+            scores = related.reshape(len(self.levels), len(root), -1).swapaxes(0, 1)
+        if self.bar.student:
+            scores *= self.tails(values, len(self.levels), rng)[..., None]
+        return self._effects_by_name(scores @ root.mT)
+
+    def tails(
+        self, values: Mapping[str, np.ndarray], count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(draws, count): what multiplies some groups' normal effects to make them Student's t."""
+        df = values[self.prefix + self._df][:, None]
+        return np.sqrt(df / rng.chisquare(df, (len(df), count)))
 
     def log_prior(self, values: Mapping[str, np.ndarray]) -> Draws:
         correlations = self.correlation.log_prior(values) if self.correlation else {}
@@ -281,7 +377,7 @@ class CentredGroupTerm(GroupTerm):
         sds = [
             graph.declare(Variable(self.centred.get(variable.name, variable.name)), prior)
             for variable, prior in self._with_priors()
-        ]
+        ][: self.shape[1]]
         names = tuple(self.centred.get(name, name) for name in self.correlation.names)
         rows = replace(self.correlation, names=names).declare(graph)
         padded = pt.stack([pt.stack([*row, *[0.0] * (len(rows) - len(row))]) for row in rows])
@@ -306,11 +402,3 @@ def warn_of_origins(terms: Sequence[GroupTerm], scope: Scope) -> None:
                     f"far outside its range of {x.min():g} to {x.max():g}, and so are their sd "
                     f"and correlation. Write center({slope.source}) in its place."
                 )
-
-
-def _key(bar: Bar) -> str:
-    return f"groups {bar.grouping_source}"
-
-
-def _grouping(bar: Bar, scope: Scope) -> Factor:
-    return cross([scope.factor(node) for node in bar.group])

@@ -6,7 +6,7 @@ one of those has moved, this engine declines.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,31 +17,27 @@ from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed, ModelError
 from credibly.inference.approximation import Approximation
 from credibly.inference.latent.laplace import Mode
-from credibly.inference.modes import starts
-from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem
+from credibly.terms import Field
 
 OPTIONS = chains.OPTIONS
+KNOWS = (Field,)
 TUNE = 200  # enough, since the coordinates are already whitened
 FEW, MANY = 40, 1000  # group effects. A few leave their sds with long tails
 FEW_LEVELS = 10  # which do that to one factor's sd, however many effects the others have
 
 
 def objection(problem: Problem, automatic: bool = False) -> str | None:
-    return None
+    dense = [block for block, _, _ in problem.spec.parameters.blocks if block.covariance == "dense"]
+    return f"it does not know the term {dense[0].source}" if dense else None
 
 
 def sample(problem: Problem, request: Request) -> Result:
-    settings = Settings(TUNE, _usual_acceptance(problem)).as_requested(request)
-    pooled = starts.pool(problem)
-    modes = starts.modes(problem, pooled)
-    warnings = cautions(problem, pooled, modes)
-    targets = [_Transported(problem, mode) for mode in modes]
-    result = chains.sample(targets, problem.spec.parameters.variables, request, settings)
-    return replace(result, warnings=(*warnings, *result.warnings))
+    settings = Settings(TUNE, usual_acceptance(problem)).as_requested(request)
+    return chains.from_modes(problem, partial(Transported, problem), request, settings)
 
 
-def _usual_acceptance(problem: Problem) -> float:
+def usual_acceptance(problem: Problem) -> float:
     if any(linear.shrinkage for linear in problem.spec.parameters.linears):
         return 0.97
     if problem.effects > MANY:
@@ -53,7 +49,7 @@ def _usual_acceptance(problem: Problem) -> float:
 
 
 @contextmanager
-def _private_interfaces() -> Iterator[None]:
+def private_interfaces() -> Iterator[None]:
     try:
         yield
     except (CheckFailed, ModelError, MemoryError):
@@ -65,18 +61,18 @@ def _private_interfaces() -> Iterator[None]:
         ) from error
 
 
-class _Transported:
+class Transported:
     """A `chains.Target` in the coordinates of one mode's `Transport`."""
 
-    @_private_interfaces()
+    @private_interfaces()
     def __init__(self, problem: Problem, mode: Mode) -> None:
         from credibly.engines.nuts.transport import Transport  # Numba is slow to import
 
         self.parameters, self.mode = problem.spec.parameters, mode
         self.transport = Transport(problem, mode)
-        self.model = self._nutpie_model()
 
-    def _nutpie_model(self) -> Any:
+    @cached_property
+    def model(self) -> Any:
         """The record that `nutpie.compile_pymc_model` would return, around our own C functions."""
         from nutpie.compile_pymc import CompiledPyMCModel
 
@@ -101,7 +97,7 @@ class _Transported:
             _coords={},
         )
 
-    @_private_interfaces()
+    @private_interfaces()
     def chains(self, request: Request, settings: Settings) -> Chains:
         import pyarrow as pa
 

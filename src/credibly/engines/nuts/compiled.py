@@ -8,14 +8,14 @@ Nothing here depends on a formula, a prior or a family, so the machine code is k
 the log posterior in x.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from credibly.engines.nuts import roots
 from credibly.engines.nuts.machine_code import Float, Floats, Indices, Integer, Integers, jit
 
-KINDS = ("diagonal", "correlated", "shared", "local")  # of covariance
-DIAGONAL, CORRELATED, SHARED, LOCAL = range(len(KINDS))
 PER_UNIT, REACH = 64, 12
 KNOTS = np.linspace(-REACH, REACH, 2 * REACH * PER_UNIT + 1)  # asinh of the distance in sds
 KNOT_COUNT = len(KNOTS)
@@ -49,15 +49,25 @@ class Coordinates(NamedTuple):
     levels: Integers
     widths: Integers
     first_hyper: Integers  # where its hyperparameters begin
-    slabs: Floats  # of a horseshoe
+    hyper_counts: Integers
+    related: Integers  # whether its levels depend on those before them
+    heavy_tailed: Integers
+    constants: Floats  # a horseshoe's slab, a spectrum's decay, or the place of a split
+    powers: Floats  # of a spectrum's length scales
+    first_square: Integers
+    squares: Floats  # for each function of a spectral basis, of its frequency along each length
     # For each effect:
-    units: Floats  # under a horseshoe
+    units: Floats  # of its sd: under a horseshoe, in a spectrum, or given related levels
     precisions: Floats  # that the data give it
     scores: Floats  # the likelihood's, with it and all before it at zero
     # The precision between each effect and all before it, as a sparse matrix by rows:
     cross_precisions: Floats
     cross_starts: Indices
     cross_columns: Indices
+    # Its prior mean, from related levels before it, in the same form:
+    mean_weights: Floats
+    mean_starts: Indices
+    mean_columns: Indices
 
 
 @jit
@@ -145,54 +155,17 @@ def backward_parameters(
 
 
 @jit
-def _root(coords: Coordinates, block: int, parameters: np.ndarray, first_effect: int) -> np.ndarray:
-    """The Cholesky factor of a block's covariance: each row's diagonal, then any other entries."""
-    kind, width, first = coords.kinds[block], coords.widths[block], coords.first_hyper[block]
-    root = np.empty((width, width if kind == CORRELATED else 1))
-    for row in range(width):
-        if kind == LOCAL:
-            raw = parameters[first] * parameters[first + 1 + row]
-            capped = raw / np.sqrt(1 + (raw / coords.slabs[block]) ** 2)
-            root[row, 0] = coords.units[first_effect + row] * capped
-        else:
-            root[row, 0] = parameters[first if kind == SHARED else first + row]
-    pair = first + width
-    for column in range(root.shape[1] - 1):
-        for row in range(column + 1, width):
-            partial = parameters[pair]  # a partial correlation, moved to (0, 1)
-            root[row, 1 + column] = root[row, 0] * (2 * partial - 1)
-            root[row, 0] *= 2 * np.sqrt(partial * (1 - partial))
-            pair += 1
-    return root
+def _log_t_constant(df: float, width: int) -> float:
+    """Of a multivariate t's density, over a normal's."""
+    return math.lgamma((df + width) / 2) - math.lgamma(df / 2) - width / 2 * np.log(df / 2)
 
 
 @jit
-def _backward_root(
-    coords: Coordinates,
-    block: int,
-    parameters: np.ndarray,
-    root: np.ndarray,
-    d_root: np.ndarray,
-    d_parameters: np.ndarray,
-) -> None:
-    kind, width, first = coords.kinds[block], coords.widths[block], coords.first_hyper[block]
-    for row in range(width):
-        # The row's entries from a column on are all proportional to their joint `length`.
-        length, d_log_length = root[row, 0], d_root[row, 0] * root[row, 0]
-        for column in range(min(row, root.shape[1] - 1) - 1, -1, -1):
-            earlier_pairs = column * (2 * width - column - 1) // 2 + row - column - 1
-            pair = first + width + earlier_pairs
-            partial, d_entry = parameters[pair], d_root[row, 1 + column]
-            product = partial * (1 - partial)
-            length /= 2 * np.sqrt(product)
-            d_parameters[pair] += 2 * d_entry * length + d_log_length * (0.5 - partial) / product
-            d_log_length += d_entry * root[row, 1 + column]
-        if kind == LOCAL:
-            local = first + 1 + row
-            d_log_length /= 1 + (parameters[first] * parameters[local] / coords.slabs[block]) ** 2
-            d_parameters[local] += d_log_length / parameters[local]
-        sd = first if kind in (SHARED, LOCAL) else first + row
-        d_parameters[sd] += d_log_length / parameters[sd]
+def _squares(tape: np.ndarray, first: int, count: int) -> float:
+    total = 0.0
+    for e in range(first, first + count):
+        total += tape[e, STANDARD] ** 2
+    return total
 
 
 @jit
@@ -205,16 +178,23 @@ def forward_effects(
     score and precision, v's posterior has variance k = 1 / (1 + precision sd²) and mean sd score k.
     """
     population, e = coords.population, 0
-    squares, jacobian, log_jacobian = 0.0, 1.0, 0.0
+    total, jacobian = 0.0, 1.0
     for i in range(population):
         state[i] = w[i]
     for block in range(len(coords.kinds)):
-        root = _root(coords, block, parameters, e)
+        hyper, related = parameters[coords.first_hyper[block] :], coords.related[block]
+        root = roots.forward(coords, block, hyper, coords.units[e:])
+        df = hyper[coords.hyper_counts[block] - 1] if coords.heavy_tailed[block] else 0.0
         for _ in range(coords.levels[block]):
+            squares = 0.0
             for row in range(len(root)):
                 mean, sd = 0.0, root[row, 0]
                 for column in range(min(row, root.shape[1] - 1)):
                     mean += root[row, 1 + column] * tape[e - row + column, STANDARD]
+                if related:
+                    mean, sd = mean * coords.units[e], sd * coords.units[e]
+                    for entry in range(coords.mean_starts[e], coords.mean_starts[e + 1]):
+                        mean += coords.mean_weights[entry] * state[coords.mean_columns[entry]]
                 score = coords.scores[e] - coords.precisions[e] * mean
                 for entry in range(coords.cross_starts[e], coords.cross_starts[e + 1]):
                     score -= coords.cross_precisions[entry] * state[coords.cross_columns[entry]]
@@ -225,9 +205,12 @@ def forward_effects(
                 squares += v * v
                 jacobian *= ratio
                 if jacobian < 1e-200:  # one logarithm serves many effects
-                    log_jacobian, jacobian = log_jacobian + np.log(jacobian), 1.0
+                    total, jacobian = total + np.log(jacobian), 1.0
                 e += 1
-    return log_jacobian + np.log(jacobian) - squares / 2
+            total -= (df + len(root)) / 2 * np.log1p(squares / df) if df else squares / 2
+        if df:
+            total += coords.levels[block] * _log_t_constant(df, len(root))
+    return total + np.log(jacobian)
 
 
 @jit
@@ -242,29 +225,44 @@ def backward_effects(
 ) -> None:
     population, e = coords.population, len(tape)
     for block in range(len(coords.kinds) - 1, -1, -1):
-        levels, width = coords.levels[block], coords.widths[block]
-        root = _root(coords, block, parameters, e - levels * width)
+        levels, width, related = coords.levels[block], coords.widths[block], coords.related[block]
+        first, last = coords.first_hyper[block], coords.hyper_counts[block] - 1
+        hyper, d_hyper = parameters[first:], d_parameters[first:]
+        root = roots.forward(coords, block, hyper, coords.units[e - levels * width :])
+        df, pull = hyper[last] if coords.heavy_tailed[block] else 0.0, 1.0
         d_root = np.zeros_like(root)
         d_through_means = np.zeros(width)  # what each v owes to its level's later effects
         for _ in range(levels):
+            if df:
+                squares = _squares(tape, e - width, width)
+                pull = (df + width) / (df + squares)
+                d_hyper[last] += (pull * squares / df - np.log1p(squares / df)) / 2
             for row in range(width - 1, -1, -1):
                 e -= 1
                 v, score, ratio = tape[e, STANDARD], tape[e, SCORE], tape[e, SD_RATIO]
-                sd, precision, k = root[row, 0], coords.precisions[e], ratio * ratio
+                unit = coords.units[e] if related else 1.0
+                sd, precision, k = root[row, 0] * unit, coords.precisions[e], ratio * ratio
                 d_effect = d_state[population + e]
-                d_v = d_through_means[row] + d_effect * sd - v
+                d_v = d_through_means[row] + d_effect * sd - pull * v
                 d_through_means[row] = 0.0
                 d_log_ratio = 1 + d_v * (2 * sd * score * k + ratio * w[len(parameters) + e])
-                d_root[row, 0] += d_effect * v + k * (d_v * score - d_log_ratio * precision * sd)
+                d_sd = d_effect * v + k * (d_v * score - d_log_ratio * precision * sd)
+                d_root[row, 0] += d_sd * unit
                 d_w[len(parameters) + e] = d_v * ratio
                 d_score = d_v * sd * k
                 for entry in range(coords.cross_starts[e], coords.cross_starts[e + 1]):
                     d_state[coords.cross_columns[entry]] -= coords.cross_precisions[entry] * d_score
                 d_mean = d_effect - precision * d_score
+                if related:
+                    for entry in range(coords.mean_starts[e], coords.mean_starts[e + 1]):
+                        d_state[coords.mean_columns[entry]] += coords.mean_weights[entry] * d_mean
                 for column in range(min(row, root.shape[1] - 1)):
-                    d_root[row, 1 + column] += d_mean * tape[e - row + column, STANDARD]
-                    d_through_means[column] += d_mean * root[row, 1 + column]
-        _backward_root(coords, block, parameters, root, d_root, d_parameters)
+                    d_root[row, 1 + column] += unit * d_mean * tape[e - row + column, STANDARD]
+                    d_through_means[column] += unit * d_mean * root[row, 1 + column]
+        if df:  # Numba has no digamma function
+            rise = _log_t_constant(df * (1 + 1e-4), width) - _log_t_constant(df * (1 - 1e-4), width)
+            d_hyper[last] += levels * rise / (2e-4 * df)
+        roots.backward(coords, block, hyper, root, d_root, d_hyper)
     for i in range(population):
         d_w[i] = d_state[i]
 

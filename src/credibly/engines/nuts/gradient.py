@@ -47,6 +47,14 @@ class Table(NamedTuple):
     Z: Floats
     z_slots: Integers
     z_effects: Indices  # the effect that each element of Z multiplies
+    bases: Floats  # the columns of the blocks that have one level
+    basis_slots: Integers
+    basis_effects: Integers
+    # For each of these slots, a sparse matrix from the effects to the rows:
+    mixed_slots: Integers
+    mixed_weights: Floats
+    mixed_starts: Indices
+    mixed_effects: Indices
     data: Floats  # tile after tile: the weights, then the likelihood's row values
     data_per_row: Integer
 
@@ -149,6 +157,16 @@ def _forward_predictors(
         eta, z, which = etas[slot], table.Z[first:], table.z_effects[first:]
         for row in range(rows):
             eta[row] += effects[which[row]] * z[row]
+    for column, slot in enumerate(table.basis_slots):
+        eta, z = etas[slot], table.bases[column * table.rows + start :]
+        effect = effects[table.basis_effects[column]]
+        for row in range(rows):
+            eta[row] += effect * z[row]
+    for matrix, slot in enumerate(table.mixed_slots):
+        eta, starts = etas[slot], table.mixed_starts[matrix * table.rows + start :]
+        for row in range(rows):
+            for entry in range(starts[row], starts[row + 1]):
+                eta[row] += table.mixed_weights[entry] * effects[table.mixed_effects[entry]]
 
 
 @jit
@@ -166,6 +184,16 @@ def _backward_predictors(
         d_eta, z, which = d_etas[slot], table.Z[first:], table.z_effects[first:]
         for row in range(rows):
             d_effects[which[row]] += d_eta[row] * z[row]
+    for column, slot in enumerate(table.basis_slots):
+        d_eta, z, total = d_etas[slot], table.bases[column * table.rows + start :], 0.0
+        for row in range(rows):
+            total += d_eta[row] * z[row]
+        d_effects[table.basis_effects[column]] += total
+    for matrix, slot in enumerate(table.mixed_slots):
+        d_eta, starts = d_etas[slot], table.mixed_starts[matrix * table.rows + start :]
+        for row in range(rows):
+            for entry in range(starts[row], starts[row + 1]):
+                d_effects[table.mixed_effects[entry]] += table.mixed_weights[entry] * d_eta[row]
 
 
 @jit

@@ -11,6 +11,9 @@ import numpy as np
 from numba import carray, types
 from numba.extending import intrinsic
 
+from credibly.machine_code import cached
+from credibly.resources import waiting
+
 # The types that a record's fields may have. Arrays are flat.
 Float = Annotated[float, np.float64, "scalar"]
 Integer = Annotated[int, np.int64, "scalar"]
@@ -29,10 +32,7 @@ def _cached(compiler: Callable, function: Callable) -> Any:
     the cache after the function, so the name carries a digest of every file that uses `@jit`.
     """
     function.__qualname__ += f"_{_STAMP.hexdigest()[:12]}"
-    try:
-        return compiler(cache=True)(function)
-    except (RuntimeError, OSError):
-        return compiler(cache=False)(function)
+    return cached(compiler, function)
 
 
 def jit(function: Callable) -> Any:
@@ -42,7 +42,11 @@ def jit(function: Callable) -> Any:
 
 
 def c_function(signature: Any) -> Callable:
-    return partial(_cached, partial(numba.cfunc, signature))
+    def compiled(function: Callable) -> Any:
+        with waiting("Compiling the sampler, once for this installation"):
+            return _cached(partial(numba.cfunc, signature), function)
+
+    return compiled
 
 
 def typed[R](record: type[R], **values: Any) -> R:

@@ -7,14 +7,22 @@ non-centred where they are weak, group by group, so there is no funnel at either
 approximation only sets the coordinates: the density in them is the model's own.
 """
 
-import numpy as np
+from typing import Any
 
-from credibly.engines.nuts import compiled, gradient
+import numpy as np
+from scipy import sparse
+
+from credibly.engines.nuts import compiled, gradient, roots
 from credibly.engines.nuts.machine_code import typed
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.problem import Problem, defined
 from credibly.model import Point
+from credibly.model.parameters import Placed
+from credibly.terms import Field, Operator
+from credibly.terms.car import Bym2
+from credibly.terms.gp import SpectralProcess
 from credibly.terms.horseshoe import Shrinkage
+from credibly.terms.latents import Latent
 
 
 class Transport:
@@ -26,10 +34,6 @@ class Transport:
         shapes = np.reshape([own.block.shape for own in placed], (-1, 2))
         firsts = np.cumsum([0, *shapes.prod(axis=1)]).astype(int).tolist()
         self.starts = dict(zip(mode.order, firsts, strict=False))  # of each block's effects
-        slabs, units = np.zeros(len(placed)), np.ones(problem.effects)
-        for k, (block, _, _) in enumerate(placed):
-            if isinstance(block, Shrinkage):
-                slabs[k], units[firsts[k] : firsts[k + 1]] = block.prior.slab, block.units
         centres = np.append(mode.centre, mode.hyper)
         sds = np.append(np.linalg.norm(mode.root, axis=1), mode.hyper_sds)
         precisions, scores, cross = mode.conditionals()
@@ -47,12 +51,7 @@ class Transport:
             lower=self.space.lower,
             upper=self.space.upper,
             **self._knots(centres, sds),
-            kinds=[compiled.KINDS.index(own.block.covariance) for own in placed],
-            levels=shapes[:, 0],
-            widths=shapes[:, 1],
-            first_hyper=[own.span.start for own in placed],
-            slabs=slabs,
-            units=units,
+            **_blocks(placed, len(mode.centre)),
             precisions=precisions,
             scores=scores,
             cross_precisions=cross.data,
@@ -98,19 +97,35 @@ class Transport:
     def table(self) -> gradient.Table:
         """The rows, in the form that the compiled likelihood reads."""
         problem, parameters = self.problem, self.problem.spec.parameters
-        slots = {linear: slot for slot, linear in enumerate(parameters.linears)}
-        count, z_slots = len(problem.rows), []
+        slots = {linear.slot: slot for slot, linear in enumerate(parameters.linears)}
+        count, z_slots, basis_slots, basis_effects = len(problem.rows), [], [], []
         Z, z_effects = [np.zeros((0, count))], [np.zeros((0, count), int)]
+        bases, mixed = (
+            [np.zeros((0, count))],
+            [sparse.csr_array((count, problem.effects))] * len(slots),
+        )
         for index, own in enumerate(problem.groups):
-            width = own.Z.shape[1]
-            Z.append(own.Z.T)
-            z_effects.append(self.starts[index] + own.codes * width + np.arange(width)[:, None])
-            z_slots += [slots[parameters.blocks[index].linear]] * width
+            (block, linear, _), start = parameters.blocks[index], self.starts[index]
+            if isinstance(own, Operator):
+                for slot, matrix in own.matrices.items():
+                    placing = sparse.eye_array(matrix.shape[1], problem.effects, k=start)
+                    mixed[slots[slot]] = mixed[slots[slot]] + matrix @ placing
+            elif block.shape[0] == 1:
+                bases.append(own.Z.T)
+                basis_effects += range(start, start + block.shape[1])
+                basis_slots += [slots[linear.slot]] * block.shape[1]
+            else:
+                width = block.shape[1]
+                Z.append(own.Z.T)
+                z_effects.append(start + own.codes * width + np.arange(width)[:, None])
+                z_slots += [slots[linear.slot]] * width
         X, offsets = [own.X.T for own in problem.columns], [own.offset for own in problem.columns]
         # Rows of one group in a run would each wait for the last one's sum.
         order = np.random.default_rng(0).permutation(count)
         data = np.vstack([problem.weights, *problem.row_values.values()])[:, order]
         tiles = np.split(data, range(gradient.TILE, count, gradient.TILE), axis=1)
+        mixed_slots = [slot for slot, own in enumerate(mixed) if own.nnz]
+        stacked = sparse.vstack([mixed[0][:0], *(mixed[k][order] for k in mixed_slots)], "csr")
         return typed(
             gradient.Table,
             density=gradient.family_density(
@@ -119,11 +134,56 @@ class Transport:
             rows=count,
             slots=len(slots),
             X=np.vstack(X)[:, order],
-            x_slots=[slots[own] for own in slots for _ in own.free],
+            x_slots=[slots[own.slot] for own in parameters.linears for _ in own.free],
             offsets=np.vstack(offsets)[:, order],
             Z=np.vstack(Z)[:, order],
             z_slots=z_slots,
             z_effects=np.vstack(z_effects)[:, order],
+            bases=np.vstack(bases)[:, order],
+            basis_slots=basis_slots,
+            basis_effects=basis_effects,
+            mixed_slots=mixed_slots,
+            mixed_weights=stacked.data,
+            mixed_starts=stacked.indptr,
+            mixed_effects=stacked.indices,
             data=np.concatenate([tile.ravel() for tile in tiles]),
             data_per_row=len(data),
         )
+
+
+def _blocks(placed: list[Placed], population: int) -> dict[str, Any]:
+    """The blocks' priors, as `Coordinates` holds them."""
+    blocks = [own.block for own in placed]
+    constants, powers, related = np.zeros((3, len(blocks)))
+    units = [np.ones(np.prod(block.shape)) for block in blocks]
+    squares = [np.zeros(0)] * len(blocks)
+    means = [sparse.csr_array((len(own), len(own))) for own in units]
+    for k, block in enumerate(blocks):
+        if isinstance(block, Shrinkage):
+            constants[k], units[k] = block.prior.slab, block.units
+        if isinstance(block, SpectralProcess):
+            constants[k], powers[k] = block.decay, block.power
+            units[k], squares[k] = block.units, block.squares.ravel()
+        if isinstance(block, Latent) and isinstance(block.term, Bym2):
+            constants[k] = block.term.split
+        if isinstance(block, Field) and block.whitening is not None:
+            related[k], units[k] = True, 1 / block.whitening.diagonal()
+            means[k] = sparse.diags_array(-units[k]) @ sparse.tril(block.whitening, -1)
+    mean = sparse.block_diag([sparse.csr_array((0, population)), *means], "csr")
+    return {
+        "kinds": [roots.KINDS.index(block.covariance) for block in blocks],
+        "levels": [block.shape[0] for block in blocks],
+        "widths": [block.shape[1] for block in blocks],
+        "first_hyper": [own.span.start for own in placed],
+        "hyper_counts": [len(block.hyperpriors) for block in blocks],
+        "related": related,
+        "heavy_tailed": [isinstance(block, Field) and block.heavy_tailed for block in blocks],
+        "constants": constants,
+        "powers": powers,
+        "first_square": np.cumsum([0, *map(len, squares)]),
+        "squares": np.concatenate([[], *squares]),
+        "units": np.concatenate([[], *units]),
+        "mean_weights": mean.data,
+        "mean_starts": mean.indptr,
+        "mean_columns": mean.indices,
+    }

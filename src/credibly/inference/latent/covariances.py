@@ -1,6 +1,9 @@
 """Estimates of the blocks' covariances, made between the steps of the search for a mode."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -8,12 +11,62 @@ from scipy import sparse
 from credibly.inference import approximation
 from credibly.inference.algebra import batched
 from credibly.inference.algebra.block_cholesky import block_diagonal
+from credibly.inference.latent.curvature import is_related
 from credibly.inference.problem import Problem, defined
 from credibly.inference.transforms import Transform
-from credibly.terms import Block
+from credibly.terms import Block, Field
 
 WIDEST = 4  # effects of one level, beyond which their correlations are left at zero
 _SCAN = np.sinh(np.linspace(-4.5, 4.5, 91)) / 3  # shifts of a log scale, finest near zero
+
+
+def is_entangled(block: Block) -> bool:
+    """Whether its effects are too dependent to be taken a level or an effect at a time."""
+    return is_related(block) or block.covariance in ("spectral", "split", "dense")
+
+
+class _Prior:
+    """One block's effects, given its hyperparameters."""
+
+    def __init__(self, block: Block, hyper: np.ndarray) -> None:
+        self.block = block
+        if block.covariance in ("correlated", "dense"):
+            inverse = np.linalg.inv(block.root(hyper[None])[0])[None]
+        else:
+            inverse = 1 / block.scales(hyper[None])[0, :, None, None]
+        self.inverses = np.tile(inverse, (block.shape[0], 1, 1))  # of runs of the effects' roots
+        self.log_normaliser = block.shape[0] * np.log(inverse.diagonal(0, 1, 2)).sum()
+        self.relation = cast(Field, block).whitening if is_related(block) else None
+        if self.relation is not None:
+            self.log_normaliser += np.log(self.relation.diagonal()).sum()
+
+    def whitened(self, effects: np.ndarray) -> np.ndarray:
+        own = effects if self.relation is None else self.relation @ effects
+        return np.matvec(self.inverses, own.reshape(len(self.inverses), -1)).ravel()
+
+    def score(self, effects: np.ndarray) -> np.ndarray:
+        standard = self.whitened(effects).reshape(len(self.inverses), -1)
+        own = -np.vecmat(standard, self.inverses).ravel()
+        return own if self.relation is None else own @ self.relation
+
+    @cached_property
+    def precision(self) -> sparse.csr_array:
+        if self.relation is None:
+            return block_diagonal(self.inverses.mT @ self.inverses)
+        inverse = block_diagonal(self.inverses)
+        return inverse.T.tocsr() @ cast(Field, self.block).precision @ inverse
+
+    @property
+    def whitening(self) -> sparse.csr_array:
+        inverse = block_diagonal(self.inverses)
+        return inverse if self.relation is None else inverse @ self.relation
+
+    @property
+    def of_one_level(self) -> np.ndarray:
+        """The precision, or its diagonal if that is all."""
+        if self.block.covariance == "correlated":
+            return self.inverses[0].T @ self.inverses[0]
+        return self.inverses[: self.block.shape[1], 0, 0] ** 2
 
 
 class Scales:
@@ -33,58 +86,61 @@ class Scales:
         self.move(self.space.unconstrain(values, values / 4))
 
     def move(self, x: np.ndarray) -> None:
-        values = self.space.constrain(x)[None]
-        self.x, self.roots = x, [block.root(values[:, span])[0] for block, span in self.blocks]
-        self._inverses = [np.linalg.inv(root) for root in self.roots]
+        values = self.space.constrain(x)
+        self.x, self._priors = x, [_Prior(block, values[span]) for block, span in self.blocks]
 
-    def _by_block(self, effects: np.ndarray) -> list[np.ndarray]:
+    def _by_block(self, effects: np.ndarray) -> Iterator[tuple[_Prior, np.ndarray]]:
         ends = np.cumsum([np.prod(block.shape) for block, _ in self.blocks])
-        parts = zip(np.split(effects, ends[:-1]), self.blocks, strict=False)
-        return [part.reshape(block.shape) for part, (block, _) in parts]
-
-    def _each_level(self, matrices: list[np.ndarray]) -> list[np.ndarray]:
-        pairs = zip(matrices, self.blocks, strict=True)
-        return [np.broadcast_to(own, (block.shape[0], *own.shape)) for own, (block, _) in pairs]
+        return zip(self._priors, np.split(effects, ends[:-1]), strict=False)
 
     def whitened(self, effects: np.ndarray) -> np.ndarray:
         """The standard normal variables behind these effects."""
-        pairs = zip(self._by_block(effects), self._inverses, strict=True)
-        return np.concatenate([np.zeros(0), *((own @ inverse.T).ravel() for own, inverse in pairs)])
+        return np.concatenate([[], *(own.whitened(e) for own, e in self._by_block(effects))])
 
     def score(self, effects: np.ndarray) -> np.ndarray:
         """The gradient of the effects' log prior."""
-        pairs = zip(self._by_block(self.whitened(effects)), self._inverses, strict=True)
-        return -np.concatenate([np.zeros(0), *((own @ inverse).ravel() for own, inverse in pairs)])
+        return np.concatenate([[], *(own.score(e) for own, e in self._by_block(effects))])
 
-    @property
-    def precisions(self) -> list[np.ndarray]:
-        """The prior precision of each level of each block."""
-        return self._each_level([inverse.T @ inverse for inverse in self._inverses])
+    def added_to[M: (np.ndarray, sparse.csr_array)](self, curvature: M) -> M:
+        """The rows' curvature, whose last places are the effects', plus their prior precision."""
+        if not self.blocks:
+            return curvature
+        prior = _diagonally([own.precision for own in self._priors], curvature.shape[0])
+        return curvature + prior
 
     @property
     def whitening(self) -> sparse.csr_array:
-        return block_diagonal(*self._each_level(self._inverses))
+        parts = [own.whitening for own in self._priors]
+        return _diagonally(parts, sum(part.shape[0] for part in parts))
 
     @property
     def log_prior(self) -> float:
         """The hyperparameters' log prior, and the effects' log normaliser."""
         if not self.blocks:
             return 0.0
-        pairs = zip(self.blocks, self.roots, strict=True)
-        volume = sum(block.shape[0] * np.log(np.diag(root)).sum() for (block, _), root in pairs)
-        return float(self.space.log_prior(self.x[None])[0] - volume)
+        normaliser = sum(own.log_normaliser for own in self._priors)
+        return float(self.space.log_prior(self.x[None])[0] + normaliser)
 
-    def update(self, effects: np.ndarray, factors: list[np.ndarray]) -> tuple[np.ndarray, float]:
+    def update(
+        self, effects: np.ndarray, factors: list[np.ndarray], marginal: Callable[["Scales"], float]
+    ) -> tuple[np.ndarray, float]:
         """Better hyperparameters, and the longest move to them in posterior sds.
 
         `factors` holds U for each level of each block, where U'U is its posterior precision.
+        `marginal` gives other scales' log density, with the rows' likelihood taken as normal.
         """
         x = self.x.copy()
-        parts = zip(self.blocks, self._by_block(effects), factors, self.precisions, strict=True)
-        for (block, span), own, factor, prior in parts:
+        parts = zip(self.blocks, self._by_block(effects), factors, strict=True)
+        for (block, span), (prior, own), factor in parts:
+            if is_entangled(block):
+                free = slice(span.start, span.start + block.shape[1])
+                free = free if block.covariance == "correlated" and block.shape[1] > 2 else span
+                x[free], self.widths[free] = self._climbed(free, marginal)
+                continue
             # A sample of the levels says as much about a scale as is needed here.
             stride = block.shape[0] // (200 if block.covariance == "correlated" else 2000) + 1
-            levels = _Levels(own[::stride], factor[::stride], prior[0], stride)
+            own = own.reshape(block.shape)
+            levels = _Levels(own[::stride], factor[::stride], prior.of_one_level, stride)
             space = Transform(self.space.priors[span])
             if block.covariance == "correlated" and block.shape[1] <= WIDEST:
                 x[span], self.widths[span] = levels.climbed(
@@ -96,6 +152,36 @@ class Scales:
                 x[own_sds], self.widths[own_sds] = centres, widths
         x = np.where(np.isfinite(x), x, self.x)
         return x, float(np.max(np.abs(x - self.x) / np.maximum(self.widths, 0.05), initial=0))
+
+    def _climbed(
+        self, span: slice, marginal: Callable[["Scales"], float]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The joint mode of some coordinates, and their sds there."""
+        trial = copy(self)
+
+        def height(own: np.ndarray) -> float:
+            try:
+                trial.move(np.concatenate([self.x[: span.start], own, self.x[span.stop :]]))
+                return marginal(trial)
+            except np.linalg.LinAlgError:
+                return -np.inf
+
+        def density(points: np.ndarray) -> np.ndarray:
+            return defined(np.array([height(own) for own in points]))
+
+        root = np.diag(np.minimum(self.widths[span], 0.5))
+        peak = approximation.ascend(density, self.x[span], root, tolerance=0.2)
+        return peak.centre, np.linalg.norm(peak.root, axis=1).clip(0.005, 1.5)
+
+
+def _diagonally(parts: list[sparse.csr_array], size: int) -> sparse.csr_array:
+    """Square matrices along the end of the diagonal of one of this size."""
+    starts = size - np.cumsum([0, *(part.shape[0] for part in parts[::-1])])[::-1]
+    data = np.concatenate([[], *(part.data for part in parts)])
+    columns = [part.indices + start for part, start in zip(parts, starts, strict=False)]
+    lengths = [np.zeros(starts[0] + 1, int), *(np.diff(part.indptr) for part in parts)]
+    pattern = np.concatenate([np.zeros(0, int), *columns]), np.concatenate(lengths).cumsum()
+    return sparse.csr_array((data, *pattern), shape=(size, size))
 
 
 class _Levels(NamedTuple):
@@ -115,7 +201,8 @@ class _Levels(NamedTuple):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and sd of each scale's coordinate, taking the effects one by one."""
         posterior = np.diagonal(self.factors, axis1=1, axis2=2) ** 2
-        precision, score = np.maximum(posterior - np.diag(self.prior), 0), self.effects * posterior
+        prior = np.diag(self.prior) if self.prior.ndim > 1 else self.prior
+        precision, score = np.maximum(posterior - prior, 0), self.effects * posterior
         hyper = space.constrain(grid := x + _SCAN[:, None])
         if block.covariance == "local":
             hyper[:, 1:] = 1

@@ -7,9 +7,21 @@ from scipy import linalg, sparse
 
 from credibly.inference.algebra.block_cholesky import DENSE, block_diagonal
 from credibly.inference.algebra.qr import invert_triangle, triangle
-from credibly.inference.problem import Problem, indicator
+from credibly.inference.problem import Problem
+from credibly.terms import Block, Field, Operator
 
 STEP = 0.02  # of finite differences, in units of one row's own uncertainty
+
+
+def is_related(block: Block) -> bool:
+    """Whether its levels depend on each other before any row is seen."""
+    return isinstance(block, Field) and block.whitening is not None
+
+
+def _matrices(problem: Problem, index: int) -> dict[str, sparse.csr_array]:
+    """From a block's flattened effects to the rows of each slot that it adds to."""
+    (block, linear, _), own = problem.spec.parameters.blocks[index], problem.groups[index]
+    return own.matrices if isinstance(own, Operator) else {linear.slot: own.matrix(block.shape[0])}
 
 
 class Curvature:
@@ -42,22 +54,23 @@ class Curvature:
         self.order = sorted(
             range(len(placed)), key=lambda index: np.prod(placed[index].block.shape)
         )
-        self.shapes = [placed[index].block.shape for index in self.order]
+        blocks = [placed[index].block for index in self.order]
+        self.related = any(map(is_related, blocks))
+        self.shapes = [(np.prod(b.shape), 1) if is_related(b) else b.shape for b in blocks]
         self.size = sum(levels * width for levels, width in self.shapes)
+        matrices = [_matrices(problem, index) for index in self.order]
         self.indicators = {
-            slot: self._indicators(linear.slot)
+            slot: self._indicators([own.get(linear.slot) for own in matrices])
             for slot, linear in enumerate(parameters.linears)
-            if any(own.linear is linear for own in placed)
+            if any(linear.slot in own for own in matrices)
         }
         self.blur: dict[int, np.ndarray] = {}
 
-    def _indicators(self, slot: str) -> sparse.csr_array | np.ndarray:
+    def _indicators(self, matrices: list[sparse.csr_array | None]) -> sparse.csr_array | np.ndarray:
         problem = self.problem
         parts = [
-            indicator(problem.groups[index], levels)
-            if problem.spec.parameters.blocks[index].linear.slot == slot
-            else sparse.csr_array((len(problem.rows), levels * width))
-            for index, (levels, width) in zip(self.order, self.shapes, strict=True)
+            sparse.csr_array((len(problem.rows), levels * width)) if own is None else own
+            for own, (levels, width) in zip(matrices, self.shapes, strict=True)
         ]
         whole = sparse.hstack(parts, "csr")
         small = self.size * len(problem.rows) < 2**15 or whole.nnz > np.prod(whole.shape) / 8
@@ -126,7 +139,7 @@ class Curvature:
     def precision(
         self, hessians: np.ndarray, population: np.ndarray, levels: list[np.ndarray]
     ) -> np.ndarray | sparse.csr_array:
-        """The rows' curvature, plus a matrix for the population and one for each level."""
+        """The rows' curvature, plus a matrix for the population and any for each level."""
         weights, head = self.problem.weights, population.copy()
         side = np.zeros((self.size, len(head)))
         for k, (X, span) in enumerate(zip(self.designs, self.spans, strict=True)):
@@ -137,7 +150,8 @@ class Curvature:
                     side[:, span] += self.indicators[other].T @ weighted
         if not self.indicators:
             return head
-        corner = self.effects_precision(hessians, block_diagonal(*levels))
+        prior = block_diagonal(*levels) if levels else sparse.csr_array((self.size, self.size))
+        corner = self.effects_precision(hessians, prior)
         if isinstance(corner, np.ndarray):
             return np.block([[head, side.T], [side, corner]])
         return sparse.block_array([[head, side.T], [side, corner]], format="csr")

@@ -11,12 +11,12 @@ from scipy import linalg, sparse
 
 from credibly.errors import ModelError
 from credibly.inference import newton
-from credibly.inference.algebra.block_cholesky import BlockCholesky
 from credibly.inference.algebra.qr import invert_triangle
 from credibly.inference.approximation import NEGLIGIBLE, Approximation
 from credibly.inference.latent import pooling
 from credibly.inference.latent.covariances import Scales
-from credibly.inference.latent.curvature import Curvature
+from credibly.inference.latent.curvature import Curvature, is_related
+from credibly.inference.latent.sparse_factor import Factor, factor_of
 from credibly.inference.problem import Problem, defined
 from credibly.inference.transforms import Transform
 from credibly.model import Point
@@ -43,7 +43,8 @@ class Mode:
     order: list[int]  # of the blocks in `effects` and `factor`
     effects: np.ndarray
     whitening: sparse.csr_array  # of the effects under their prior, at `hyper`
-    factor: BlockCholesky
+    factor: Factor
+    related: np.ndarray  # whether each effect depends on other levels' under its prior
 
     @property
     def log_mass(self) -> float:
@@ -74,14 +75,23 @@ class Mode:
         population = sparse.csr_array(pivots[:, None] * (rows[:, :first] @ head))
         earlier = sparse.diags_array(pivots) @ sparse.tril(rows[:, first:], -1, "csr")
         earlier = earlier.tocoo()
-        earlier.data[
-            np.abs(earlier.data) < WEAK_TIE * pivots[earlier.row] * pivots[earlier.col]
-        ] = 0
-        scores = pivots**2 * self.effects + earlier @ self.effects
-        earlier = earlier.tocsr() - sparse.diags_array(prior) @ sparse.tril(self.whitening, -1)
+        weak = np.abs(earlier.data) < WEAK_TIE * pivots[earlier.row] * pivots[earlier.col]
+        earlier.data[weak & ~self.related[earlier.row]] = 0
+        from_prior = sparse.diags_array(prior) @ sparse.tril(self.whitening, -1)
+        earlier = earlier.tocsr() - from_prior
+        if self.related.any():  # such effects vary far more than their pivots show
+            sds = np.sqrt(np.square(self.factor.colour(_signs(rows.shape[1]))).mean(axis=1))
+            own = np.repeat(np.arange(len(pivots)), np.diff(earlier.indptr))
+            weak = np.abs(earlier.data) * sds[first:][earlier.indices] < WEAK_TIE * pivots[own]
+            earlier.data[weak & self.related[own]] = 0
         earlier.eliminate_zeros()
+        scores = pivots**2 * self.effects + (earlier + from_prior) @ self.effects
         couplings = sparse.hstack([population, earlier], "csr")
         return np.maximum(pivots**2 - prior**2, 0), scores, couplings
+
+
+def _signs(size: int) -> np.ndarray:
+    return np.random.default_rng(0).choice([-1.0, 1.0], (size, PROBES))
 
 
 def explore(
@@ -105,13 +115,14 @@ def explore_unpooled(found: list[Mode], problem: Problem) -> None:
     # and one step shows that, unless groups are so small that a scale could collapse.
     large_groups = problem.weights.sum() > 5 * problem.effects
     chance = problem.effects + 3 * np.sqrt(2 * problem.effects) if large_groups else 0.0
-    for values in pooling.unpooled_scales(problem, _noises(problem), found):
+
+    def finds_more(values: np.ndarray) -> bool:
         with suppress(Infeasible):
             climber = _Climber(
                 problem, problem.space, first.centre, 0, crowded, values, first.effects
             )
             if climber.promise() < chance:
-                continue
+                return False
             climber.settle()
             mode = climber.climbed(None)
             same = next((k for k, own in enumerate(found) if _joined(problem, own, mode)), None)
@@ -119,6 +130,10 @@ def explore_unpooled(found: list[Mode], problem: Problem) -> None:
                 found.append(mode)
             elif mode.log_density > found[same].log_density + VALLEY:
                 found[same] = mode
+            return same is None
+        return False
+
+    pooling.try_unpooled(problem, _noises(problem), finds_more)
 
 
 def _joined(problem: Problem, one: Mode, other: Mode) -> bool:
@@ -264,7 +279,9 @@ class _Climber:
         slopes -= self.ridge.T @ (self.ridge @ (self.x - self.anchor))
         diagonal -= np.linalg.solve(directions.T, gradient[:size]) * self.space.convexity(self.x)
         diagonal += held * 1e6 / np.square(self.root).sum(axis=1)
-        gradient += np.append(slopes @ directions, self.scales.score(self.effects))
+        gradient[:size] += slopes @ directions
+        self._rows_gradient = gradient.copy(), self.effects
+        gradient[size:] += self.scales.score(self.effects)
         least = units[:, None] ** -2.0
         floor = least + np.minimum(scores**2, 1e4 * least)
         self.factor = self._factored(directions, hessians, diagonal, floor)
@@ -275,17 +292,28 @@ class _Climber:
 
     def _factored(
         self, directions: np.ndarray, hessians: np.ndarray, diagonal: np.ndarray, floor: np.ndarray
-    ) -> BlockCholesky:
+    ) -> Factor:
         """The rows' and priors' curvature. Where that is not concave, a concave stand-in."""
         ridge = self.ridge @ directions
         for caution in (1e-6, 1e-2, 1, 0):
             population = directions.T * diagonal @ directions + ridge.T @ ridge
-            precision = self.curvature.precision(hessians, population, self.scales.precisions)
+            self._rows_precision = self.curvature.precision(hessians, population, [])
             with suppress(np.linalg.LinAlgError):
-                return BlockCholesky.of(precision, self.curvature.shapes)
+                return self._factor_under(self.scales)
             own = np.abs(np.diagonal(hessians).T) + caution * floor
             hessians, diagonal = np.eye(len(own))[..., None] * own, np.abs(diagonal)
         raise Infeasible("The data and priors leave some parameter free. Give it a proper prior.")
+
+    def _factor_under(self, scales: Scales) -> Factor:
+        precision = scales.added_to(self._rows_precision)
+        return factor_of(precision, self.curvature.shapes, self.curvature.related)
+
+    def _marginal(self, scales: Scales) -> float:
+        """The log density of other scales, if the last step's quadratic were the likelihood."""
+        gradient, effects = self._rows_gradient
+        score = gradient + self._rows_precision @ np.append(0 * self.x, effects)
+        factor = self._factor_under(scales)
+        return score @ factor.solve(score) / 2 - np.log(factor.pivots).sum() + scales.log_prior
 
     def _population_root(self) -> np.ndarray:
         """A root of z's covariance, with the effects integrated out."""
@@ -327,7 +355,7 @@ class _Climber:
         for turn in range(rounds):
             promise = self._climb(held, near, most=1 if self.crowded else 100)
             levels = self.factor.levels(self.curvature.shapes)
-            hyper, moved = self.scales.update(self.effects, levels)
+            hyper, moved = self.scales.update(self.effects, levels, self._marginal)
             if moved > 0.5 or not turn or (self.crowded and promise > 0.1):
                 shrunk = np.any(hyper < self.scales.x - 2)
                 self.scales.move(hyper)
@@ -340,8 +368,7 @@ class _Climber:
 
     def blur(self) -> None:
         """Blur the rows by the uncertainty of their linear predictors."""
-        size = len(self.x) + len(self.effects)
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (size, PROBES))
+        signs = _signs(len(self.x) + len(self.effects))
         signs[: len(self.x)] *= self.crowded
         self.curvature.set_blur(self.factor.colour(signs))
         self.height = self._height(self.x, self.effects)
@@ -367,4 +394,7 @@ class _Climber:
             self.effects,
             scales.whitening,
             self.factor,
+            np.repeat(
+                [is_related(b) for b, _ in scales.blocks], [a * b for a, b in self.curvature.shapes]
+            ).astype(bool),
         )
