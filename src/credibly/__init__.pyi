@@ -5,8 +5,8 @@ from .checks.bayes_factor import bayes_factor as bayes_factor
 from .checks.calibration import calibrate as calibrate
 from .checks.comparison import compare as compare
 from .checks.coverage import coverage as coverage
-from .checks.cross_validation import kfold as kfold, loo as loo
 from .checks.forecasting import leave_future_out as leave_future_out
+from .checks.joint_scores import kfold as kfold, loo as loo
 from .checks.power import power as power
 from .checks.ppc import ppc as ppc
 from .checks.r2 import r2 as r2
@@ -42,6 +42,7 @@ from .posterior.effects import (
     poststratify as poststratify,
 )
 from .posterior.hypothesis import hypothesis as hypothesis
+from .posterior.pooling import pool as pool
 from .posterior.prediction import (
     log_likelihood as log_likelihood,
     posterior_predictive as posterior_predictive,

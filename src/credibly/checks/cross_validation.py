@@ -171,7 +171,7 @@ def kfold(
 
     source, rng = fitted_rows(idata), generator(seed)
     model = model_to_refit(idata, "kfold")
-    held_out = _deal(source, check_count("k", k, 2), by, stratify, rng)
+    held_out = deal(source, check_count("k", k, 2), by, stratify, rng)
     whole = model.rows.weights
     elpd, fold, rough = np.zeros(len(whole)), np.full(len(whole), -1), np.zeros(len(whole), bool)
     for number, result in enumerate(refitted(_score_fold, model, held_out, executor, rng)):
@@ -194,7 +194,7 @@ def kfold(
     return ELPDDataLOOKFold(**totals, good_k=None, n_folds=len(held_out))  # type: ignore[arg-type]
 
 
-def _deal(
+def deal(
     source: Predictive, k: int, by: object, stratify: object, rng: np.random.Generator
 ) -> list[_HeldOut]:
     """The folds. Observations or groups are shuffled, sorted by stratum, and dealt out in turn."""

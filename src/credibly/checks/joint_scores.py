@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from credibly.checks import cross_validation
-from credibly.checks.cross_validation import FEWEST_DRAWS, HOPELESS, REFITS, _deal as deal
+from credibly.checks.cross_validation import FEWEST_DRAWS, HOPELESS, REFITS, deal
 from credibly.checks.refits import Failure, WithWarnings, map_refits
 from credibly.checks.scores import total_and_error, with_outcomes
 from credibly.draws import psis

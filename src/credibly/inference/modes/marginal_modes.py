@@ -33,11 +33,16 @@ def search(
     root, found, rested = _first_root(marginal, data_side, errors), list[Approximation](), []
     moved = [approximation.best_scales(density, x, scales) for x in prior_sides]
     approximation.explore(found, density, [data_side, *moved], root, scales)
-    for free in pooling.unpooled_scales(problem, noises, found):
+
+    def climb(free: np.ndarray) -> bool:
         x = _descended(marginal, _adjusted(marginal, start(pooled.values, free), root), found)
+        before = len(found)
         if not any(known.holds(x, NEAR) for known in found):
             rested.append(x)
             approximation.explore(found, density, [x], root, scales)
+        return len(found) > before
+
+    pooling.try_unpooled(problem, noises, climb)
     modes = approximation.weighty(found)
     return modes, rested + [peak.centre for peak in found if peak is not modes[0]]
 
