@@ -21,14 +21,16 @@ def arrays(**values):
     return {name: np.atleast_2d(value).astype(float) for name, value in values.items()}
 
 
-ORDERED = sorted({family.name for family in BUILT_IN.values()} - {"categorical"})
+NO_CDF = {"categorical", "tweedie", "von_mises"}
+APART = {"wiener", "cox", "multinomial", "dirichlet"}
+ORDERED = sorted({family.name for family in BUILT_IN.values()} - NO_CDF - APART)
 
 
 def test_density_cdf_and_centres_match_scipy(known):
     y, own, expected = outcomes(known), known.likelihood(), known.scipy(ETA)
     values = known.values(ETA, y=y)
     close(own.logp(values)[0], known.logp(ETA, y), rtol=1e-9, atol=1e-12)
-    if known.name in ("beta_binomial", "categorical"):
+    if known.name in {"beta_binomial", *NO_CDF}:
         with pytest.raises(cr.ModelError, match="logcdf"):
             own.logcdf(values)
     else:
@@ -97,7 +99,8 @@ def matches_scipy(known, added, slopes_agree):
     lb, ub, code = rows.get("lb", -np.inf), rows.get("ub", np.inf), rows.get("cens", 0)
 
     def mass(lower, upper):
-        lower, upper = np.clip([lower - (step or 1e-300) + 0 * y, upper + 0 * y], -300, 300)
+        before = lower - 1 if step else np.nextafter(lower - 1e-300, -np.inf)
+        lower, upper = np.clip([before + 0 * y, upper + 0 * y], -1e6, 1e6)
         return np.log(np.exp(expected.logcdf(upper)) - np.exp(expected.logcdf(lower)))
 
     kinds = [mass(lb, y), mass(y, ub), mass(y, rows.get("cens_upper", ub))]
@@ -158,7 +161,12 @@ def test_the_skew_normals_short_tail(alpha, distance, side):
 
 @pytest.mark.parametrize(
     ("link", "dist"),
-    [("logit", stats.logistic), ("probit", stats.norm), ("cloglog", stats.gumbel_l)],
+    [
+        ("logit", stats.logistic),
+        ("probit", stats.norm),
+        ("cloglog", stats.gumbel_l),
+        ("cauchit", stats.cauchy),
+    ],
 )
 def test_probability_links_are_exact_far_out(link, dist, slopes_agree):
     eta = np.array([-200, -45, -3, 0, 0.5, 3, 6] + [45, 200] * (link != "cloglog"))

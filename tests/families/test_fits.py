@@ -18,17 +18,17 @@ WEAK = {"Intercept": "normal(0, 50)", "slopes": "normal(0, 50)"}
 def simulated(known, rows=400):
     rng = np.random.default_rng(3)
     x = rng.normal(size=rows)
-    eta = 0.5 * x + 0.7 * (known.name != "cumulative")
+    eta = 0.5 * x + 0.7 * (known.family.support != "ordered")
     data = pd.DataFrame({"x": x, "y": known.scipy(eta).rvs(rows, rng), "n": 12})
     truth = {
-        "cumulative": {
+        "ordered": {
             "Intercept[0|1]": -1,
             "Intercept[1|2]": 0.2,
             "Intercept[2|3]": 1.1,
             "x": 0.5,
         },
         "categorical": {"1_Intercept": 0.7, "1_x": 0.5, "2_Intercept": -0.7, "2_x": -0.5},
-    }.get(known.name, {"Intercept": 0.7, "x": 0.5, **known.scalars})
+    }.get(known.family.support, {"Intercept": 0.7, "x": 0.5, **known.scalars})
     left = "y | trials(n)" if "trials" in known.family.arguments else "y"
     return f"{left} ~ x", data, pd.Series(truth), eta
 
@@ -58,6 +58,7 @@ def test_contract(known, tmp_path):
 
 
 WITH_UNITS = {f.name for f in BUILT_IN.values() if f.support in ("real", "positive", "nonnegative")}
+WITH_UNITS -= {"cox", "tweedie"}  # the first has a test of its own; phi's units depend on power
 
 
 @pytest.mark.parametrize("known", sorted(WITH_UNITS), indirect=True)

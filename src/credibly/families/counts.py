@@ -165,7 +165,7 @@ def _later_jumps(
 
 
 def _hurdle_negative_binomial(mu: Tensor, alpha: Tensor, hu: Tensor) -> Tensor:
-    alpha = pt.minimum(alpha, _NO_EXTRA_VARIANCE)
+    alpha = pt.minimum(pt.maximum(alpha, 1e-100), _NO_EXTRA_VARIANCE)
     return _hurdle(hu, _negative_binomial, _jump_rate, _later_jumps, mu, alpha)
 
 

@@ -18,6 +18,7 @@ import pymc as pm
 from credibly.errors import ModelError, listing, unknown
 from credibly.families.links import LINKS
 from credibly.families.supports import CHOICE_TIME, SUPPORTS
+from credibly.formula.lacking import not_found
 from credibly.formula.left_side import TOTAL
 from credibly.formula.specific import SPECIFIC
 from credibly.priors import POSITIVE, REAL, UNIT, Bounds, Prior, univariate
@@ -123,7 +124,7 @@ class Family:
         if not isinstance(self.name, str):
             raise ModelError("A family's first argument is its name: cr.Family('name', dist).")
         if self.link not in LINKS:
-            raise unknown("link", self.link, LINKS)
+            raise not_found("link", self.link, LINKS)
         if self.support not in SUPPORTS:
             raise unknown("support", self.support, SUPPORTS)
         if not callable(self.dist) or not self.arguments:
@@ -276,6 +277,11 @@ class Family:
         return _fixed(family, tuple(changed.items())) if changed else family
 
     def _check_fixed(self, name: str, value: object) -> None:
+        if name.startswith("link_") or name in ("threshold", "refcat"):
+            raise ModelError(
+                f"Credibly does not have brms's {name}=. A parameter with a formula gets a link to "
+                "suit its range, thresholds are flexible, and C(y, ref=...) sets the reference."
+            )
         if name not in (known := [*self.priors, *self.constants]):
             raise unknown(f"parameter of the {self.name} family called", name, known)
         example = Scale(0.0, 1.0, np.array([1e77]))  # so that no outcome bounds the parameter
@@ -308,7 +314,7 @@ def _unpickled(token: str, state: bytes) -> Family:
 @cache
 def _relinked(family: Family, link: str) -> Family:
     if link not in LINKS:
-        raise unknown("link", link, LINKS)
+        raise not_found("link", link, LINKS)
     if (family.support, link) == ("categorical", "logit"):  # as its log odds already are
         return family
     own = family.bounds.get(family.main, LINKS[family.link].range)

@@ -12,24 +12,44 @@ from credibly.families.builtin import BUILT_IN
 from credibly.families.family import DEFINED, TRIALS, Family
 from credibly.families.likelihood import likelihood_of
 from credibly.families.supports import SUPPORTS
+from credibly.formula import expressions
+from credibly.formula.lacking import is_lacking, not_found
+from credibly.formula.tokens import tokenise
 
 
 def find(family: str | Family) -> Family:
-    """The family itself, the built-in one of that name, or else the newest of that name."""
+    """The family itself, the built-in one of that name, or else the newest of that name.
+
+    A name may have its link and fixed parameters after it, as in `"student_t(log, nu=4)"`.
+    """
     if isinstance(family, Family):
         return family
     if not isinstance(family, str):
         raise ModelError(f"A family is a name or a cr.Family, not {family!r}.")
     known = {f.name: f for f in DEFINED.values() if "/" not in f.token} | BUILT_IN
     found = known.get(family) or BUILT_IN.get(_built_in_name(family))
+    if found is None and "(" in family:
+        return _called(family)
     if found is None:
-        raise unknown("family", family, known)
+        lacking = _built_in_name(family)
+        raise not_found("family", lacking if is_lacking("family", lacking) else family, known)
     return found
+
+
+def _called(text: str) -> Family:
+    call = expressions.parse(tokenise(text))
+    if call.op != "call" or "(" in call.value or any(key.isdigit() for key in [*call.args][1:]):
+        raise ModelError(f"Cannot read the family {text!r:.200}. Write student_t(link=log, nu=4).")
+    given = {"link" if key == "0" else key: arg for key, arg in call.args.items()}
+    link = given.pop("link", None)
+    fixed = {key: arg.literal() for key, arg in given.items()}
+    return find(call.value)(link and str(link.value or link.source), **fixed)
 
 
 def _built_in_name(typed: str) -> str:
     """brms's spellings are understood too."""
     name = typed.strip().lower().replace("negbinomial", "negative_binomial").replace(".", "_")
+    name = name.replace("asym_laplace", "asymmetric_laplace")
     return "student_t" if name == "student" else name
 
 

@@ -10,6 +10,7 @@ from scipy import special
 
 from credibly.errors import ModelError, unknown
 from credibly.formula.expressions import Expression, column
+from credibly.formula.lacking import check_options, not_found
 from credibly.formula.tokens import CONSTANTS
 
 
@@ -87,14 +88,12 @@ _INSTEAD = {  # of functions that people know from R
     "mvbind": "It stands only on the left, as mvbind(y1, y2) ~ x.",
     "cs": "Add it with + to an ordered outcome's formula, as in y ~ x + cs(z * w). For effects "
     "that vary by group, give it a formula of its own: 'cs ~ z + (1 | g)'.",
-    "mo": 'C(f, "successive") gives each step from one level to the next its own coefficient.',
     **dict.fromkeys(
         ("ordered", "as.ordered"),
         'C(f, "poly") gives polynomial contrasts, and C(y, levels=[...]) orders an outcome.',
     ),
-    "rate": "Add offset(log(exposure)) on the right.",
     "rcs": "For rcs(x, 4), write ns(x, df=3).",
-    "strata": "Add the factor itself, and give it a formula for the shape too: 'shape ~ f'.",
+    "strata": "Add the factor itself, and for a weibull a formula for its shape too: 'shape ~ f'.",
     **dict.fromkeys(("te", "ti"), "Write t2(x, y)."),
 }
 
@@ -137,10 +136,17 @@ def resolve(node: Expression, columns: Collection[str]) -> Expression:
             raise ModelError(f"{node.source} cannot stand inside a function or on the left of ~.")
         case "call":
             node = _bind(node)
-    args = {key: resolve(_quoted(key, arg), columns) for key, arg in node.args.items()}
+    args = {key: _argument(key, arg, columns) for key, arg in node.args.items()}
     if node.op == "C" and (inner := args["x"]).op == "C":  # C(factor(f, levels=...), "sum")
         args = inner.args | args | {"x": inner.args["x"]}
     return replace(node, args=args)
+
+
+def _argument(key: str, arg: Expression, columns: Collection[str]) -> Expression:
+    """A grouping may cross columns, as in `gr=a:b`."""
+    if key == "gr" and arg.op == ":":
+        return replace(arg, args={k: _argument(key, own, columns) for k, own in arg.args.items()})
+    return resolve(_quoted(key, arg), columns)
 
 
 def _quoted(key: str, arg: Expression) -> Expression:
@@ -164,10 +170,11 @@ def _bind(call: Expression) -> Expression:
     if name in _INSTEAD and name not in TERMS:
         raise ModelError(f"Cannot use {name}() in {call.source}. {_INSTEAD[name]}")
     if name not in _SIGNATURES:
-        raise unknown("formula function", call.value, _SIGNATURES)
+        raise not_found("formula function", name, _SIGNATURES)
     words = _SIGNATURES[name].split()
     keys = [word.rstrip("?") for word in words]
     named = {_KEYWORDS.get((name, key), key): arg for key, arg in call.args.items()}
+    check_options(name, named.keys() - keys)
     args = arguments(replace(call, args=named), keys)
     if not args or any(word not in args for word in words if "?" not in word):
         hint = " For another base, use log2, log10 or log(x) / log(base)." * (name == "log")
