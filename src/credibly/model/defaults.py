@@ -27,6 +27,7 @@ class PredictorDefaults:
     spread: float  # a typical change in this linear predictor
     coefficients: tuple[str, ...]  # a prior for each centred column
     terms: tuple[tuple[str, ...], ...]  # what each term's `defaults` gave
+    independent: bool = False  # whether the columns plainly were; it is not saved
 
     def nonlinear(self, predictor: Predictor, size: float | None) -> Self:
         """For a non-linear parameter of this size. Nothing is centred, and intercepts are flat.
@@ -154,4 +155,4 @@ def _for_predictor(
         term.defaults(arrays, Typical(scale.spread, reach, changes.between.get(term, 1.0)))
         for term, arrays in zip(predictor.terms, matrices.arrays, strict=True)
     )
-    return PredictorDefaults(centring, scale.spread, coefficients, terms)
+    return PredictorDefaults(centring, scale.spread, coefficients, terms, changes.independent)

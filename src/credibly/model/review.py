@@ -97,6 +97,8 @@ def _doubtful_columns(spec: Spec, rows: Rows) -> dict[str, set[str]]:
     """For each formula that its rows may not identify, the labels that could be left out."""
     found: dict[str, set[str]] = {}
     for linear in spec.parameters.linears:
+        if spec.defaults.predictors[linear.key].independent and spec.defaults.rows == len(rows):
+            continue
         X = rows.matrices[linear.key].X
         # With more columns than rows `_fault` sees only copies, and so may miss an empty cell.
         crowded = len(_loose(linear)) + linear.has_intercept > len(X)

@@ -18,6 +18,7 @@ from credibly.terms import Term
 from credibly.terms.scaling import ALIASED, ALLOWANCE, column_scale, effect_scale
 
 FEWEST = 4  # observations on each side, without which an overlap's width is chance
+CLEAR = 1e-8  # a share of a column that is far more than rounding error
 
 
 class Sides(NamedTuple):
@@ -35,6 +36,7 @@ class Changes(NamedTuple):
     scales: np.ndarray  # a typical change in each centred column
     offsets: np.ndarray  # of the rows that bear on its slope from its mean, in typical changes
     between: dict[Term, float]  # for each group term, the most that its groups differ, in those
+    independent: bool = False  # whether the columns are plainly so, which spares a later check
 
 
 def typical_changes(
@@ -68,7 +70,19 @@ def typical_changes(
             centre, scale = _overlap(X[:, weights.indices] @ weights.data, sides)
             if ALLOWANCE * scale < scales[column]:
                 scales[column], offsets[column] = scale, centre / scale
-    return Changes(scales, offsets, {k: np.max(w / narrowing).clip(1) for k, w in between.items()})
+    apart = {term: np.max(within / narrowing).clip(1) for term, within in between.items()}
+    return Changes(scales, offsets, apart, _independent(gram / len(X), centring, slopes))
+
+
+def _independent(covariance: np.ndarray, centring: Centring, slopes: np.ndarray) -> bool:
+    """Whether each centred column is more than rounding error, and clear of the others' span."""
+    if len(centring.scales) - len(slopes) > 1:  # cell means, which the columns may repeat
+        return False
+    sds = np.ones(len(centring.scales))
+    sds[slopes] = own = np.sqrt(np.diag(covariance))
+    if not (own > CLEAR * (sds @ np.abs(centring.matrix))[slopes]).all():
+        return False
+    return not linalg.lapack.dpotrf(covariance / np.outer(own, own) - CLEAR * np.eye(len(own)))[1]
 
 
 def cross_products(X: np.ndarray, turn: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
