@@ -57,7 +57,6 @@ def test_dot_skips_columns_with_other_roles(data):
         ("y ~ x +", "expected a name.* at its end"),
         ("y ~ x + - * z", r"expected a name.* at '\*z'"),
         ("y ~ 0 + Intercept + x", "center=False"),
-        ("y ~ (1 | p | g)", "through an id"),
         ("y ~ x | g", "parentheses"),
         ("y ~ (x|g) + (z|g)", r"\(1 \| g\) is in the formula twice"),
         ("y ~ (1|f:h) + (1|h:f)", "twice"),

@@ -44,8 +44,9 @@ class Predictor:
         _check_errors(others)
         bars, width = [], _width(whole, others)
         for bar in side.bars:
-            bars.append(with_shares(GroupTerm.of(bar, scope), ranked))
-            width += len(bars[-1].labels)
+            added = [with_shares(term, ranked) for term in GroupTerm.each(bar, scope)]
+            bars += added
+            width += sum(len(term.labels) for term in added)
             check_size(width, len(scope))
         _check_effects(bars)
         others.sort(key=lambda term: not isinstance(term, GroupTerm))
@@ -136,9 +137,11 @@ def _check_errors(terms: Iterable[Term]) -> None:
 
 def _check_effects(bars: list[GroupTerm]) -> None:
     counts = Counter(
-        (frozenset(map(bare, own.bar.group)), label) for own in bars for label in own.labels
+        (frozenset(map(bare, own.bar.group)), own.variety, label)
+        for own in bars
+        for label in own.labels
     )
-    for (group, effect), count in counts.items():
+    for (group, _, effect), count in counts.items():
         if count > 1:
             name = ":".join(sorted(node.source for node in group))
             raise ModelError(

@@ -192,7 +192,7 @@ def _parse(
 
 def _pairs(texts: Iterable[str], matrices: Collection[str]) -> list[tuple[Expression, Expression]]:
     """Each formula's two sides. After the first, `a + b ~ x` is `a ~ x` and `b ~ x`."""
-    first, *rest = ((left, _with_matrices(right, matrices)) for left, right in map(_halves, texts))
+    first, *rest = ((left, _with_matrices(right, matrices)) for left, right in map(halves, texts))
     each = (
         (target, right)
         for left, right in rest
@@ -251,7 +251,8 @@ def _rights(
     return {MAIN: main, **dict.fromkeys(components[1:], first), **given}
 
 
-def _halves(text: str) -> tuple[Expression, Expression]:
+def halves(text: str) -> tuple[Expression, Expression]:
+    """The trees of a formula's two sides."""
     tokens = tokenise(text)
     if [token.text for token in tokens[:2]] == ["nlf", "("]:
         raise ModelError(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from credibly.errors import ModelError, unknown
 from credibly.families import Family, registry
 from credibly.formula.expressions import Expression, parse
-from credibly.formula.formulas import _halves as halves
+from credibly.formula.formulas import halves
 from credibly.formula.functions import arguments, function_name
 from credibly.formula.tokens import Token, quote, spell, tokenise
 
