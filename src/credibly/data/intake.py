@@ -1,6 +1,6 @@
 """The one place where data come in: types are settled and incomplete rows are found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from credibly.data.factors import compact, factorise, labels_of
 from credibly.data.frames import plain
 from credibly.data.times import Times, parse_dates
 from credibly.errors import ModelError, unknown, warn
+from credibly.formula import imputing
 from credibly.formula.formulas import Formulas
 
 type Outcome = Literal["number", "binary", "ordered", "categorical", "parts", "survival"]
@@ -31,7 +32,8 @@ def learn_columns(
         _check_not_measurements(raw[name], codes, levels, formulas, outcome)
     needed = [name for name in raw if name not in formulas.optional]
     gaps = ((n, coded[n][0] < 0 if n in coded else pd.isna(raw[n].array)) for n in needed)
-    keep, dropped = _complete(data, {name: gap for name, gap in gaps if gap.any()})
+    found = {name: gap for name, gap in gaps if gap.any()}
+    keep, dropped = _complete(data, found, lambda: imputing.advice(formulas, raw, found))
     if keep is not None:
         raw = {name: _kept(data, name, values, keep) for name, values in raw.items()}
     columns: dict[str, Column] = {}
@@ -107,7 +109,9 @@ def _typed(data: pd.DataFrame, name: str, formulas: Formulas) -> pd.Series:
     return values
 
 
-def _complete(data: pd.DataFrame, gaps: dict[str, np.ndarray]) -> tuple[np.ndarray | None, int]:
+def _complete(
+    data: pd.DataFrame, gaps: dict[str, np.ndarray], advice: Callable[[], str]
+) -> tuple[np.ndarray | None, int]:
     """The rows to keep, or None for all, and the number dropped that were not wholly empty."""
     if not gaps:
         return None, 0
@@ -115,17 +119,21 @@ def _complete(data: pd.DataFrame, gaps: dict[str, np.ndarray]) -> tuple[np.ndarr
     if incomplete.all():
         causes = _causes(gaps, incomplete)
         raise ModelError(f"No row is complete. Values are missing: {causes}. Leave a column out.")
-    return ~incomplete, warn_of_gaps(data, gaps)
+    return ~incomplete, warn_of_gaps(data, gaps, advice)
 
 
-def warn_of_gaps(data: pd.DataFrame, gaps: Mapping[str, np.ndarray]) -> int:
-    """Count, and tell of, the rows that are dropped. Wholly empty ones go quietly."""
+def warn_of_gaps(
+    data: pd.DataFrame, gaps: Mapping[str, np.ndarray], advice: Callable[[], str] | None = None
+) -> int:
+    """Count, and tell of, the dropped rows, with `advice` if many. Wholly empty ones go quietly."""
     incomplete = np.logical_or.reduce(list(gaps.values()))
     lost = incomplete.copy()
     lost[incomplete] = ~empty_rows(data[incomplete])
     if dropped := int(lost.sum()):
         total = dropped + int((~incomplete).sum())
-        warn(f"Dropped {dropped:,} of {total:,} rows with missing values: {_causes(gaps, lost)}.")
+        causes = _causes(gaps, lost)
+        more = f" {advice()}" if advice and dropped > imputing.MANY * total else ""
+        warn(f"Dropped {dropped:,} of {total:,} rows with missing values: {causes}.{more}")
     return dropped
 
 

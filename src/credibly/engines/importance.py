@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from credibly.engines import direct, nuts
 from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed
 from credibly.inference.approximation import Approximation
@@ -13,16 +14,18 @@ from credibly.inference.problem import Problem
 from credibly.inference.transforms import Transform
 from credibly.model import Point
 from credibly.priors import univariate
-from credibly.terms import Field
+from credibly.terms import Term
 
 OPTIONS = ()
-KNOWS = (Field,)
+KNOWS = (Term,)
 MOST = 1000  # parameters
 MOST_WITH_GROUPS = 40  # beyond this, small errors in each group's proposal add up
 LEAST_WITH_GROUPS = 0.15  # effective draws per proposal, below which NUTS is quicker
 
 
 def objection(problem: Problem, automatic: bool = False) -> str | None:
+    if direct.is_wanted(problem):
+        return direct.objection(problem)
     parameters = problem.spec.parameters
     size = len(parameters.top_level) + problem.effects
     if size > MOST:
@@ -31,10 +34,12 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
         return "the horseshoe's tails are too heavy for it"
     if automatic and parameters.blocks and size > MOST_WITH_GROUPS:
         return "there are too many group effects for it"
-    return None
+    return nuts.objection(problem)  # whose coordinates it uses for groups
 
 
 def sample(problem: Problem, request: Request) -> Result:
+    if direct.is_wanted(problem):
+        return direct.sample(problem, request)
     pooled = starts.pool(problem)
     modes = starts.modes(problem, pooled)
     if problem.spec.parameters.blocks:

@@ -19,7 +19,7 @@ from credibly.engines.resolution import resolved
 from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
 from credibly.inference.importance.resampling import resample
 from credibly.inference.joint import Marginal, Start, start_of
-from credibly.inference.modes.cautions import _rivals as rivals
+from credibly.inference.modes.cautions import rivals
 from credibly.model import Spec
 from credibly.model.joint import graph
 from credibly.model.joint.likelihood import draw_unknown

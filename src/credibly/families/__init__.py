@@ -12,8 +12,9 @@ from credibly.families.family import Family, Scale
 from credibly.families.hazards import *
 from credibly.families.positive import *
 from credibly.families.proportions import *
+from credibly.families.registry import mixture
 
-__all__ = ["Family", "Scale", *BUILT_IN]
+__all__ = ["Family", "Scale", "mixture", *BUILT_IN]
 
 
 def __dir__() -> list[str]:

@@ -11,6 +11,7 @@ from credibly.errors import ModelError, unknown
 from credibly.families.builtin import BUILT_IN
 from credibly.families.family import DEFINED, TRIALS, Family
 from credibly.families.likelihood import likelihood_of
+from credibly.families.mixtures import Mixture, mixed, mixture_of, read_mixture
 from credibly.families.supports import SUPPORTS
 from credibly.formula import expressions
 from credibly.formula.lacking import is_lacking, not_found
@@ -26,6 +27,8 @@ def find(family: str | Family) -> Family:
         return family
     if not isinstance(family, str):
         raise ModelError(f"A family is a name or a cr.Family, not {family!r}.")
+    if family.replace(" ", "").startswith("mixture("):
+        return read_mixture(family, find)
     known = {f.name: f for f in DEFINED.values() if "/" not in f.token} | BUILT_IN
     found = known.get(family) or BUILT_IN.get(_built_in_name(family))
     if found is None and "(" in family:
@@ -44,6 +47,16 @@ def _called(text: str) -> Family:
     link = given.pop("link", None)
     fixed = {key: arg.literal() for key, arg in given.items()}
     return find(call.value)(link and str(link.value or link.source), **fixed)
+
+
+def mixture(*components: str | Family, nmix: Any = 1, order: bool = True) -> Family:
+    """A mixture of families, with `nmix` copies of each. Their intercepts rise if `order`.
+
+    Examples
+    --------
+    >>> two = cr.families.mixture("normal", cr.families.student_t(nu=4))
+    """
+    return mixed([find(own) for own in components], nmix, order)
 
 
 def _built_in_name(typed: str) -> str:
@@ -85,6 +98,9 @@ def _is_binomial(family: Family) -> bool:
 
 def describe(family: Family) -> dict[str, Any]:
     """What a fit records of its family."""
+    if isinstance(family, Mixture):
+        parts = [describe(own) for own in family.components]
+        return {"name": family.name, "components": parts, "order": family.order}
     built_in = family.built_in
     fingerprint = None if built_in else [f"{value:.10g}" for value in _fingerprint(family)]
     found = {"name": family.name, "link": family.link, "fingerprint": fingerprint}
@@ -93,6 +109,8 @@ def describe(family: Family) -> dict[str, Any]:
 
 def recall(description: dict[str, Any]) -> Family:
     """The family that `describe` described, which must be defined in this process."""
+    if "components" in description:
+        return mixture_of(tuple(map(recall, description["components"])), bool(description["order"]))
     name, link, fingerprint = (description[key] for key in ("name", "link", "fingerprint"))
     if fingerprint is None:
         if name not in BUILT_IN:

@@ -15,11 +15,11 @@ RIVAL = 0.05  # a mode's mass beside the heaviest's, from which it shifts the su
 
 def cautions(problem: Problem, pooled: Pooled, modes: Sequence[Weighed]) -> tuple[str, ...]:
     """`modes` come heaviest first."""
-    shape = " ".join(filter(None, [_conflict(problem, pooled, len(modes)), _rivals(modes)]))
+    shape = " ".join(filter(None, [_conflict(problem, pooled, len(modes)), rivals(modes)]))
     return tuple(filter(None, [shape, _separation(problem, pooled)]))
 
 
-def _rivals(modes: Sequence[Weighed]) -> str | None:
+def rivals(modes: Sequence[Weighed]) -> str | None:
     count = sum(mode.log_mass > modes[0].log_mass + np.log(RIVAL) for mode in modes)
     if count < 2:
         return None

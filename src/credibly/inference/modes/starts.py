@@ -10,6 +10,7 @@ from scipy import linalg, special
 from credibly.errors import ModelError
 from credibly.inference.algebra.qr import invert_triangle, triangle
 from credibly.inference.approximation import weighty
+from credibly.inference.direct import Direct
 from credibly.inference.latent import laplace
 from credibly.inference.latent.normal_rows import NormalRows
 from credibly.inference.modes import likelihood_modes
@@ -38,6 +39,7 @@ class Pooled(NamedTuple):
     errors: np.ndarray
     priors: Sequence[Prior]
     unbounded: np.ndarray  # the coefficients along which the likelihood rises for ever
+    starts: Sequence[np.ndarray] = ()  # the modes of a curve without its groups
 
     def tails(self, inflation: float = 1.0) -> np.ndarray:
         """How probable each prior makes an estimate as far out as this (Box 1980)."""
@@ -83,7 +85,7 @@ def least_squares(problem: Problem) -> LeastSquares:
     own, normal = problem.columns[0], NormalRows.of(problem)
     root, width = normal.triangle(own.raw, own.turn), own.turn.shape[1]
     spread, known = problem.spec.parameters.linears[0].spread, "se" in problem.rows.data
-    penalty = np.column_stack([own.ridge, own.ridge @ _first_coefficients(problem)])
+    penalty = np.column_stack([own.ridge, own.ridge @ _first_coefficients(problem)[:width]])
     solved = triangle(root, 1e-4 * (1.0 if known else spread) * penalty)
     coefficients = linalg.solve_triangular(solved[:-1, :-1], solved[:-1, -1], check_finite=False)
     left = problem.weights.sum() - width
@@ -149,6 +151,8 @@ def _scalar_defaults(problem: Problem) -> list[Prior]:
 
 def pool(problem: Problem, fit: LeastSquares | None = None, priors: bool = False) -> Pooled:
     """The estimate without groups. With `priors`, the coefficients' own priors count."""
+    if problem.spec.curve:
+        return _of_curve(problem)
     if not problem.spec.likelihood.normal_scale:
         return _climbed_centred(problem, priors)
     own, fit = problem.space.priors, fit or least_squares(problem)
@@ -159,13 +163,25 @@ def pool(problem: Problem, fit: LeastSquares | None = None, priors: bool = False
     return Pooled(values[: len(own)], errors[: len(own)], own, np.zeros(len(own), bool))
 
 
+def _of_curve(problem: Problem) -> Pooled:
+    """Nothing but the priors says where a non-linear formula's parameters lie."""
+    model, own = Direct(problem, effects=False), problem.space.priors
+    if not (peaks := model.rough_modes()):
+        raise laplace.Infeasible(
+            "The non-linear formula gives these rows no probability at any value that its priors "
+            "suggest. Check the formula, and that it stays within the range of the family."
+        )
+    values = [model.space.constrain(peak.centre)[: len(own)] for peak in peaks]
+    return Pooled(*model.estimates(peaks[0]), own, np.zeros(len(own), bool), values)
+
+
 def _climbed_centred(problem: Problem, priors: bool) -> Pooled:
     """Thresholds are estimated at the predictors' means, where no ridge on them holds a slope."""
     parameters = problem.spec.parameters
     if problem.spec.center or not parameters.thresholds:
         return _climbed(problem, priors)
     centred = replace(problem, spec=replace(problem.spec, center=True))
-    values, errors, _, unbounded = _climbed(centred, priors)
+    values, errors, _, unbounded, _ = _climbed(centred, priors)
     cuts, others = parameters.cuts, centred.spec.parameters.linears
     for here, there, slopes in zip(parameters.linears, others, parameters.spans, strict=True):
         if (moved := parameters.absorbed.get(here)) is not None:
@@ -222,6 +238,11 @@ def _rises_beyond(problem: Problem, start: np.ndarray, values: np.ndarray) -> bo
 def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
     """The joint modes reached from the data's side, the priors' and afar, heaviest first."""
     space, found = problem.space, list[laplace.Mode]()
+    for values in pooled.starts:
+        laplace.explore(found, problem, space.unconstrain(values))
+    if found:
+        laplace.explore_unpooled(found, problem)
+        return weighty(found)
     # The data set no limit on a threshold beside an unused category, either.
     loose = pooled.unbounded.any() or not problem.category_counts.all()
     guess = _first_guess(problem) if loose else pooled.values
