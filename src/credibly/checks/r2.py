@@ -57,6 +57,7 @@ def r2(
     if not isinstance(groups, str):
         raise ModelError("Give held-out rows by their keyword: cr.r2(idata, data=rows).")
     source = Predictive(idata, data, groups=groups, response=True, seed=seed)
+    source.given = "nothing"  # what neighbouring rows' errors tell is not explained
     source.warn_of_gaps(data)
     if np.any(source.rows.data.get("cens", 0)):
         raise ModelError("R² needs every outcome, but some are censored. Compare by cr.loo.")

@@ -1,7 +1,7 @@
 """What is predicted on each row: a centre of the outcome, a rate, or one of the parameters."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -198,7 +198,8 @@ class Parameter(Single):
 
     def draws(self, chunk: Chunk) -> np.ndarray:
         def drawn(own: Chunk) -> np.ndarray:
-            return own.centre("mean").parameter(self.name, self.inputs(own.source.spec))
+            centre = replace(own.centre("mean"), inputs=own.regression)
+            return centre.parameter(self.name, self.inputs(own.source.spec))
 
         return chunk.pooled(drawn)
 
