@@ -43,9 +43,9 @@ def test_curves_means_and_hazards_are_the_weibull_s(weibull, veteran):
 
 
 def test_a_hazard_ratio_is_constant_under_proportional_hazards(weibull):
-    found = survival(weibull, term="trt", kind="hazard_ratio", summary=False).sel(trt="2 / 1")
+    found = survival(weibull, [1, 90, 1e7], "trt", kind="hazard_ratio", summary=False)
     wanted = np.exp(-draws(weibull, "shape") * draws(weibull, "trt"))
-    assert_allclose(found, wanted.repeat(3, axis=-1))
+    assert_allclose(found.sel(trt="2 / 1"), wanted.repeat(3, axis=-1))
 
 
 def test_arms_are_compared_draw_by_draw(weibull):

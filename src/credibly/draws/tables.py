@@ -20,7 +20,8 @@ COLUMNS = ["mean", "sd", "lower", "upper", "median"]
 class Table(pd.DataFrame):
     """A DataFrame that prints all of its columns, with the caption in its corner above them.
 
-    In a narrow terminal pandas would hide the middle ones, which are the interval.
+    In a narrow terminal pandas would hide the middle ones, which are the interval. A table that
+    is too wide is printed with fewer digits, and wrapped if that is not enough.
     """
 
     @property
@@ -28,9 +29,22 @@ class Table(pd.DataFrame):
         return Table
 
     def __repr__(self) -> str:
-        caption, table = self._captioned()
+        (caption, table), width = self._captioned(), pd.get_option("display.width") or 80
         with pd.option_context("display.max_columns", None):
-            return "\n".join([*wrap(caption, pd.get_option("display.width") or 80), repr(table)])
+            text = repr(table)
+            if "\\\n" in text and pd.get_option("display.float_format") is None:  # it was wrapped
+                with pd.option_context("display.float_format", f"{{:.{self._digits()}g}}".format):
+                    text = repr(table)
+        return "\n".join([*wrap(caption, width), text])
+
+    def _digits(self) -> int:
+        """Enough significant ones to show two of each row's sd."""
+        numbers = self.select_dtypes("float")
+        if not ({"mean", "sd"} <= {*numbers} and self.columns.is_unique):
+            return 6
+        with np.errstate(all="ignore"):
+            sizes = np.log10(np.abs(numbers["mean"].to_numpy() / numbers["sd"].to_numpy()))
+        return int(np.clip(sizes[np.isfinite(sizes)].max(initial=0) + 3, 4, 10))
 
     def _repr_html_(self) -> str | None:
         caption, table = self._captioned()

@@ -13,12 +13,13 @@ import xarray as xr
 from credibly.draws import tables
 from credibly.errors import ModelError, check_count, listing, rows_at_fault, unknown, warn
 from credibly.families.family import TRIALS
+from credibly.model.inference_data import draws_group
 from credibly.model.joint.views import by_outcome
 from credibly.posterior import ratings
 from credibly.posterior.answers import Answer
 from credibly.posterior.grouping import Names, names_in, split
 from credibly.posterior.linear_predictor import bar_terms
-from credibly.posterior.measures import Parameter, measure_of, with_stand_ins
+from credibly.posterior.measures import Measure, Parameter, measure_of, with_stand_ins
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.row_averages import Averager, shares_of
 from credibly.posterior.scenarios import HELD, QUARTILES, Scenarios, scenarios
@@ -109,7 +110,21 @@ def effects(
     options = {"data": data, "weights": weights, "parameter": parameter, "every_draw": not summary}
     steps = check_count("points", points, 2)
     asked = scenarios(idata, some(term), at, by, kind, groups, seed, steps, **options)
-    return presented(idata, asked.averager, levels(asked), prob, summary)
+    found = levels(asked)
+    if at is None and draws_group(idata) == "posterior":
+        found = _marked_if_far_out(found, asked.averager)
+    return presented(idata, asked.averager, found, prob, summary)
+
+
+def _marked_if_far_out(found: Answer, averager: Averager) -> Answer:
+    """Under a log link, giving every row one row's extreme value can leave all the data behind."""
+    source, y = averager.source, np.asarray(averager.source.rows.y)
+    plain = averager.measure in (Measure("mean"), Measure("median"))
+    if not plain or found.bounded or source.spec.likelihood.censored:
+        return found
+    far = abs(np.median(found.draws[::8], axis=0) - y.mean()) > 2 * np.ptp(y)
+    note = f"extrapolated far beyond the observed {y.min():.4g} to {y.max():.4g}" * bool(far.any())
+    return replace(found, caption="; ".join(filter(None, [found.caption, note])))
 
 
 def some(term: Any) -> Any:

@@ -18,8 +18,8 @@ from credibly.model.inference_data import (
     observed_name,
     specification,
 )
-from credibly.model.joint.views import by_outcome, for_each_outcome
-from credibly.posterior import ratings
+from credibly.model.joint.views import by_outcome, for_each_outcome, or_jointly
+from credibly.posterior import joint_likelihood, ratings
 from credibly.posterior.answers import draw_labels, labelled, plain
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.masses import log_jacobian
@@ -161,7 +161,7 @@ def posterior_predictive(
     return _with_groups(idata, {name: dataset.assign_attrs(kind=kind, groups=groups)})
 
 
-@for_each_outcome
+@or_jointly(joint_likelihood.log_likelihood)
 def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -> xr.DataTree:
     """A copy of the fit with `log_likelihood` and `log_prior`, as ArviZ's functions need them.
 

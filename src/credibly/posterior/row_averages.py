@@ -190,8 +190,7 @@ class Averager:
         for key, moved in rows.matrices.items():
             terms, groups = self.source.spec.design.predictors[key].groups, []
             for term, new, old in zip(terms, moved.arrays, own.matrices[key].arrays, strict=False):
-                codes = np.where(new.codes < len(term.levels), new.codes, old.codes)
-                groups.append(old if term.source in self.held else new._replace(codes=codes))
+                groups.append(old if term.source in self.held else term.regrouped(new, old))
             matrices[key] = moved.with_first(groups)
         return replace(rows, matrices=matrices)
 

@@ -1,8 +1,9 @@
 """Survival curves, restricted means and hazards, averaged over rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pandas.api.types import is_list_like
 
 from credibly.draws import tables
 from credibly.errors import ModelError, check_count, unknown
+from credibly.families.density import RIGHT
 from credibly.families.likelihood import Likelihood
 from credibly.model import Spec
 from credibly.model.joint.views import by_outcome
@@ -145,10 +147,10 @@ class Curve(Single):
     def addends(self, chunk: Chunk) -> Iterable[np.ndarray]:
         times = self._grid() if self.what == "rmst" else self.times
         if self.what == "hazard_ratio":
-            with np.errstate(all="ignore"):
-                return [np.log(_at(chunk, t, density=True) / _at(chunk, t)) for t in times]
-        kinds = (False, True) if self.what == "hazard" else (False,)
-        return (_at(chunk, time, density) for density in kinds for time in times)
+            return (_logged(chunk, time, 0) - _logged(chunk, time, RIGHT) for time in times)
+        densities = times if self.what == "hazard" else ()
+        curve = (_surviving(chunk, time) for time in times)
+        return chain(curve, (np.exp(_logged(chunk, time, 0)) for time in densities))
 
     def of_averages(self, spec: Spec, averages: np.ndarray) -> np.ndarray:
         if self.what == "rmst":
@@ -175,21 +177,30 @@ class Curve(Single):
         return weights * np.greater(self.times, 0)
 
 
-def _at(chunk: Chunk, time: float, density: bool = False) -> np.ndarray:
-    """P(outcome > time), or the density there: (draws, rows)."""
-    spec, centre = chunk.source.spec, chunk.centre("mean")
-    likelihood, logged = _untruncated(spec.likelihood), _is_logged(spec)
-    if logged and time == 0:
-        return np.ones_like(centre.inputs[likelihood.slots[0]])
+def _surviving(chunk: Chunk, time: float) -> np.ndarray:
+    """P(outcome > time): (draws, rows)."""
+    if time == 0 and _is_logged(chunk.source.spec):
+        return np.ones((chunk.source.size, len(chunk.rows)))
+    cdf = _untruncated(chunk.source.spec.likelihood).logcdf
+    return sum((-w * np.expm1(cdf(own)) for w, own in _nodes(chunk, time)), np.zeros(())).T
+
+
+def _logged(chunk: Chunk, time: float, censoring: int) -> np.ndarray:
+    """The log density at a time, or the log chance of surviving it, which is exact far out."""
+    spec, given = chunk.source.spec, {"cens": np.full((1, 1), censoring)} if censoring else {}
+    logp = _untruncated(spec.likelihood).logp
+    found = reduce(np.logaddexp, (np.log(w) + logp(own | given) for w, own in _nodes(chunk, time)))
+    return found.T - (np.log(time) if _is_logged(spec) and not censoring else 0)
+
+
+def _nodes(chunk: Chunk, time: float) -> Iterator[tuple[float, dict[str, np.ndarray]]]:
+    """Weights and inputs for an average over any marginal groups, as (rows, draws)."""
+    centre = chunk.centre("mean")
     inputs = {name: own for name, own in centre.inputs.items() if name not in ("lb", "ub")}
-    inputs["y"], total = np.full((1, 1), np.log(time) if logged else time), np.zeros(())
-    for weight, own in populations.nodes(
-        inputs, centre.spreads, [SHARPNESS] * len(centre.spreads), 4.5
-    ):
-        turned = {name: value.T for name, value in own.items()}  # for long loops
-        found = np.exp(likelihood.logp(turned)) if density else -np.expm1(likelihood.logcdf(turned))
-        total = total + weight * found.T
-    return total / time if logged and density else total
+    inputs["y"] = np.full((1, 1), np.log(time) if _is_logged(chunk.source.spec) else time)
+    sharpness = [SHARPNESS] * len(centre.spreads)
+    for weight, own in populations.nodes(inputs, centre.spreads, sharpness, reach=4.5):
+        yield weight, {name: value.T for name, value in own.items()}
 
 
 @cache
