@@ -15,7 +15,7 @@ from credibly.design import Matrices, Rows
 from credibly.model import Spec
 from credibly.model.linear import Linear
 from credibly.terms import Block, Groups, GroupTerm
-from credibly.terms.latents import OneEffect
+from credibly.terms.latents import Levelled, OneEffect
 
 type Arrays = Mapping[str, np.ndarray]
 
@@ -55,6 +55,14 @@ def bars(spec: Spec, rows: Rows) -> Iterator[tuple[str, GroupTerm, Groups]]:
             yield linear.slot, term, groups
 
 
+def levelled(spec: Spec, rows: Rows) -> Iterator[tuple[str, Levelled, Groups]]:
+    """`bars`, with the maps and walks too."""
+    for linear in spec.parameters.linears:
+        for term, groups in zip(linear.terms, rows.matrices[linear.key].arrays, strict=True):
+            if isinstance(term, Levelled):
+                yield linear.slot, term, groups
+
+
 def coefficients(linear: Linear, values: Arrays, size: int) -> np.ndarray:
     """(draws, columns), with each column's draws together. Thresholds leave the intercept zero."""
     found = np.zeros((size, len(linear.priors)), order="F")
@@ -75,8 +83,9 @@ def population_products(
             rows = np.arange(len(own.X))
             yield Product(np.ones(len(rows)), term.contribution(values, arrays), rows)
         elif isinstance(term, OneEffect):
-            present, places = np.unique(arrays.codes, return_inverse=True)
-            yield Product(arrays.Z[:, 0], values[term.effects[0].name][:, present], places)
+            fitted = arrays.codes < term.shape[0]  # the others are left out, and drawn again
+            present, places = np.unique(arrays.codes * fitted, return_inverse=True)
+            yield Product(arrays.Z[:, 0] * fitted, values[term.effects[0].name][:, present], places)
         elif not isinstance(term, GroupTerm):
             yield Product(arrays.Z, values[term.effects[0].name])
 

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import cycle
+from itertools import combinations_with_replacement, cycle, repeat
 
 import numpy as np
 import pandas as pd
 
 from credibly.design import Rows, as_frame
 from credibly.draws import quadrature
+from credibly.errors import ModelError
 from credibly.model import Linear, Spec
-from credibly.posterior.linear_predictor import Arrays, Product, bar_terms, bars
+from credibly.posterior.linear_predictor import Arrays, Product, bar_terms, bars, levelled
 from credibly.regression import Model
 from credibly.terms import Groups, GroupTerm
+from credibly.terms.latents import Levelled
 from credibly.terms.membership import Members
 
 type Streams = Callable[..., np.random.Generator]  # the random numbers for some whole numbers
+
+_AND = " & "
 
 
 def read(model: Model, data: object, response: bool) -> tuple[pd.DataFrame, np.ndarray, Rows]:
@@ -44,12 +48,16 @@ def products(
 
     `all_rows` says that no other chunk of these draws has a row of the same groups.
     """
-    every = [block for _, block, _ in bars(spec, rows)]
-    for slot, block, groups in bars(spec, rows):
+    every = [block for _, block, _ in levelled(spec, rows)]
+    for slot, block, groups in levelled(spec, rows):
         if slot != linear.slot:
             continue
+        if not isinstance(block, GroupTerm):  # the population's products have its fitted levels
+            if not (new := groups.codes >= block.shape[0]).any():
+                continue
+            groups = groups._replace(Z=groups.Z * new[:, None])
         codes, weights = zip(*block.memberships(groups), strict=True)
-        found, places = [values[v.name] for v in block.effects], np.concatenate(codes)
+        found, places = [values[v.name] for v in block.multiplied], np.concatenate(codes)
         if places.max(initial=0) >= block.shape[0] or not all_rows:  # fetch only these groups
             term = every.index(block.leader)
             own = streams(term) if all_rows else partial(streams, term)
@@ -60,16 +68,16 @@ def products(
 
 
 def effects(
-    block: GroupTerm, values: Arrays, codes: np.ndarray, streams: Streams | np.random.Generator
+    block: Levelled, values: Arrays, codes: np.ndarray, streams: Streams | np.random.Generator
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each effect's draws for just these rows' groups, and each row's place among those groups.
 
-    A new group gets a draw from the population. A function for `streams` gives each its own random
-    numbers, so that it has the same effects in every chunk.
+    A new group gets a draw from the population, and a left-out level one given its relatives. A
+    function for `streams` gives each its own random numbers, and so the same effects in every chunk.
     """
     levels, (present, places) = block.shape[0], np.unique(codes, return_inverse=True)
     known, new = present[present < levels], present[present >= levels].tolist()
-    found = [values[variable.name][:, known] for variable in block.effects]
+    found = [values[variable.name][:, known] for variable in block.multiplied]
     if not new:
         return found, places
     root = block.reported_root(values)
@@ -83,20 +91,44 @@ def effects(
     else:
         scores = np.concatenate([standard(streams(code), 1) for code in new], axis=-1)
     drawn = np.einsum("dij,djg->idg", root, scores, optimize=root.shape[2] > 1)
+    if block.relation:
+        again = np.array(new) - levels
+        own, spread = block.own_parts(values, again)
+        drawn = drawn * spread + [values[v.name][:, again] for v in block.multiplied] - own
     return [np.hstack(pair) for pair in zip(found, drawn, strict=True)], places
 
 
 def group_sds(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
-    """The sd over groups of each linear predictor that has any: sqrt of the sum of z' R R' z."""
-    loadings: dict[tuple[str, GroupTerm], list[np.ndarray]] = {}
+    """The sd over groups of each linear predictor that has any: sqrt of the sum of z' R R' z.
+
+    Where two share effects, their correlation follows under the key `_pair`.
+    """
+    shared: dict[Levelled, dict[str, list[np.ndarray]]] = {}  # each slot's loadings
     for slot, block, groups in bars(spec, rows):
-        own = list(_loadings(block, values, groups))
-        before = loadings.get((slot, block.leader), [0] * len(own))
-        loadings[slot, block.leader] = [a + b for a, b in zip(before, own, strict=True)]
-    variances: dict[str, np.ndarray] = {}
-    for (slot, _), own in loadings.items():
-        variances[slot] = variances.get(slot, 0) + sum(z**2 for z in own)
-    return {slot: np.sqrt(variance) for slot, variance in variances.items()}
+        if block.heavy_tailed:
+            raise ModelError(
+                f"Nothing is averaged over the heavy-tailed groups of {block.source}. Use "
+                "groups='zero', or groups='fitted' with a new label to predict a new group."
+            )
+        spread, by_slot = _spread(block, groups), shared.setdefault(block.leader, {})
+        own = loadings(block, values, [z * spread for z in block.multipliers(values, groups)])
+        by_slot[slot] = list(map(np.add, own, by_slot.get(slot, repeat(0))))
+    moments: dict[tuple[str, str], np.ndarray] = {}
+    for by_slot in shared.values():
+        for a, b in combinations_with_replacement(by_slot, 2):
+            moments[a, b] = moments.get((a, b), 0) + sum(map(np.multiply, by_slot[a], by_slot[b]))
+    sds = {a: np.sqrt(variance) for (a, b), variance in moments.items() if a == b}
+    return sds | {
+        _pair(a, b): own / (sds[a] * sds[b] + 1e-300) for (a, b), own in moments.items() if a != b
+    }
+
+
+def _pair(a: str, b: str) -> str:
+    return _AND.join(sorted([a, b]))
+
+
+def _slots(spreads: Arrays) -> list[str]:
+    return [key for key in spreads if _AND not in key]
 
 
 def _spread(block: GroupTerm, groups: Groups) -> np.ndarray | float:
@@ -107,10 +139,8 @@ def _spread(block: GroupTerm, groups: Groups) -> np.ndarray | float:
     return block.unit * np.sqrt(np.einsum("ia,iab,ib->i", groups.weights, same, groups.weights))
 
 
-def _loadings(block: GroupTerm, values: Arrays, groups: Groups) -> Iterator[np.ndarray]:
+def loadings(block: Levelled, values: Arrays, columns: list[np.ndarray]) -> Iterator[np.ndarray]:
     """z' R: what each of a new group's standard normals adds to the rows, as (draws, rows or 1)."""
-    spread = _spread(block, groups)
-    columns = [z * spread for z in block.multipliers(values, groups)]
     if all(z.ndim == 1 and (z == z[:1]).all() for z in columns):
         columns = [z[:1] for z in columns]
     for column in block.reported_root(values).T:
@@ -124,19 +154,33 @@ def in_own_groups(
     inputs: Arrays, spreads: Arrays, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """The inputs of rows that each belong to new groups of their own."""
-    return _moved(inputs, spreads, (rng.standard_normal(inputs[slot].shape) for slot in spreads))
+    return moved(inputs, spreads, (rng.standard_normal(inputs[k].shape) for k in _slots(spreads)))
 
 
 def nodes(
     inputs: Arrays, spreads: Arrays, sharpness: list[float], reach: float
 ) -> Iterator[tuple[float, Arrays]]:
     """Weights and inputs for an expectation over the groups, by `quadrature.over_normals`."""
-    for scores, weight in zip(*quadrature.over_normals(sharpness, reach), strict=True):
-        yield weight, _moved(inputs, spreads, scores)
+    rule = quadrature.over_normals(sharpness[: len(_slots(spreads))], reach)
+    for scores, weight in zip(*rule, strict=True):
+        yield weight, moved(inputs, spreads, scores)
 
 
-def _moved(inputs: Arrays, spreads: Arrays, scores: Iterable) -> dict[str, np.ndarray]:
-    return {
-        **inputs,
-        **{k: inputs[k] + z * spreads[k] for k, z in zip(spreads, scores, strict=True)},
-    }
+def moved(inputs: Arrays, spreads: Arrays, scores: Iterable) -> dict[str, np.ndarray]:
+    """The inputs at an independent standard normal for each slot that has a spread."""
+    slots = _slots(spreads)
+    if len(slots) < len(spreads):
+        scores = _correlated(slots, spreads, list(scores))
+    return {**inputs, **{k: inputs[k] + z * spreads[k] for k, z in zip(slots, scores, strict=True)}}
+
+
+def _correlated(slots: list[str], spreads: Arrays, scores: list) -> Iterator[np.ndarray]:
+    """Through the correlations' Cholesky factor, whose entries differ by draw and row."""
+    root: dict[str, list] = {}
+    for slot in slots:
+        row: list = []
+        for other, above in root.items():
+            left = spreads.get(_pair(slot, other), 0) - sum(map(np.multiply, row, above))
+            row.append(left / above[-1])
+        root[slot] = [*row, np.sqrt(np.maximum(1 - sum(entry**2 for entry in row), 1e-12))]
+        yield sum(map(np.multiply, root[slot], scores))

@@ -32,6 +32,8 @@ from credibly.terms.relations import Relation
 from credibly.terms.scope import Scope
 from credibly.terms.term import Draws, Parameter, Typical, weak_prior
 
+LARGE = 30  # areas in a piece of the map
+
 
 class Map(Relation):
     """The intrinsic model, in coordinates that keep its sums at zero and its precision sparse.
@@ -47,6 +49,16 @@ class Map(Relation):
         self.differences = sparse.csr_array(sparse.diags_array(self.degrees + lone) - neighbours)
         basis = _transfers(self.differences, lone)
         super().__init__(basis.T @ self.differences @ basis, basis)
+
+    @property
+    def ties(self) -> sparse.csr_array:
+        return self.differences
+
+    @cached_property
+    def separable(self) -> np.ndarray:
+        """In a large piece, the constraint on the sum hardly bears on one area."""
+        sizes = np.bincount(self.pieces)[self.pieces]
+        return (sizes == 1) | (sizes >= LARGE)
 
     @cached_property
     def typical_variances(self) -> np.ndarray:
@@ -210,6 +222,21 @@ class Bym2(Car):
     def scales(self, hyper: Tensor) -> Tensor:
         sd, rho = hyper[:, :1], hyper[:, 1:]
         return sd * np.sqrt(np.where(np.arange(self.relation.size) < self.split, rho, 1 - rho))
+
+    @property
+    def separable(self) -> bool:
+        return True
+
+    def own_parts(
+        self, values: Mapping[str, np.ndarray], codes: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """The independent part, and the map's too where that is separable."""
+        areas, rho = self.relation.areas, values[self._rho][:, None]
+        whole, spatial = (values[own.name] for own in self.effects)
+        free = areas.separable[codes]
+        own = whole[:, codes] - spatial[:, codes] + free * areas.surprises(spatial, codes)
+        variances = free / (areas.typical_variances * areas.ties.diagonal())[codes]
+        return [own], np.sqrt(1 - rho + rho * variances)
 
     def first_hyper(self, Z: np.ndarray, noise: float) -> np.ndarray:
         return np.array([noise / 2, 0.5])

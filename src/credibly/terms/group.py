@@ -89,9 +89,8 @@ class GroupTerm(Levelled):
         return self.bar.student
 
     @property
-    def leader(self) -> "GroupTerm":
-        """The first of the terms whose effects are correlated with its own."""
-        return self
+    def separable(self) -> np.ndarray | bool:
+        return not (self.bar.multiple or self.bar.student) and super().separable
 
     @property
     def key(self) -> str:
@@ -256,7 +255,6 @@ class GroupTerm(Levelled):
         return hyper[:, self.shape[1] : hyper.shape[1] - self.bar.student]
 
     def reported_root(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
-        """`root`, for each reported draw."""
         root = np.eye(self.shape[1])
         if self.correlation:  # the jitter admits a correlation that has been rounded to one
             root = np.linalg.cholesky(self.correlation.matrix(values) + 1e-12 * root)
@@ -316,7 +314,6 @@ class GroupTerm(Levelled):
     def tails(
         self, values: Mapping[str, np.ndarray], count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """(draws, count): what multiplies some groups' normal effects to make them Student's t."""
         df = values[self.prefix + self._df][:, None]
         return np.sqrt(df / rng.chisquare(df, (len(df), count)))
 

@@ -52,18 +52,54 @@ class Levelled(Block):
         """For each level that a row belongs to, its code and any weight."""
         return [(arrays.codes, None)]
 
+    @property
+    def multiplied(self) -> tuple[Variable, ...]:
+        """The effects that reach the rows."""
+        return self.effects[: self.shape[1]]
+
     def multipliers(self, values: Mapping[str, Tensor], groups: Groups) -> list[Tensor]:
         """What each effect is multiplied by: (rows,), or (draws, rows) if that is uncertain."""
         return [groups.Z[:, k] for k in range(self.shape[1])]
 
     def contribution(self, values: Mapping[str, Tensor], arrays: Groups) -> Tensor:
-        pairs = list(zip(self.effects, self.multipliers(values, arrays), strict=False))
+        pairs = list(zip(self.multiplied, self.multipliers(values, arrays), strict=True))
         first, *rest = (
             values[effect.name][..., codes] * (z if weight is None else z * weight)
             for codes, weight in self.memberships(arrays)
             for effect, z in pairs
         )
         return sum(rest, first)
+
+    # New and left-out levels.
+
+    @property
+    def leader(self) -> "Levelled":
+        """The first of the terms whose effects are correlated with its own."""
+        return self
+
+    def reported_root(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """`root`, for each reported draw."""
+        return values[self.sd_names[0]][:, None, None]
+
+    def tails(
+        self, values: Mapping[str, np.ndarray], count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """(draws, count): what multiplies some levels' normal effects, if they are heavy-tailed."""
+        raise NotImplementedError
+
+    @property
+    def separable(self) -> np.ndarray | bool:
+        """Whether each level's effects are normal given all else, as `own_parts` has it."""
+        return self.relation.separable if self.relation else True
+
+    def own_parts(
+        self, values: Mapping[str, np.ndarray], codes: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray | float]:
+        """Some levels' effects less their means given the others', and the share left of the sds."""
+        if self.relation is None:
+            return [values[own.name][:, codes] for own in self.multiplied], 1.0
+        parts = [self.relation.surprises(values[own.name], codes) for own in self.multiplied]
+        return parts, self.relation.ties.diagonal()[codes] ** -0.5
 
     def incidence(self, readings: Readings) -> Operator:
         """The rows' share of its flattened effects."""

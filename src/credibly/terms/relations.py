@@ -63,6 +63,23 @@ class Relation:
         """(levels, size)."""
         return self.colour(rng.standard_normal((self.size, size)))
 
+    @property
+    def ties(self) -> sparse.csr_array:
+        """The precision among the levels themselves."""
+        return self.precision
+
+    @property
+    def separable(self) -> np.ndarray | bool:
+        """Whether `ties` gives each level's distribution given the others."""
+        return True
+
+    def surprises(self, effects: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """(draws, levels): some levels' effects less their means given the others'."""
+        rows = self.ties[levels]
+        near = np.unique(rows.indices)
+        weights = rows[:, near].toarray() if precisions.is_crowded(self.ties) else rows[:, near]
+        return effects[:, near] @ weights.T / self.ties.diagonal()[levels]
+
     def variances(self, levels: np.ndarray) -> np.ndarray:
         solver, found = precisions.decomposed(self.precision, "MMD_AT_PLUS_A"), []
         for some in np.array_split(levels, len(levels) // 100 + 1):

@@ -139,6 +139,10 @@ class Sharer(GroupTerm):
     def leader(self) -> GroupTerm:
         return self.joint.sharers[0]
 
+    @property
+    def separable(self) -> bool:
+        return False
+
     @cached_property
     def effects(self) -> tuple[Variable, ...]:
         return self.joint.effects[self.span]

@@ -63,9 +63,3 @@ def try_unpooled(
         if climb(freed(own)) and len(own) > 1:
             for index in own:
                 climb(freed([index]))
-
-
-def unpooled_scales(problem: Problem, noises: Sequence[float], found: object) -> list[np.ndarray]:
-    scales: list[np.ndarray] = []
-    try_unpooled(problem, noises, lambda hyper: not scales.append(hyper))  # type: ignore[func-returns-value]
-    return scales
