@@ -59,7 +59,7 @@ class JointSimulator(Simulator):
             single = Simulator(part.spec, self.rows[name].rows, truth)
             values |= joint.joint_values(part, single._fixed(joint.own_values(part, values), rng))
         for shared in joint.shared:
-            values |= shared.draw_effects(values, rng)
+            values |= shared.block.draw_effects(values, rng)
         return values
 
 

@@ -51,23 +51,16 @@ def _equations(joint: Joint, part: Part, lines: Section) -> Iterator[tuple[str, 
             spellings[f"β[{name}]·{columns}"] = spelt
     longest_first = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
     pattern = re.compile(rf"(?<![\w.·])(?:{longest_first})(?![\w.])")
-    shared = {
-        e.term.effects[e.place].name
-        for link in joint.shared
-        for e in link.effects
-        if e.part is part
-    }
+    shared = [effect.name for link in joint.shared for effect in link.block.effects]
     for place, (left, sign, right) in enumerate(lines):
-        if sign != "~" or not any(name in left for name in shared):
-            left, right = (pattern.sub(lambda m: spellings[m[0]], text) for text in (left, right))
+        left, right = (pattern.sub(lambda m: spellings[m[0]], text) for text in (left, right))
+        if sign != "~" or not left.startswith(tuple(shared)):
             yield left if place else part.name, sign, right
 
 
 def _links(joint: Joint) -> Iterator[tuple[str, ...]]:
     for shared in joint.shared:
-        scales = ", ".join([*(own.sd for own in shared.effects), *shared.names])
-        effects = ", ".join(own.variable.name for own in shared.effects)
-        yield effects, "~", f"multi_normal(0, {scales})"
+        yield from ((names, "~", law) for names, law in shared.block.populations)
     for link in joint.residuals:
         implied = joint.parts[link.outcomes[0]].implied
         names = (f"me({name})" if implied else name for name in link.outcomes)

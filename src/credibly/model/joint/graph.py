@@ -47,7 +47,7 @@ def build(joint: Joint, rows: JointRows, graph: Graph | None = None) -> pm.Model
     graph = graph or Graph()
     with pm.Model(coords={ROW: np.arange(len(rows))}, model=None) as model:
         for shared in joint.shared:
-            shared.declare(graph)
+            shared.block.declare(graph)
         true = {n: _true(graph, joint, n, rows) for n in joint.parts if joint.is_tied(n)}
         inputs = {}
         for place, (name, part) in enumerate(joint.parts.items()):

@@ -63,7 +63,7 @@ def learn(
     correlated = _correlated(outcomes, list(parts.values()), rescor)
     joint = Joint(tuple(formulas), parts, correlated, dropped=dropped)
     _check(joint)
-    joint, by_part = joint.own_priors(priors)
+    joint, by_part = _uncentred(joint).own_priors(priors)
     for name, part in parts.items():
         with naming(part):
             spec, rows[name] = reviewed(
@@ -73,6 +73,16 @@ def learn(
     found = JointRows({k: v.rows_of(frames[k], seen[k], rows[k]) for k, v in joint.parts.items()})
     joint.parameters.priors, joint.check_names()
     return joint.on(found, _labels(index)), frames, found
+
+
+def _uncentred(joint: Joint) -> Joint:
+    """A shared term's priors apply at zero, as they do once its correlation has a given prior."""
+    specs = {}
+    for name in {name for link in joint.shared for name in link.outcomes}:
+        part = joint.parts[name]
+        moved = (key for own in part.linears for t in own.groups if t.bar.id for key in t.centred)
+        specs[name] = part.spec.with_priors({key: "lkj(2)" for key in moved if "cor(" in key})
+    return joint.with_specs(specs)
 
 
 def _labels(index: pd.Index) -> np.ndarray | None:

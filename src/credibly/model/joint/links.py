@@ -1,20 +1,19 @@
 """What ties outcomes together: correlated residuals, and correlated group effects."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 
-from credibly.kernels import Tensor
 from credibly.model.joint.parts import Part
-from credibly.priors import Lkj, univariate
+from credibly.priors import Lkj
 from credibly.terms import GroupTerm
 from credibly.terms.correlation import Correlation
-from credibly.terms.declaring import Graph
-from credibly.terms.names import Variable
+from credibly.terms.sharing import Choose, Sharer, arranged
 from credibly.terms.term import Draws
 
 
@@ -43,57 +42,39 @@ class Link:
         return self.correlation.report(np.column_stack(partials))
 
 
-class Effect(NamedTuple):
-    """One of the effects that a `(x | p | g)` has for each group."""
-
-    part: Part
-    term: GroupTerm
-    place: int  # among the term's
-
-    @property
-    def own_label(self) -> str:
-        return self.term.prefix + self.term.labels[self.place]
-
-    @property
-    def label(self) -> str:
-        return self.part.prefix + self.own_label
-
-    @property
-    def sd(self) -> str:
-        return self.part.joint_name(self.term.sd_names[self.place])
-
-    @property
-    def variable(self) -> Variable:
-        own = self.term.effects[self.place]
-        return Variable(self.part.joint_name(own.name), own.levels, own.dimension, varying=True)
-
-
 @dataclass(frozen=True, eq=False)
 class SharedGroups(Link):
-    """`outcomes` has an entry for each effect."""
+    """Bar terms of several outcomes with one id. `outcomes` has an entry for each effect."""
 
-    effects: tuple[Effect, ...]
+    block: GroupTerm  # all of them as one, under the joint model's names
+    renamed: dict[str, dict[str, str]]  # by part, the joint names of its own correlations
 
-    def renamed(self, part: Part) -> dict[str, str]:
-        """The correlations among one outcome's effects, by the names that they have there."""
-        found = {}
-        for (a, b), name in zip(combinations(self.effects, 2), self.names, strict=True):
-            if a.part is part and b.part is part:
-                found[f"cor({a.own_label},{b.own_label}|{a.term.group})"] = name
-        return found
 
-    def draw_effects(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Draws:
-        root = np.column_stack([values[own.sd] for own in self.effects])[..., None]
-        root = root * self.root(values)
-        shape = len(root), len(self.effects[0].term.levels), self.width
-        drawn = rng.standard_normal(shape) @ root.mT
-        return {own.variable.name: drawn[..., k] for k, own in enumerate(self.effects)}
+def shared_groups(parts: Iterable[Part], choose: Choose) -> Iterator[SharedGroups]:
+    found = defaultdict(list)
+    for part in parts:
+        for term in (term for linear in part.linears for term in linear.groups if term.bar.id):
+            found[term.bar.id, term.stratum].append((part, term))
+    for members in found.values():
+        if len({part for part, _ in members}) > 1:
+            yield _shared(members, choose)
 
-    def declare(self, graph: Graph) -> None:
-        """The effects are root @ z, so each is normal given those before it."""
-        z: list[Tensor] = []
-        for own, (*before, last) in zip(self.effects, self.correlation.declare(graph), strict=True):
-            sd = graph.declare(Variable(own.sd), own.term.priors[own.term.sd_names[own.place]])
-            location = sd * sum(entry * earlier for entry, earlier in zip(before, z, strict=True))
-            drawn = graph.declare(own.variable, univariate("normal(0, 1)"), location, sd * last)
-            z.append((drawn - location) / (sd * last))
+
+def _shared(members: list[tuple[Part, GroupTerm]], choose: Choose) -> SharedGroups:
+    terms = tuple(_prefixed(term, part.prefix) for part, term in members)
+    block = cast(Sharer, arranged({"": terms}, choose, 0)[""][0]).joint
+    assert block.correlation is not None
+    names, renamed = block.correlation.names, defaultdict[str, dict[str, str]](dict)
+    effects = [(part, term, label) for part, term in members for label in term.labels]
+    for name, ((part, s, a), (other, t, b)) in zip(names, combinations(effects, 2), strict=True):
+        if part is other:  # its own name depends on whether the outcome has one such term or more
+            renamed[part.name][f"cor({s.prefix}{a},{t.prefix}{b}|{s.group})"] = name
+            renamed[part.name] |= {f"{s.prefix}cor({a},{b}|{s.group})": name} if s is t else {}
+    outcomes = tuple(part.name for part, *_ in effects)
+    return SharedGroups(outcomes, names, cast(Lkj, block.priors[names[0]]), block, dict(renamed))
+
+
+def _prefixed(term: GroupTerm, prefix: str) -> GroupTerm:
+    state = {own.name: getattr(term, own.name) for own in fields(GroupTerm)}
+    priors = {prefix + name: term.priors[name] for name in term.sd_names}
+    return GroupTerm(**state | {"prefix": prefix + term.prefix, "priors": priors})

@@ -69,7 +69,7 @@ class JointParameters:
         for link in self.joint.links:
             values |= link.draw(size, rng)
         for shared in self.joint.shared:
-            values |= shared.draw_effects(values, rng)
+            values |= shared.block.draw_effects(values, rng)
         return values
 
     def log_prior(self, values: Mapping[str, np.ndarray]) -> Draws:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, wraps
 from graphlib import CycleError, TopologicalSorter
@@ -14,7 +14,7 @@ import numpy as np
 from credibly.errors import ModelError, listing, meant, unknown, warn
 from credibly.model import Spec, Variable
 from credibly.model.assign import CLASSES
-from credibly.model.joint.links import Effect, Link, SharedGroups
+from credibly.model.joint.links import Link, SharedGroups, shared_groups
 from credibly.model.joint.parameters import JointParameters
 from credibly.model.joint.parts import Part, PartRows
 from credibly.model.spec import FORMAT
@@ -120,39 +120,31 @@ class Joint:
         return direct | self.ancestors(direct) if direct else direct
 
     @cached_property
-    def residuals(self) -> tuple[Link, ...]:
-        return tuple(
-            Link(outcomes, names, self._prior(keys, "lkj(1)"))
-            for outcomes, names, keys in self._residual_names()
-        )
+    def _links(self) -> tuple[tuple[SharedGroups, ...], tuple[Link, ...], list[str]]:
+        """The links of each kind, and every key that could have set their priors."""
+        seen: list[str] = []
 
-    def _residual_names(self) -> Iterator[tuple[tuple[str, ...], tuple[str, ...], list[str]]]:
+        def choose(keys: list[str], default: str = "lkj(2)") -> Lkj:
+            seen.extend(keys)
+            return self._prior(keys, default)
+
+        residuals = []
         for outcomes in self.correlated:
             implied = self.parts[outcomes[0]].implied
             form, key = (
                 ("cor(me({}),me({}))", "cor(me)") if implied else ("rescor({},{})", "rescor")
             )
             names = tuple(form.format(*pair) for pair in combinations(outcomes, 2))
-            yield outcomes, names, [*names, key]
+            residuals.append(Link(outcomes, names, choose([*names, key], "lkj(1)")))
+        return tuple(shared_groups(self.parts.values(), choose)), tuple(residuals), seen
 
-    @cached_property
+    @property
     def shared(self) -> tuple[SharedGroups, ...]:
-        return tuple(
-            SharedGroups(tuple(e.part.name for e in own), names, self._prior(keys, "lkj(2)"), own)
-            for own, names, keys in self._shared_names()
-        )
+        return self._links[0]
 
-    def _shared_names(self) -> Iterator[tuple[tuple[Effect, ...], tuple[str, ...], list[str]]]:
-        found = defaultdict(list)
-        for part in self.parts.values():
-            for term in (term for linear in part.linears for term in linear.groups):
-                if (key := getattr(term.bar, "id", None)) is not None:
-                    found[key, term.group] += [Effect(part, term, k) for k in range(term.shape[1])]
-        for (_, group), effects in found.items():
-            if len({own.part for own in effects}) > 1:
-                pairs = combinations(effects, 2)
-                names = tuple(f"cor({a.label},{b.label}|{group})" for a, b in pairs)
-                yield tuple(effects), names, [*names, f"cor({group})", "cor"]
+    @property
+    def residuals(self) -> tuple[Link, ...]:
+        return self._links[1]
 
     @property
     def links(self) -> tuple[Link, ...]:
@@ -239,7 +231,7 @@ class Joint:
         found: dict[str, dict[str, str]] = {name: {} for name in self.parts}
         for name, part in self.parts.items():
             for link in self.shared:
-                found[name] |= link.renamed(part)
+                found[name] |= link.renamed.get(name, {})
             if part.noise == "student_t" and any(name in own for own in self.correlated):
                 found[name]["nu"] = "nu"
         return found
@@ -281,8 +273,7 @@ class Joint:
     def _keys(self) -> dict[str, list[tuple[str | None, str]]]:
         """For each key of a prior, the parts that it reaches and their own keys. None is a link."""
         found: dict[str, list[tuple[str | None, str]]] = defaultdict(list)
-        for *_, keys in (*self._residual_names(), *self._shared_names()):
-            found |= {key: [(None, key)] for key in keys}
+        found |= {key: [(None, key)] for key in self._links[2]}
         for name, part in self.parts.items():
             for own in part.spec.prior_keys:
                 if (key := self.name_of(part, own)) not in self._link_names:
