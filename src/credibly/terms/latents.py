@@ -183,7 +183,9 @@ class Basis(Latent):
         return np.append(super().first_hyper(Z, noise), [0.5] * (len(self.hyperpriors) - 1))
 
     def report(self, hyper: np.ndarray, effects: np.ndarray) -> Draws:
-        own = effects[:, 0] @ self.term.relation.root.T if self.term.relation else effects[:, 0]
+        own = effects.reshape(len(effects), effects[0].size)  # none, if they were not asked for
+        if self.term.relation and own.size:
+            own = own @ self.term.relation.root.T
         return self.term.report(hyper, own[..., None])
 
 

@@ -25,15 +25,32 @@ def is_entangled(block: Block) -> bool:
     return is_related(block) or block.covariance in ("spectral", "split", "dense")
 
 
+def stacked_roots(block: Block, hyper: np.ndarray) -> np.ndarray:
+    """The diagonal blocks of a root of one level's covariance, as small as they can be."""
+    if block.covariance in ("correlated", "dense"):
+        return block.root(hyper[None])
+    return block.scales(hyper[None])[0, :, None, None]
+
+
+def unit_precision(blocks: list[Block]) -> tuple[sparse.csr_array, float]:
+    """Of the blocks' effects where all their scales are one, and the log of its root's size."""
+    parts, volume = [], 0.0
+    for block in blocks:
+        if isinstance(block, Field) and block.whitening is not None:
+            parts.append(block.precision)
+            volume += np.log(block.whitening.diagonal()).sum()
+        else:
+            parts.append(sparse.eye_array(np.prod(block.shape), format="csr"))
+    return _diagonally(parts, sum(part.shape[0] for part in parts)), volume
+
+
 class _Prior:
     """One block's effects, given its hyperparameters."""
 
     def __init__(self, block: Block, hyper: np.ndarray) -> None:
         self.block = block
-        if block.covariance in ("correlated", "dense"):
-            inverse = np.linalg.inv(block.root(hyper[None])[0])[None]
-        else:
-            inverse = 1 / block.scales(hyper[None])[0, :, None, None]
+        roots = stacked_roots(block, hyper)
+        inverse = np.linalg.inv(roots) if roots.shape[1] > 1 else 1 / roots
         self.inverses = np.tile(inverse, (block.shape[0], 1, 1))  # of runs of the effects' roots
         self.log_normaliser = block.shape[0] * np.log(inverse.diagonal(0, 1, 2)).sum()
         self.relation = cast(Field, block).whitening if is_related(block) else None

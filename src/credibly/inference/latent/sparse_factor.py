@@ -5,18 +5,21 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from credibly.inference.algebra.block_cholesky import BlockCholesky
+from credibly.inference.algebra.block_cholesky import DENSE, BlockCholesky
 from credibly.terms import precisions
 
 type Factor = BlockCholesky | SparseFactor
 
 
 def factor_of(
-    precision: np.ndarray | sparse.csr_array, shapes: list[tuple[int, int]], related: bool
+    precision: np.ndarray | sparse.csr_array,
+    shapes: list[tuple[int, int]],
+    related: bool,
+    dense: float = DENSE,
 ) -> Factor:
     """Raises `LinAlgError` unless the precision is positive definite."""
     if not related or isinstance(precision, np.ndarray):
-        return BlockCholesky.of(precision, shapes)
+        return BlockCholesky.of(precision, shapes, dense)
     if precisions.is_crowded(precision):
         return BlockCholesky.of(precision.toarray(), shapes)
     return SparseFactor(precision, precision.shape[0] - sum(a * b for a, b in shapes))
