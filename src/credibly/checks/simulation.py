@@ -11,6 +11,7 @@ from credibly.design import Rows
 from credibly.errors import ModelError, meant, unknown
 from credibly.families.supports import SUPPORTS
 from credibly.model import Linear, Spec, dependence
+from credibly.model.joint.spec import over_parts
 from credibly.posterior.weights import are_counts
 from credibly.priors import REAL, Bounds
 from credibly.resources import check_memory
@@ -113,6 +114,7 @@ class Simulator:
             values[thresholds[0].name] += moved * (linear.centring[0, 1:] @ step)
 
 
+@over_parts(links=(-1.0, 1.0))
 def ranges(spec: Spec) -> dict[str, Bounds]:
     """The values that each parameter other than a group effect can take."""
     parameters = spec.parameters

@@ -1,5 +1,6 @@
 """The rows of a summary, sorted by their kind and by their part of the model."""
 
+from credibly.model.joint.spec import over_parts
 from credibly.model.spec import Spec
 from credibly.priors import POSITIVE
 from credibly.terms import GroupTerm
@@ -10,6 +11,7 @@ SD, CORRELATION, OTHER = "standard deviations", "correlations", "other parameter
 POPULATION, TERMS, FAMILY = "Population", "Other terms", "Distribution"
 
 
+@over_parts(links=CORRELATION)
 def kinds(spec: Spec) -> dict[str, str]:
     """The kind of each row. Those of one kind can share an axis."""
     parameters = spec.parameters
@@ -26,6 +28,7 @@ def kinds(spec: Spec) -> dict[str, str]:
     return {label: found[label] for label in parameters.labels}
 
 
+@over_parts(links=FAMILY)
 def headings(spec: Spec) -> dict[str, str]:
     """The part of the model that each row belongs to."""
     parameters = spec.parameters
