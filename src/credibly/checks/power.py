@@ -15,7 +15,7 @@ from credibly.checks.calibration import calibrate
 from credibly.checks.refits import model_to_refit
 from credibly.checks.simulation import ranges, read_truth
 from credibly.design import resizing
-from credibly.draws.tables import PROB, tails
+from credibly.draws.tables import PROB, Table, tails
 from credibly.errors import ModelError, check_count
 from credibly.model import parts
 from credibly.posterior.summary import summary
@@ -85,7 +85,7 @@ def power(
         ).loc[signed, COLUMNS]
         for key, own in studies.items()
     }
-    table = pd.concat(found, names=[*(asked if len(asked) > 1 else ["size"]), "name"])
+    table = Table(pd.concat(found, names=[*(asked if len(asked) > 1 else ["size"]), "name"]))
     kinds = parts.kinds(pilot.spec)
     table.attrs = {
         "prob": prob,

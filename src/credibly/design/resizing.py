@@ -8,7 +8,6 @@ import pandas as pd
 from credibly.data.factors import label
 from credibly.design.design import Design
 from credibly.errors import ModelError, unknown
-from credibly.formula.expressions import variables
 from credibly.terms import GroupTerm
 from credibly.terms.errors import Errors, Serial
 
@@ -18,18 +17,19 @@ FEW = 12  # values of a column that is balanced as a factor is
 
 def groupings(design: Design) -> list[str]:
     """The columns whose groups are a sample, so that a study could have more of them."""
-    own = design.predictors.values()
-    fixed = {name for predictor in own for term in predictor.fixed for name in term.variables}
-    terms = [term for predictor in own for term in predictor.terms]
-    names = [name for term in terms if isinstance(term, GroupTerm) for name in term.grouping]
-    names += variables(term.gr for term in terms if isinstance(term, Errors) and term.gr)
-    # Any other term has learnt its levels, as a map has its areas, and cannot be given more.
-    others = (term for term in terms if not isinstance(term, GroupTerm | Errors))
-    return [
-        name
-        for name in dict.fromkeys(names)
-        if name not in fixed.union(*(term.columns for term in others))
-    ]
+    sampled: list[str] = []
+    settled: set[str] = set()  # with a value or a coefficient for each level, or a place on a map
+    for predictor in design.predictors.values():
+        slopes = (term for bar in predictor.groups for term in bar.coefficients)
+        settled |= {name for term in (*predictor.fixed, *slopes) for name in term.variables}
+        for term in predictor.terms:
+            if isinstance(term, GroupTerm) and not (term.relation or term.bar.multiple):
+                sampled += term.grouping
+            elif isinstance(term, Errors):
+                sampled += term.gr.variables if term.gr else ()
+            else:
+                settled |= term.columns
+    return [name for name in dict.fromkeys(sampled) if name not in settled]
 
 
 def check_unit(design: Design, unit: object) -> None:
@@ -79,16 +79,15 @@ def _balancing_order(frame: pd.DataFrame, units: np.ndarray) -> np.ndarray:
     return np.lexsort([np.random.default_rng(0).permutation(len(lists)), *reversed(keys)])
 
 
-def _relabelled(column: pd.Series, copies: np.ndarray) -> pd.Categorical:
+def _relabelled(column: pd.Series, copies: np.ndarray) -> pd.Index:
     """The first copy of a group keeps its label, and the others get unused ones."""
-    if not isinstance(column.dtype, pd.CategoricalDtype):
-        raise ModelError(
-            f"{column.name!r} is a number as well as a grouping, so new groups would need new "
-            "values. Give the groups a column of their own."
-        )
-    known, codes = list(column.cat.categories), column.cat.codes.to_numpy(np.int64, copy=True)
+    codes, known = pd.factorize(column)
     new, distinct = pd.factorize((copies * len(known) + codes)[copies > 0])
     codes[copies > 0] = len(known) + new
-    taken = {label(level).casefold() for level in known}
+    if column.dtype.kind in "iuf":
+        return known.append(pd.Index(known.max() + 1 + np.arange(len(distinct))))[codes]
+    taken = {label(level).casefold() for level in column.astype("category").cat.categories}
     unused = (name for k in count(1) if (name := f"new {k}") not in taken)
-    return pd.Categorical.from_codes(codes, [*known, *islice(unused, len(distinct))])
+    return pd.CategoricalIndex(
+        pd.Categorical.from_codes(codes, [*known, *islice(unused, len(distinct))])
+    )

@@ -14,6 +14,7 @@ from credibly.terms.errors import Errors
 
 type Section = list[tuple[str, ...]]
 
+LEFT_OUT = "Left out, for empty cells or nesting"
 WIDTH = 100  # of the printed text
 WIDEST_CELL = 32  # that the other rows of its column are padded to match
 
@@ -29,7 +30,7 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
         "Equations": list(_equations(spec)),
         "Priors": list(_priors(spec)),
         "Codings": [(name, "", coding) for name, coding in design.codings.items()],
-        "Left out, for empty cells or nesting": [(label,) for label in design.left_out],
+        LEFT_OUT: [(label,) for label in design.left_out],
         "Data": [
             (f"{len(rows):,} rows{dropped}",),
             *((line,) for line in _counts(spec, rows)),
@@ -103,12 +104,6 @@ def _addends(linear: Linear) -> Iterator[str]:
 
 
 def _priors(spec: Spec) -> Iterator[tuple[str, ...]]:
-    for name, prior, notes in priors(spec):
-        yield name, "~", str(prior), "; ".join(["default"] * prior.default + notes)
-
-
-def priors(spec: Spec) -> Iterator[tuple[str, Written, list[str]]]:
-    """Each prior's name, the prior, and any notes on where it applies."""
     parameters, where = spec.parameters, {}
     for linear in parameters.linears:
         for column, label in enumerate(linear.labels):
@@ -117,7 +112,8 @@ def priors(spec: Spec) -> Iterator[tuple[str, Written, list[str]]]:
                 where[label] = "at the predictors' means" if intercept else "on centred columns"
         where |= {name: "at the predictors' means" for own in linear.terms for name in own.centred}
     for name, prior in parameters.priors.items():
-        yield name, prior, [*filter(None, [where.get(name, ""), _truncation(prior)])]
+        notes = ["default" * prior.default, where.get(name, ""), _truncation(prior)]
+        yield name, "~", str(prior), "; ".join(filter(None, notes))
 
 
 def _truncation(prior: Written) -> str:

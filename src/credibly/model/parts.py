@@ -3,7 +3,7 @@
 from credibly.model.joint.spec import over_parts
 from credibly.model.spec import Spec
 from credibly.priors import POSITIVE
-from credibly.terms import GroupTerm
+from credibly.terms import GroupTerm, Term
 from credibly.terms.errors import Errors
 
 INTERCEPT, COEFFICIENT = "intercepts", "coefficients"
@@ -25,6 +25,7 @@ def kinds(spec: Spec) -> dict[str, str]:
         for label, bounds in term.ranges.items():
             grouped = isinstance(term, GroupTerm) and bounds == POSITIVE
             found[label] = SD if grouped else CORRELATION if bounds == (-1, 1) else OTHER
+        found |= dict.fromkeys(_slopes(term), COEFFICIENT)
     return {label: found[label] for label in parameters.labels}
 
 
@@ -39,4 +40,11 @@ def headings(spec: Spec) -> dict[str, str]:
         found |= {
             label: heading for own in term.variables for label in own.labels if label in found
         }
+        found |= dict.fromkeys(_slopes(term), POPULATION)
     return found
+
+
+def _slopes(term: Term) -> list[str]:
+    """A term's own coefficients, such as a monotonic effect's average step."""
+    pairs = zip(term.parameters, term.variables, strict=False)
+    return [label for own, variable in pairs if "slopes" in own.keys for label in variable.labels]

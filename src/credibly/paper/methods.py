@@ -5,21 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from credibly.errors import ModelError
 from credibly.model import Spec, display
-from credibly.model.inference_data import draws_group, is_average, is_mixed, specification
+from credibly.model.inference_data import draws_group, is_average, is_joint, is_mixed, is_pooled
+from credibly.model.joint import display as joint_display
 from credibly.plots.labels import short
 from credibly.posterior.summary import summary
-from credibly.priors import Written
 from credibly.regression import Model
 
 MOST_LISTED = 12  # priors, or parameters that share one
 _NUTS = "the No-U-Turn sampler (Hoffman and Gelman 2014), as implemented in nutpie"
 _ENGINES = {
-    "collapsed": "by integrating the normal effects out exactly, importance sampling the remaining "
-    "parameters, and drawing the effects given those",
+    "collapsed": "by integrating the normal coefficients out exactly, importance sampling the "
+    "remaining parameters, and drawing the coefficients given those",
     "importance": "by adaptive importance sampling",
     "hmc": "with Hamiltonian Monte Carlo (Neal 2011)",
     "nuts": f"with {_NUTS}",
@@ -47,15 +48,13 @@ def methods(idata: xr.DataTree) -> str:
     --------
     >>> print(cr.methods(idata))
     """
-    spec = specification(idata)
     if draws_group(idata) != "posterior":
         raise ModelError("These are prior draws. Pass the result of model.fit().")
     attrs = dict(idata.attrs)
     if is_average(idata):
-        sentences = [*_average(idata, spec, attrs)]
+        sentences = [*_average(idata, attrs)]
     else:
-        model = Model.from_fit(idata)
-        sentences = [*_model(model), *_priors(spec), _computation(idata, attrs)]
+        sentences = [*_model(idata, "We fitted a Bayesian regression"), _computation(idata, attrs)]
     sentences += [*_diagnostics(idata, attrs), _versions(attrs)]
     return " ".join(" ".join(sentences).split())
 
@@ -65,18 +64,31 @@ def _and(items: Iterable[str], comma: str = ",") -> str:
     return f"{f'{comma} '.join(first)}{comma * (comma == ';')} and {last}" if first else last
 
 
-def _model(model: Model, subject: str = "We fitted a Bayesian regression") -> Iterator[str]:
-    spec, described = model.spec, display.sections(model.spec, model.rows)
-    formulas, family = _and(spec.design.formulas, ";"), spec.family
-    link = "effects on the log scale" if family.log_scale else f"the {family.link} link"
-    likelihood = f"the {family.name.replace('_', ' ')} family and {link}"
-    yield f"{subject}, {formulas}, with {likelihood}."
+def _model(idata: xr.DataTree, subject: str, priors: bool = True) -> Iterator[str]:
+    model: Any = Model.from_fit(idata)
+    if is_joint(idata):
+        described = joint_display.sections(model.spec, model.rows)
+        parts = model.spec.parts
+        words = {name: _family(parts[name].spec) for name in model.spec.outcomes}
+        families = [f"{text} for {name}" for name, text in words.items()]
+        families = families if len(alike := {*words.values()}) > 1 else [*alike]
+    else:
+        described, families = display.sections(model.spec, model.rows), [_family(model.spec)]
+    formulas = _and((line for (line,) in described["Formula"]), ";")
+    yield f"{subject}, {formulas}, with {_and(families, ';')}."
     rows, *counts = (line for (line,) in described["Data"])
-    yield f"The data were {rows}{f', with {_and(counts)}' if counts else ''}."
-    if codings := [f"{name} ({coding})" for name, coding in spec.design.codings.items()]:
+    yield f"The data were {rows}{f' ({"; ".join(counts)})' if counts else ''}."
+    if codings := [f"{name} ({coding})" for name, _, coding in described.get("Codings", ())]:
         yield f"We coded {_some(codings)}.".replace("(your own", "(our own")
-    if left_out := spec.design.left_out:
-        yield f"Empty cells or nesting left out {_some(left_out)}."
+    if left_out := described.get(display.LEFT_OUT):
+        yield f"Empty cells or nesting left out {_some(name for (name,) in left_out)}."
+    yield from _priors(described.get("Priors", [])) if priors else ()
+
+
+def _family(spec: Spec) -> str:
+    family = spec.family
+    link = "effects on the log scale" if family.log_scale else f"the {family.link} link"
+    return f"the {family.name.replace('_', ' ')} family and {link}"
 
 
 def _some(names: Iterable[str]) -> str:
@@ -85,7 +97,7 @@ def _some(names: Iterable[str]) -> str:
     return _and(names if len(names) <= MOST_LISTED else [*names[:-more], f"{more:,} others"])
 
 
-def _priors(spec: Spec) -> Iterator[str]:
+def _priors(section: display.Section) -> Iterator[str]:
     """The user's own priors, and then the defaults. Parameters with the same one go together."""
     openings = {
         False: "The priors were",
@@ -93,9 +105,11 @@ def _priors(spec: Spec) -> Iterator[str]:
     }
     for default, opening in openings.items():
         shared: dict[tuple[str, str], list[str]] = {}
-        for name, prior, notes in display.priors(spec):
-            if prior.default == default:
-                shared.setdefault((_rounded(prior), ", ".join(notes)), []).append(name)
+        for name, _, prior, remarks in section:
+            notes = [note for note in remarks.split("; ") if note != "default"]
+            if remarks.startswith("default") == default:
+                text = _rounded(prior) if default else prior
+                shared.setdefault((text, ", ".join(notes)), []).append(name)
         phrases = [
             f"{prior} on {_some(names)}{f' ({notes})' if notes else ''}"
             for (prior, notes), names in shared.items()
@@ -107,15 +121,16 @@ def _priors(spec: Spec) -> Iterator[str]:
             yield f"{opening} {_and(phrases, ';' if len(phrases) > 2 else ',')}."
 
 
-def _rounded(prior: Written) -> str:
-    """The user's own text, or a default's with three digits."""
-    if not prior.default:
-        return str(prior)
-    return re.sub(r"\d+\.\d+(e[+-]\d+)?", lambda found: short([float(found[0])])[0], str(prior))
+def _rounded(prior: str) -> str:
+    return re.sub(r"\d+\.\d+(e[+-]\d+)?", lambda found: short([float(found[0])])[0], prior)
 
 
 def _computation(idata: xr.DataTree, attrs: Mapping[str, Any]) -> str:
     chains, draws = (idata["posterior"].sizes.get(name, 1) for name in ("chain", "draw"))
+    if is_pooled(idata):
+        members = list(idata["members"].children.values())
+        each = _computation(members[0], dict(members[0].attrs)).removesuffix(".")
+        return f"{each}, for each of {len(members)} imputed tables, and pooled those draws."
     how = _ENGINES.get(attrs.get("method", ""), f"by the {attrs.get('method')} method")
     if "approximate" in attrs:
         how = f"from an approximation to it, {attrs['approximate']}"
@@ -124,14 +139,14 @@ def _computation(idata: xr.DataTree, attrs: Mapping[str, Any]) -> str:
     return f"We took {chains * draws:,} draws of the posterior {how}."
 
 
-def _average(idata: xr.DataTree, spec: Spec, attrs: Mapping[str, Any]) -> Iterator[str]:
+def _average(idata: xr.DataTree, attrs: Mapping[str, Any]) -> Iterator[str]:
     if attrs.get("search") == "given" or is_mixed(idata):
         yield f"We averaged the Bayesian regressions {_some(idata['models']['name'].values)}."
     else:
-        yield from _model(Model.from_fit(idata), "We averaged over subsets of the terms of a model")
+        subject = "We averaged over subsets of the terms of a model"
+        yield from _model(idata, subject, priors=attrs["evidence"] == "marginal")
         listed = attrs["search"] == "enumeration"
         yield f"The models were {'enumerated' if listed else 'sampled by a Markov chain'}."
-        yield from _priors(spec) if attrs["evidence"] == "marginal" else ()
     g = f" with g = {attrs['g']:g}" if "g" in attrs else ""
     prior = f", and the prior over models was {attrs['model_prior']}"
     weighted = f"Each model was weighted by {_EVIDENCE[attrs['evidence']]}{g}"
@@ -140,14 +155,15 @@ def _average(idata: xr.DataTree, spec: Spec, attrs: Mapping[str, Any]) -> Iterat
 
 def _diagnostics(idata: xr.DataTree, attrs: Mapping[str, Any]) -> Iterator[str]:
     """Rounded against the fit, so that a bound which is claimed does hold."""
-    table, found = summary(idata), []
+    fits = list(idata["members"].children.values()) if is_pooled(idata) else [idata]
+    table, found = pd.concat(map(summary, fits)), []
     ess, r_hat = table[["ess_bulk", "ess_tail"]].min(axis=None), table["r_hat"].max()
     if np.isfinite(ess) and not is_average(idata):
         found.append(f"the smallest effective sample size was {int(ess):,}")
-    if "divergences" in attrs:
+    if any("divergences" in fit.attrs for fit in fits):
         if np.isfinite(r_hat):
             found.append(f"the largest R-hat was {np.ceil(1000 * r_hat) / 1000:.3f}")
-        count = int(attrs["divergences"])
+        count = int(attrs.get("divergences", 0))
         found.append(f"{count or 'no'} transition{'s' * (count > 1)} diverged")
     if np.isfinite(k := attrs.get("pareto_k", np.nan)):
         found.append(f"the importance weights had a Pareto k of {k:z.2f}")

@@ -11,7 +11,8 @@ from credibly.draws import tables
 from credibly.draws.rounding import MISSING, to_precision
 from credibly.errors import ModelError, check_count, meant, unknown
 from credibly.model import display, parts
-from credibly.model.inference_data import draws_group, is_joint, is_mixed, specification
+from credibly.model.inference_data import draws_group, is_average, is_joint, is_mixed, specification
+from credibly.model.joint.views import views
 from credibly.paper.typesetting import Typeset
 from credibly.plots.captions import corner
 from credibly.plots.labels import percent, short
@@ -128,28 +129,29 @@ def _of_fit(idata: xr.DataTree, prob: float, exp: bool, digits: int) -> Block:
         cells = cells.drop(columns="SD")
     notes = ["these are the priors, before any data" * (draws_group(idata) == "prior")]
     notes += str(found.columns.name or "").split("; ")
-    about = {"Rows": f"{idata['constant_data'].sizes['row']:,}"}
-    if not is_joint(idata):
-        about = _about(Model.from_fit(idata), about, is_mixed(idata))
-        response = spec.design.response
-        notes += (
-            [f"{response.name}: {spec.design.codings[response.name]}"] if response.levels else []
-        )
+    about = _about(idata)
+    if not is_joint(idata) and (response := spec.design.response).levels:
+        notes.append(f"{response.name}: {spec.design.codings[response.name]}")
     index = pd.MultiIndex.from_product([[MODEL], list(about)])
     below = pd.DataFrame({cells.columns[0]: list(about.values())}, index)
     return Block(pd.concat([cells, below]).fillna(""), notes)
 
 
-def _about(model: Model, rows: dict[str, str], mixed: bool) -> dict[str, str]:
-    spec, counts = model.spec, display.group_counts(model.spec, model.rows)
-    scale = "log" if spec.family.log_scale else spec.family.link
-    family = {"Family": spec.family.name.replace("_", " "), "Scale of effects": scale}
-    return {
-        "Outcome": spec.design.response.name,
-        **({} if mixed else family),
-        **rows,
-        **{f"Levels of {group}": f"{count:,}" for group, count in counts.items()},
+def _about(idata: xr.DataTree) -> dict[str, str]:
+    """What was fitted, and to how much."""
+    fits = views(idata).values() if is_joint(idata) else [idata]
+    models = [Model.from_fit(fit) for fit in fits]
+    families = [model.family for model in models if not (is_average(idata) and is_mixed(idata))]
+    facts = {
+        "Outcome": [model.spec.design.response.name for model in models],
+        "Family": [family.name.replace("_", " ") for family in families],
+        "Scale of effects": ["log" if family.log_scale else family.link for family in families],
+        "Rows": [f"{len(model.rows):,}" for model in models],
     }
+    for model in models:
+        for group, count in display.group_counts(model.spec, model.rows).items():
+            facts.setdefault(f"Levels of {group}", []).append(f"{count:,}")
+    return {k: ", ".join(own if len({*own}) > 1 else own[:1]) for k, own in facts.items() if own}
 
 
 def _cells(found: pd.DataFrame, centre: str, prob: float | None, digits: int) -> pd.DataFrame:

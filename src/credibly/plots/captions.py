@@ -9,6 +9,7 @@ from pandas.api.types import is_list_like
 
 from credibly.draws import tables
 from credibly.formula.expressions import variables
+from credibly.model.dependence import errors_of
 from credibly.model.spec import Spec
 from credibly.posterior.grouping import Names, names_in
 from credibly.posterior.roles import Roles
@@ -26,7 +27,11 @@ def quantity(spec: Spec, table: pd.DataFrame, kind: str, by_category: bool = Fal
     if kind == "mean" and spec.family.support == "binary":
         return f"P({response.name} = {(response.levels or '01')[1]})"
     words = {
-        "mean": "probability of" if by_category else "mean",
+        "mean": "share of"
+        if spec.likelihood.parts
+        else "probability of"
+        if by_category
+        else "mean",
         "linear": "linear predictor of",
         "rate": "rate of",
         "rating": "expected",
@@ -54,15 +59,25 @@ def corner(table: pd.DataFrame) -> str:
     return text.replace("groups held", "groups held at their fitted effects")
 
 
-def adjustment(spec: Spec, table: pd.DataFrame, held: Mapping[str, Any], within: list[str]) -> str:
+def adjustment(
+    spec: Spec,
+    table: pd.DataFrame,
+    held: Mapping[str, Any],
+    within: list[str],
+    compared: bool = True,
+) -> str:
     """How the other predictors are treated, and then what the table's corner says."""
     sides, parameter = spec.design.trees.sides, table.attrs.get("parameter")
     used = [sides[parameter]] if parameter in sides else sides.values()
-    read = variables(e for side in used for e in side.expressions() if e not in side.offsets)
+    errors = errors_of(spec)  # whose times and series are no predictors
+    nodes = (
+        node for side in used for node in side.expressions(groups=False) if node not in side.offsets
+    )
+    read = variables(node for node in nodes if not errors or node.source != errors.source)
     skipped = {*table.index.names, *held, *Roles(spec).particular}
     others = [name for name in read if name not in skipped]
     names = ", ".join(others) if len(others) <= MOST_NAMES else f"{len(others)} other predictors"
-    verb = "adjusted for" if {*read} & {*table.index.names} - {*within} else "averaged over"
+    verb = "adjusted for" if compared else "averaged over"
     parts = [f"{verb} {names}" if others else "unadjusted: no other predictors" * (not held)]
     if others and within:
         parts[0] += f" within each {' and '.join(within)}"

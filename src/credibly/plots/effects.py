@@ -1,6 +1,6 @@
 """The figure of `effects`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import xarray as xr
 
 from credibly.design import MAIN
 from credibly.draws import tables
-from credibly.errors import ModelError
+from credibly.errors import ModelError, check_count
 from credibly.formula.expressions import variables
 from credibly.model.inference_data import specification
 from credibly.model.joint.views import by_outcome
@@ -38,6 +38,7 @@ from credibly.posterior.outcome_ranges import outcome_ranges
 from credibly.posterior.predictive import GROUPS
 from credibly.posterior.roles import Roles
 from credibly.regression import Model
+from credibly.terms.errors import Errors
 
 MOST_LINES = 6  # in one panel
 ON_OUTCOME_SCALE = ("mean", "median", "rate", "rating", "choice")
@@ -99,6 +100,7 @@ def plot_effects(
     spec = specification(idata)
     model = Model.from_fit(idata)
     points = _points_for(spec, term) if points is None else points
+    at = _along_a_curve(model, term, at, points)
     table = effects(idata, term, at, by, kind, prob=prob, points=points, **options)
     frame, terms = model.frame, names_in(model.frame, term)
     held, within = captions.treatment(frame, at, by, terms, table.index)
@@ -160,9 +162,33 @@ def plot_effects(
 def _points_for(spec: Spec, term: object) -> int:
     """More along a column that a smooth or a process can bend."""
     terms = (own for predictor in spec.design.predictors.values() for own in predictor.terms)
-    bending = (own.columns for own in terms if own not in Roles(spec).bars)
+    bending = (
+        own.columns for own in terms if own not in Roles(spec).bars and not isinstance(own, Errors)
+    )
     smooth = isinstance(term, str) and any(term.strip("`") in columns for columns in bending)
     return POINTS_ON_A_SMOOTH if smooth else POINTS
+
+
+def _along_a_curve(model: Model, term: Any, at: object, points: int) -> object:
+    """A non-linear formula has values between its few doses, which `effects` would pass over."""
+    trees, name = model.spec.design.trees, next(iter(names_in(model.frame, term)), "")
+    if not trees.curve or not (at is None or (isinstance(at, Mapping) and name not in at)):
+        return at
+    elsewhere = variables(
+        node for key in trees.sides.keys() - {MAIN} for node in trees.sides[key].expressions()
+    )
+    column = model.frame.get(name)
+    if (
+        column is None
+        or name in elsewhere
+        or column.dtype.kind not in "iuf"
+        or column.nunique() < 3
+    ):
+        return at
+    return {
+        **(at or {}),
+        name: np.linspace(column.min(), column.max(), check_count("points", points, 2)),
+    }
 
 
 def _in_numbers(table: pd.DataFrame) -> pd.DataFrame:

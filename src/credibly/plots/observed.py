@@ -39,7 +39,9 @@ class Observed(NamedTuple):
         return self._replace(frame=self.frame[chosen], points=self.points[chosen])
 
     def of_category(self, code: int) -> "Observed":
-        return self._replace(points=self.points.assign(y=1.0 * (self.points["y"] == code)))
+        """With a row's share in one category, as its outcome."""
+        shares = self.points.get(f"part {code}", 1.0 * (self.points["y"] == code))
+        return self._replace(points=self.points.assign(y=shares))
 
     def at(self, setting: Mapping[str, Any], grid: Mapping[str, pd.Index]) -> "Observed":
         """The rows that have these values. Those of a measurement go to the nearest in `grid`."""
@@ -73,7 +75,7 @@ def observed_in(model: Model, how: object, kind: str, per_trial: bool) -> Observ
     frame, rows, spec = model.frame.reset_index(drop=True), model.rows, model.spec
     if not isinstance(how, bool) and how not in ("rows", "means", *frame.columns):
         raise unknown("choice of observed", how, ["rows", "means", *frame.columns])
-    if not how or rows.y is None or not rows.weights.any() or spec.likelihood.parts:
+    if not how or rows.y is None or not rows.weights.any():
         return None
     trials = rows.data[TRIALS] if per_trial else np.ones(len(rows))
     trials = np.exp(rows.matrices[MAIN].offset) if kind == "rate" else trials
@@ -86,7 +88,7 @@ def observed_in(model: Model, how: object, kind: str, per_trial: bool) -> Observ
     if not exact.all():  # censored rows have no mean
         how = "rows"
     elif spec.likelihood.levels or (
-        how is True and (spec.design.response.levels or kind in ("rate", "choice"))
+        how is True and (spec.design.response.levels or per_trial or kind in ("rate", "choice"))
     ):
         how = "means" if how in (True, "rows") else how
     elif how is True and kind == "median":  # the median of all rows is not their average median
@@ -94,6 +96,11 @@ def observed_in(model: Model, how: object, kind: str, per_trial: bool) -> Observ
     elif how is True:
         how = "rows" if len(y) <= MOST_POINTS and "weights" not in rows.data else "means"
     points = pd.DataFrame({"y": y, "weight": rows.weights * trials, "exact": exact})
+    if parts := [rows.data[name] for name in spec.likelihood.parts]:
+        total = np.sum(parts, axis=0)
+        points["weight"] = rows.weights * total
+        for code, part in enumerate(parts):
+            points[f"part {code}"] = part / np.where(total > 0, total, np.nan)
     found = Observed(frame, points, str(how), "median" if kind == "median" else "mean")
     kept = points["weight"].to_numpy() > 0
     if how == "rows" and len(y) > 5 * MOST_POINTS:

@@ -96,7 +96,7 @@ def plot_survival(
         _frame(axes, kind, how)
         label(axes, setting(names[:-1], key))
     table = table.rename_axis(columns=str(table.columns.name).partition("; ")[2])
-    caption = captions.adjustment(model.spec, table, held, within)
+    caption = captions.adjustment(model.spec, table, held, within, compared=term is not None)
     y = _QUANTITIES[kind] + (f": {how.replace('_', ' ')}" if how and kind != "hazard_ratio" else "")
     y += " (posterior median)" * (centre == "median") + f", with {percent(prob)} interval"
     outcome = (
