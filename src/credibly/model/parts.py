@@ -34,6 +34,12 @@ def headings(spec: Spec) -> dict[str, str]:
     """The part of the model that each row belongs to."""
     parameters = spec.parameters
     found = dict.fromkeys(parameters.labels, POPULATION) | dict.fromkeys(parameters.scalars, FAMILY)
+    for linear in parameters.linears:
+        if linear.key in spec.family.parameters and (
+            link := spec.likelihood.links.get(linear.slot)
+        ):
+            name = linear.key if link.name == "identity" else f"{link.name}({linear.key})"
+            found |= {label: f"{POPULATION}: {name}" for label in linear.labels if label in found}
     for term in parameters.terms:
         heading = FAMILY if isinstance(term, Errors) else TERMS
         heading = f"Groups: {term.group}" if isinstance(term, GroupTerm) else heading

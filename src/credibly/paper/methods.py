@@ -16,7 +16,10 @@ from credibly.plots.labels import short
 from credibly.posterior.summary import summary
 from credibly.regression import Model
 
-MOST_LISTED = 12  # priors, or parameters that share one
+type Line = tuple[str, str, str]  # a parameter, its prior, and where that applies
+
+MOST_LISTED = 12  # names
+MOST_DEFAULTS = 6  # that are each given with their own scale
 _NUTS = "the No-U-Turn sampler (Hoffman and Gelman 2014), as implemented in nutpie"
 _ENGINES = {
     "collapsed": "by integrating the normal coefficients out exactly, importance sampling the "
@@ -61,7 +64,8 @@ def methods(idata: xr.DataTree) -> str:
 
 def _and(items: Iterable[str], comma: str = ",") -> str:
     *first, last = items
-    return f"{f'{comma} '.join(first)}{comma * (comma == ';')} and {last}" if first else last
+    final = ";" * (comma == ";" and (len(first) > 1 or " and " in "".join(first)))
+    return f"{f'{comma} '.join(first)}{final} and {last}" if first else last
 
 
 def _model(idata: xr.DataTree, subject: str, priors: bool = True) -> Iterator[str]:
@@ -98,27 +102,47 @@ def _some(names: Iterable[str]) -> str:
 
 
 def _priors(section: display.Section) -> Iterator[str]:
-    """The user's own priors, and then the defaults. Parameters with the same one go together."""
-    openings = {
-        False: "The priors were",
-        True: "Weakly informative defaults, scaled to the data, were",
-    }
-    for default, opening in openings.items():
-        shared: dict[tuple[str, str], list[str]] = {}
-        for name, _, prior, remarks in section:
-            notes = [note for note in remarks.split("; ") if note != "default"]
-            if remarks.startswith("default") == default:
-                text = _rounded(prior) if default else prior
-                shared.setdefault((text, ", ".join(notes)), []).append(name)
-        phrases = [
-            f"{prior} on {_some(names)}{f' ({notes})' if notes else ''}"
-            for (prior, notes), names in shared.items()
-        ]
-        if default and len(phrases) > MOST_LISTED:
-            rest = [name for names in [*shared.values()][MOST_LISTED:] for name in names]
-            phrases[MOST_LISTED:] = [f"the like on {len(rest):,} other parameters"] * bool(rest)
-        if phrases:
-            yield f"{opening} {_and(phrases, ';' if len(phrases) > 2 else ',')}."
+    """The user's own priors, and then the defaults."""
+    own, defaults = [], []
+    for name, _, prior, remarks in section:
+        notes = [note for note in remarks.split("; ") if note and note != "default"]
+        if remarks.startswith("default"):
+            defaults.append((name, _rounded(prior), ", ".join(notes)))
+        else:
+            own.append((name, prior, ", ".join(notes)))
+    if own:
+        yield f"The priors were {_together(own)}."
+    if len({line[1:] for line in defaults}) > MOST_DEFAULTS:
+        defaults = _by_form(defaults)
+    if defaults:
+        yield f"Weakly informative defaults, scaled to the data, were {_together(defaults)}."
+
+
+def _together(lines: list[Line]) -> str:
+    """Each prior once, with the parameters that have it."""
+    shared: dict[tuple[str, str], list[str]] = {}
+    for name, prior, notes in lines:
+        shared.setdefault((prior, notes), []).append(name)
+    phrases = (
+        f"{prior} on {_some(names)}{f' ({notes})' if notes else ''}"
+        for (prior, notes), names in shared.items()
+    )
+    return _and(phrases, ";")
+
+
+def _by_form(lines: list[Line]) -> list[Line]:
+    """Priors that differ only in their last number, the scale, become one with a range."""
+    parts = [re.fullmatch(r"(student_t\(.*, )(.*)\)", prior) for _, prior, _ in lines]
+    scales: dict[tuple[str, str], list[str]] = {}
+    for part, (_, _, notes) in zip(parts, lines, strict=True):
+        if part:
+            scales.setdefault((part[1], notes), []).append(part[2])
+    merged = []
+    for part, (name, prior, notes) in zip(parts, lines, strict=True):
+        if part and len(own := sorted({*scales[part[1], notes]}, key=float)) > 1:
+            prior = f"{part[1]}s), with s from {own[0]} to {own[-1]},"
+        merged.append((name, prior, notes))
+    return merged
 
 
 def _rounded(prior: str) -> str:

@@ -111,7 +111,7 @@ def plot_effects(
     centre = "median" if rating else tables.centre(table)
     quantity += " (posterior median)" * (centre == "median" and not rating)
     table = _in_numbers(table).assign(centre=lambda own: own[centre])
-    if len(terms) > 1 and all(_is_curve(frame[k], table.index.unique(k)) for k in terms[:2]):
+    if len(terms) > 1 and all(_is_curve(model, table.index.unique(k)) for k in terms[:2]):
         rows = frame if observed else None
         return draw_surface(table, terms[:2], rows, (quantity, caption), prob, ax)
 
@@ -130,7 +130,7 @@ def plot_effects(
     data = observed_in(model, shown, kind, table.attrs["per_trial"])
     layout = _layout(table.index, terms, by_category, style.is_single(ax))
     values = table.index.unique(layout.along)
-    curve = _is_curve(frame[layout.along], values)
+    curve = _is_curve(model, values)
     if sort is None:
         named = layout.along in Roles(spec).particular or not is_ordered(frame[layout.along])
         sort = named and len(values) > FEW
@@ -197,9 +197,11 @@ def _in_numbers(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{k: v.cat.codes.where(v.notna()) for k, v in named.items()})
 
 
-def _is_curve(column: pd.Series, values: pd.Index) -> bool:
-    numbers = column.dtype.kind in "iufmM" and values.dtype.kind in "iufmM"
-    return numbers and len(values) > 2
+def _is_curve(model: Model, values: pd.Index) -> bool:
+    """Whether the model has values between these, as it has not for `C(dose)`."""
+    design, kinds = model.spec.design, {model.frame[values.name].dtype.kind, values.dtype.kind}
+    coded = values.name in design.codings.keys() - design.times.keys()
+    return kinds <= {*"iufmM"} and len(values) > 2 and not coded
 
 
 def _ranges(

@@ -88,7 +88,13 @@ def _of_array(array: xr.DataArray, names: object) -> dict[str, np.ndarray]:
     if not {"chain", "draw"} <= set(array.dims):
         raise ModelError("An array of draws has the dimensions chain and draw. Do not average it.")
     array = array.transpose("chain", "draw", ...)
-    labels = [[*map(tables.brief, array[dim].to_index())] for dim in array.dims[2:]]
+    labels = [
+        [
+            own if isinstance(own, str) else f"{dim} = {tables.brief(own)}"
+            for own in array.get_index(dim)
+        ]
+        for dim in array.dims[2:]
+    ]
     columns = array.values.reshape(-1, *array.shape[2:]).astype(float)
     return {
         ", ".join(own[k] for own, k in zip(labels, at, strict=True))
