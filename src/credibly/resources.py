@@ -103,12 +103,17 @@ def one_blas_thread() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
-def in_threads[T, R](function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
-    """Map NumPy work over the machine's cores, in order. Ctrl-C cancels what has not begun."""
-    if len(items) < 4:
+def in_threads[T, R](
+    function: Callable[[T], R], items: Sequence[T], label: str, long: bool = False
+) -> list[R]:
+    """Map NumPy work over the machine's cores, in order. Ctrl-C cancels what has not begun.
+
+    `long` says that each item takes some milliseconds at least.
+    """
+    if len(items) < (2 if long else 4):
         return [function(item) for item in items]
     # A task of several items keeps the cost of waking a thread small beside its work.
-    tasks = [items[part] for part in slices(len(items), 1, min(16, len(items) // 4))]
+    tasks = [items[part] for part in slices(len(items), 1, 1 if long else min(16, len(items) // 4))]
     pool = ThreadPoolExecutor(cores())
     try:
         with one_blas_thread():

@@ -7,6 +7,7 @@ its ends (Trefethen and Weideman 2014).
 from collections.abc import Sequence
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -15,7 +16,12 @@ MOST_DIMENSIONS = 2  # that a grid can cover
 GENTLE = 1.5  # a sharpness below which a quarter of the quasi-random nodes will do
 
 
-def over_normals(sharpness: Sequence[float], reach: float) -> tuple[np.ndarray, np.ndarray]:
+class Rule(NamedTuple):
+    nodes: np.ndarray
+    weights: np.ndarray
+
+
+def over_normals(sharpness: Sequence[float], reach: float) -> Rule:
     """Nodes (count, dimensions) out to `reach` sds, and weights, for an expectation.
 
     Along each dimension the integrand changes within 1 / `sharpness` sds. Beyond two dimensions,
@@ -23,12 +29,12 @@ def over_normals(sharpness: Sequence[float], reach: float) -> tuple[np.ndarray, 
     """
     if len(sharpness) > MOST_DIMENSIONS:
         half = _sobol(len(sharpness), 128 if max(sharpness) < GENTLE else 512)
-        return np.vstack([half, -half]), np.full(2 * len(half), 0.5 / len(half))
+        return Rule(np.vstack([half, -half]), np.full(2 * len(half), 0.5 / len(half)))
     steps = 1.1 / np.hypot(1, sharpness)
     axes = (step * np.arange(-np.ceil(reach / step), np.ceil(reach / step) + 1) for step in steps)
     nodes = np.array([z for z in product(*axes) if np.hypot.reduce([0, *z]) < reach + 1.1])
     weights = np.exp(-(nodes**2).sum(axis=1) / 2)
-    return nodes, weights / weights.sum()
+    return Rule(nodes, weights / weights.sum())
 
 
 @cache

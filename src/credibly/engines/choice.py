@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from credibly.design import Rows
-from credibly.engines import collapsed, compile_folder, grid, hmc, importance, nuts, pymc, quadratic
+from credibly.engines import (
+    collapsed,
+    compile_folder,
+    grid,
+    hmc,
+    importance,
+    nuts,
+    pymc,
+    quadratic,
+    quadrature,
+)
 from credibly.engines.contract import Engine, Request, Result, unknown_field, unknown_term
 from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
 from credibly.inference.latent.normal_rows import condensed
@@ -20,6 +30,7 @@ compile_folder.ensure_writable()
 ENGINES: dict[str, Engine] = {
     "collapsed": collapsed,
     "importance": importance,
+    "quadrature": quadrature,
     "hmc": hmc,
     "nuts": nuts,
     "pymc": pymc,

@@ -15,6 +15,14 @@ from credibly.inference.problem import Problem
 _HELD = 1e30  # the precision of a parameter that is to stay where it is
 
 
+def difference_units(problem: Problem, values: np.ndarray) -> np.ndarray:
+    """A change in each of the likelihood's inputs that keeps well within its bounds."""
+    space, parameters = problem.space, problem.spec.parameters
+    room = np.min([np.abs(values) + 1, values - space.lower, space.upper - values], axis=0)
+    spreads = [linear.spread for linear in parameters.linears]
+    return np.append(spreads, room[parameters.scalar_span]) / 20
+
+
 class EffectModes:
     _last: BlockCholesky  # of the precision at the last mode
 
@@ -90,10 +98,7 @@ class EffectModes:
         self, values: np.ndarray, effects: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The joint density's gradient, and each row's negative Hessian."""
-        space, parameters = self.problem.space, self.problem.spec.parameters
-        room = np.min([np.abs(values) + 1, values - space.lower, space.upper - values], axis=0)
-        spreads = [linear.spread for linear in parameters.linears]
-        units = np.append(spreads, room[parameters.scalar_span]) / 20
+        units = difference_units(self.problem, values)
         scores, hessians = self.curvature.by_row(values, effects, units)
         gradient = self.curvature.gradient(scores)
         gradient[len(values) :] -= effects

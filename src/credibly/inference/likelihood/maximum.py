@@ -60,9 +60,10 @@ def flattened(spec: Spec) -> Spec:
     Each slope is then its own top-level parameter, on a column that is only moved to mean zero.
     """
     fields = [block for block, _, _ in spec.parameters.blocks if isinstance(block, Field)]
-    if others := [*spec.parameters.others, *fields]:
+    unknown = [term.source for term in (*spec.parameters.others, *fields)]
+    if unknown := ["a non-linear formula"] if spec.curve else unknown:
         raise ModelError(
-            f"There is no maximum likelihood, and so no BIC or AIC, with {others[0].source}. Weigh "
+            f"There is no maximum likelihood, and so no BIC or AIC, with {unknown[0]}. Weigh "
             'models with evidence="marginal", or compare fits by LOO.'
         )
     plain = replace(spec, center=True, given={})

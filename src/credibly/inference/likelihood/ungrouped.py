@@ -122,7 +122,7 @@ def is_glm(problem: Problem) -> bool:
     spec, likelihood = problem.spec, problem.spec.likelihood
     if spec.parameters.blocks or len(likelihood.slots) + len(likelihood.scalars) > 1:
         return False
-    if spec.family.link == "identity" and spec.family.range(spec.family.main) != REAL:
+    if spec.family.predictor_range != REAL:
         return False
     linear, centre = spec.parameters.linears[0], outcome_scale(spec.family, problem.rows).centre
     eta = centre + linear.spread * np.linspace(-3, 3, 7)[:, None] + problem.columns[0].offset
