@@ -28,7 +28,11 @@ SCHOOLS = pd.DataFrame(
     }
 )
 APPROXIMATE = {"quadratic", "grid"}
-MOST_GRADIENTS = {"hmc": 50, "nuts": 50, "pymc": 100}  # for each effective draw of the slowest parameter
+MOST_GRADIENTS = {
+    "hmc": 50,
+    "nuts": 50,
+    "pymc": 100,
+}  # for each effective draw of the slowest parameter
 
 engines = pytest.mark.parametrize("engine", ENGINES)
 
@@ -57,6 +61,10 @@ def schools():
 CASES = {"x": line, "sd(1|g)": schools}
 
 
+def serves(engine, model):
+    return engine not in (APPROXIMATE if model.groups else {"quadrature"})
+
+
 def assert_follows(draws, grid, log_masses):
     """A tenth, a half and nine tenths of the draws lie below those quantiles."""
     cdf = special.softmax(log_masses).cumsum()
@@ -70,7 +78,7 @@ def assert_follows(draws, grid, log_masses):
 @pytest.mark.parametrize("name", CASES)
 def test_draws_follow_a_known_posterior_at_a_modest_cost(engine, name):
     model, grid, log_masses = CASES[name]()
-    if engine in APPROXIMATE and model.groups:
+    if not serves(engine, model):
         with pytest.raises(cr.ModelError, match="cannot serve"):
             model.fit(engine)
         return
@@ -83,8 +91,15 @@ def test_draws_follow_a_known_posterior_at_a_modest_cost(engine, name):
         assert gradients / fit.attrs["lowest_ess"] < MOST_GRADIENTS[engine]
 
 
-@pytest.mark.parametrize("engine", [name for name in ENGINES if name not in APPROXIMATE])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [
+        (e, k)
+        for e in ENGINES
+        for k in CASES
+        if e not in APPROXIMATE and (e, k) != ("quadrature", "x")
+    ],
+)
 def test_an_exact_engine_gives_the_evidence(engine, name):
     model, _, log_masses = CASES[name]()
     request = Request(1000, 4, np.random.default_rng(1), evidence=True)
@@ -97,7 +112,7 @@ def test_an_exact_engine_gives_the_evidence(engine, name):
     )
 
 
-@engines
+@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "quadrature"])
 def test_the_density_is_the_pymc_models(engine):
     """Nothing is bounded, so each engine's coordinates are linear and their Jacobian constant."""
     priors = {"Intercept": "laplace(5, 10)", "x": "Logistic(mu=0, s=1)"}

@@ -81,7 +81,7 @@ def test_binary_rows_agree_with_brute_force(case, engine, monkeypatch):
     log_evidence, means, sds = brute_force(sizes, hits, around(draws[:, 0]), around(draws[:, 1], 0))
     assert_moments(draws, means, sds)
     if engine == "quadrature":
-        assert fit.attrs["quadrature_error"] < 0.5 / np.sqrt(4000)
+        assert fit.attrs["density_error"] < 0.5 / np.sqrt(4000)
         assert fit.attrs["log_evidence_error"] < 0.02
         assert fit.attrs["log_evidence"] == pytest.approx(log_evidence, abs=0.05)
 
@@ -114,7 +114,11 @@ def test_a_normal_outcome_agrees_with_its_closed_form(formula):
     assert_moments(flat(fit), reference.mean(axis=0), reference.std(axis=0), 1 / 10_000)
     assert fit.attrs["log_evidence"] == pytest.approx(exact.attrs["log_evidence"], abs=0.06)
     # Given the intercept, the effects must make up for it, which their margins cannot show.
-    sums = [own["posterior"]["Intercept"] + own["posterior"]["r(1|g)" if "/" not in formula else "r(1|school)"].mean(axis=2) for own in (fit, exact)]
+    sums = [
+        own["posterior"]["Intercept"]
+        + own["posterior"]["r(1|g)" if "/" not in formula else "r(1|school)"].mean(axis=2)
+        for own in (fit, exact)
+    ]
     assert sums[0].std().item() == pytest.approx(sums[1].std().item(), rel=0.06)
 
 
@@ -169,7 +173,7 @@ def test_a_stand_in_that_is_wrong_is_not_used(monkeypatch):
 
 
 def test_many_groups_go_to_quadrature_and_repeat_on_any_number_of_cores(monkeypatch):
-    model = cr.Model("count ~ x + (1 | g)", table(900), "poisson")
+    model = cr.Model("count ~ x + (1 | g)", table(1000, 4), "poisson")
     first = model.fit(draws=100, seed=1)
     assert first.attrs["method"] == "quadrature"
     monkeypatch.setenv("CREDIBLY_CORES", "1")

@@ -11,12 +11,15 @@ import pandas as pd
 from scipy import special
 
 from credibly import engines
+from credibly.checks.joint_simulation import simulator_of
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import log_likelihood
 from credibly.checks.simulation import Simulator, ranges
 from credibly.draws.tables import PROB, tails
 from credibly.errors import ModelError, check_count, unknown, warn
 from credibly.model import Spec
+from credibly.model.joint.likelihood import log_likelihood as joint_log_likelihood
+from credibly.model.joint.spec import Joint
 from credibly.posterior.predictive import Predictive
 from credibly.regression import Model
 from credibly.resources import Seed, generator
@@ -79,7 +82,7 @@ def calibrate(
     if method not in ("auto", *engines.ENGINES):
         raise unknown("method", method, ["auto", *engines.ENGINES])
     fitting = {"draws": check_count("draws", draws), "chains": check_count("chains", chains)}
-    simulator = Simulator.of(model.spec, model.rows, truth)
+    simulator = simulator_of(model.spec, model.rows, truth)
     simulator.simulate(generator(0))  # a model that cannot simulate says so once, and at once
     study = _Study(
         model.spec, simulator, tails(prob), {"method": method, "options": options} | fitting
@@ -138,10 +141,16 @@ def _trial(study: _Study, _: int, seed: int) -> _Trial:
     # Parameters' ranks cannot show an engine that ignores the data (Modrák and others 2023).
     both = {name: np.concatenate([actual[name], own]) for name, own in few.items()}
     with np.errstate(all="ignore"):
-        fits = log_likelihood(Predictive.of(Model.of(spec, pd.DataFrame(), rows), both, seed=0))
+        fits = _log_likelihood(spec, rows, both)
     ranks = np.r_[rank(draws[::step], truth, rng), rank(fits[1:, None], fits[:1], rng)]
     method = result.attrs["method"]
     return _Trial(truth, draws.mean(axis=0), lower, upper, ranks, tries, method, result.warnings)
+
+
+def _log_likelihood(spec: Any, rows: Any, values: dict[str, np.ndarray]) -> np.ndarray:
+    if isinstance(spec, Joint):
+        return joint_log_likelihood(spec, values, rows)
+    return log_likelihood(Predictive.of(Model.of(spec, pd.DataFrame(), rows), values, seed=0))
 
 
 def _thinning(draws: int, effective: float) -> int:

@@ -11,7 +11,8 @@ from scipy.special import softmax
 
 from credibly import averaging
 from credibly.averaging.stacking import best_mixture
-from credibly.checks.cross_validation import REFITS, fitted_rows, loo
+from credibly.checks.cross_validation import REFITS, fitted_rows
+from credibly.checks.joint_scores import loo
 from credibly.checks.scores import check_comparable, total_and_error, with_outcomes
 from credibly.errors import ModelError, warn
 from credibly.model.inference_data import is_average, is_joint, is_pooled

@@ -60,7 +60,7 @@ def sample(
     request = Request(*counts, generator(seed), options, effects=effects)
     numbers = request.size * sum(len(v.levels or [v]) for v in spec.parameters.variables)
     check_memory(numbers, "The posterior", "Ask for fewer draws or chains.")
-    _check_options(method, options)
+    check_options(method, options)
     if not rows.weights.any() and (method == "auto" or spec.parameters.blocks):
         point = spec.parameters.draw(request.size, request.rng)
         result = Result(point, {"lp": np.zeros(request.size)}, {})
@@ -78,7 +78,7 @@ def prepared(spec: Spec, rows: Rows) -> Problem:
     return condensed(Problem.of(spec, rows))
 
 
-def _check_options(method: str, options: dict[str, Any]) -> None:
+def check_options(method: str, options: dict[str, Any]) -> None:
     known = list(dict.fromkeys(option for engine in ENGINES.values() for option in engine.OPTIONS))
     for option in options:
         readers = [name for name, engine in ENGINES.items() if option in engine.OPTIONS]

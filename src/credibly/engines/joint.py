@@ -50,7 +50,7 @@ def sample(
     request = Request(*counts, generator(seed), dict(options or {}))
     numbers = request.size * sum(len(v.levels or [v]) for v in joint.parameters.variables)
     check_memory(numbers, "The posterior", "Ask for fewer draws or chains.")
-    choice._check_options(method, dict(request.options))
+    choice.check_options(method, dict(request.options))
     results = {}
     with np.errstate(all="ignore"), one_blas_thread():
         for piece in joint.pieces:

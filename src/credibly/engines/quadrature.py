@@ -10,14 +10,15 @@ from credibly.inference.modes.cautions import cautions
 from credibly.inference.nested.effects import draw_effects
 from credibly.inference.nested.marginal import NestedMarginal
 from credibly.inference.nested.nesting import Nesting, nested_blocks, unknown_block
-from credibly.inference.nested.top_level import TopLevel, expected_evaluations, passes, rules_of
+from credibly.inference.nested.top_level import TopLevel, passes, rules_of
 from credibly.inference.problem import Problem
+from credibly.inference.stand_in.sampling import expected_evaluations, thinned
 from credibly.model import Point
 
 OPTIONS = ()
 MOST_EFFECTS = 3  # on one row, each of which multiplies the nodes
-MOST_PASSES = 8000  # over the rows for the marginal, beyond which HMC is quicker
-FEWEST_GROUPS, FEWEST_ROWS = 300, 5000  # and below which it is
+MOST_PASSES = 10_000  # over the rows for the marginal, beyond which HMC is quicker
+FEWEST_GROUPS, FEWEST_ROWS = 1000, 3000  # and below which it is
 
 
 def objection(problem: Problem, automatic: bool = False) -> str | None:
@@ -32,7 +33,7 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
         return f"a group has over {MOST_DIMENSIONS} effects, or a row over {MOST_EFFECTS}"
     if automatic and (problem.effects < FEWEST_GROUPS or len(problem.rows) < FEWEST_ROWS):
         return "there are too few groups or rows for it to be quickest"
-    evaluations = expected_evaluations(len(problem.top_level_space))
+    evaluations = expected_evaluations(len(problem.top_level_space), len(problem.rows))
     if automatic and evaluations * passes(rules_of(widths, 0)) > MOST_PASSES:
         return "there are too many parameters, or effects on a row, for it to be quickest"
     return None
@@ -46,11 +47,10 @@ def sample(problem: Problem, request: Request) -> Result:
         raise CheckFailed("the posterior has more than one mode")
     marginal = NestedMarginal(Nesting(problem, nested_blocks(problem) or []), modes[0])
     sampler = TopLevel(marginal, request.size, request.rng)
-    drawn = sampler.draw(modes[0].top_level)
-    kept = np.arange(request.size) * len(drawn.picks) // request.size
-    top_level = problem.top_level_space.constrain(drawn.points[drawn.picks[kept]])
+    drawn = thinned(sampler.draw(modes[0].top_level), request.size)
+    top_level = problem.top_level_space.constrain(drawn.points[drawn.picks])
     if request.effects:
         effects = draw_effects(marginal, top_level, sampler.rules, request.rng)
     else:
         effects = tuple(np.empty((request.size, 0, own.Z.shape[1])) for own in problem.groups)
-    return Result(Point(top_level, effects), {"lp": drawn.log_density[kept]}, drawn.attrs, warnings)
+    return Result(Point(top_level, effects), {"lp": drawn.log_density}, drawn.attrs, warnings)

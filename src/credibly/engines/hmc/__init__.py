@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from credibly.engines.hmc.sampler import Sampler
 
 OPTIONS = chains.OPTIONS
-KNOWS = getattr(nuts, "KNOWS", ())
+KNOWS = nuts.KNOWS
 TUNE = 100
 TARGET_ACCEPT = 0.85
 ENOUGH = 0.28  # effective draws per draw, short of which the chains run on and are thinned
@@ -50,19 +50,12 @@ def sample(problem: Problem, request: Request) -> Result:
     return replace(result, attrs=result.attrs | {"thin": targets[0].thin})
 
 
-_Transported = getattr(nuts, "Transported", None) or nuts._Transported
-_private_interfaces = getattr(nuts, "private_interfaces", None) or nuts._private_interfaces
-
-
-class _Target(_Transported):
+class _Target(nuts.Transported):
     """A `chains.Target` that gives up where NUTS would try again."""
 
     thin = 0  # of its one run
 
-    def _nutpie_model(self) -> None:
-        return None
-
-    @_private_interfaces()
+    @nuts.private_interfaces()
     def chains(self, request: Request, settings: Settings) -> Chains:
         if self.thin:
             raise CheckFailed("its chains stop short of a long tail")

@@ -8,15 +8,18 @@ from credibly.design import Rows
 from credibly.errors import ModelError
 from credibly.inference.latent.marginal import obstacle
 from credibly.inference.likelihood.ascent import Maximiser
+from credibly.inference.likelihood.dependent import Dependent
 from credibly.inference.likelihood.identification import Identification
 from credibly.inference.likelihood.integrated import Collapsed, Integrated
 from credibly.inference.likelihood.ungrouped import Glm, Ungrouped, is_glm
 from credibly.inference.modes import starts
 from credibly.inference.problem import Problem
 from credibly.model import Point, Spec
+from credibly.model.dependence import errors_of
 from credibly.priors import REAL
 from credibly.resources import check_memory, one_blas_thread
 from credibly.terms.block import Field
+from credibly.terms.errors import Errors
 
 
 def maximum(spec: Spec, rows: Rows) -> float:
@@ -39,6 +42,8 @@ def maximum(spec: Spec, rows: Rows) -> float:
 
 def maximiser_of(problem: Problem) -> Maximiser:
     """For any subsets of the coefficients of a problem whose specification is `flattened`."""
+    if errors_of(problem.spec):
+        return Dependent(problem)
     sizes = sorted(int(np.prod(placed.block.shape)) for placed in problem.spec.parameters.blocks)
     if not sizes:
         return Glm(problem) if is_glm(problem) else Ungrouped(problem)
@@ -59,8 +64,9 @@ def flattened(spec: Spec) -> Spec:
 
     Each slope is then its own top-level parameter, on a column that is only moved to mean zero.
     """
+    others = [term for term in spec.parameters.others if not isinstance(term, Errors)]
     fields = [block for block, _, _ in spec.parameters.blocks if isinstance(block, Field)]
-    unknown = [term.source for term in (*spec.parameters.others, *fields)]
+    unknown = [term.source for term in (*others, *fields)]
     if unknown := ["a non-linear formula"] if spec.curve else unknown:
         raise ModelError(
             f"There is no maximum likelihood, and so no BIC or AIC, with {unknown[0]}. Weigh "

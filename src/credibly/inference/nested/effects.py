@@ -15,9 +15,8 @@ from credibly.inference.nested.integrand import Integrand, times
 from credibly.inference.nested.marginal import BLOCK, NestedMarginal, Tile
 from credibly.resources import in_threads, slices
 
-SCALE = 0.6  # of the logistic distribution that best covers a standard normal
 MISSED = 0.002  # of a group's mass, above the bound at the time, before its draws are made again
-LINEAR = 0.05  # the error in a log weight at which a line through a few draws serves them all
+LINEAR = 0.15  # the error in a log weight at which a line through a few draws serves them all
 MOST_ROUNDS = 12
 ATTEMPTS = 3
 
@@ -30,7 +29,9 @@ def draw_effects(
     """(draws, levels, width) for each block. A group without rows gets a draw of its prior."""
     problem, nesting, root = marginal.problem, marginal.nesting, marginal.root(top_level)
     effects = []
-    for (block, _, span), groups in zip(problem.spec.parameters.blocks, problem.groups, strict=True):
+    for (block, _, span), groups in zip(
+        problem.spec.parameters.blocks, problem.groups, strict=True
+    ):
         effects.append(np.empty((len(top_level), *block.shape)))
         empty = np.flatnonzero(np.bincount(groups.codes, minlength=block.shape[0]) == 0)
         noise = rng.standard_normal((len(top_level), len(empty), block.shape[1]))
@@ -73,7 +74,7 @@ class _Line:
         """The coefficients for each column of heights at `some`, if lines fit nearly all well."""
         coefficients = self.solver @ heights
         errors = np.abs(heights - self.X[self.some] @ coefficients).max(axis=0)
-        return coefficients if errors.mean() < LINEAR and errors.max() < 20 * LINEAR else None
+        return coefficients if errors.mean() < LINEAR and errors.max() < 8 * LINEAR else None
 
 
 class _Sampler:
@@ -83,6 +84,8 @@ class _Sampler:
         self, integrands: Integrands, rules: Sequence[Rule], rng: np.random.Generator
     ) -> None:
         self.integrands, self.rules, self.rng = integrands, rules, rng
+        # 0.6 best covers a standard normal. Tails that took a wider rule take wider proposals.
+        self.scale = 0.6 * (rules[0].nodes.max() / 4.4) ** 0.25
 
     def draw(self, parts: list[slice], line: _Line | None, rows: int) -> np.ndarray:
         """The standardised effects: (draws, groups, width)."""
@@ -108,7 +111,7 @@ class _Sampler:
     def _peaks(self, integrand: Integrand) -> np.ndarray:
         """The highest log weight among the quadrature's nodes, which is near the bound."""
         nodes, tier = self.rules[0].nodes, integrand.tiers[0]
-        densities = -2 * np.log(2 * np.cosh(nodes / SCALE / 2)).sum(axis=1)
+        densities = -2 * np.log(2 * np.cosh(nodes / self.scale / 2)).sum(axis=1)
         heights = np.array([integrand.height(tier.placed(z), self.rules[1:]) for z in nodes])
         return (heights - densities[:, None, None]).max(axis=0)
 
@@ -116,7 +119,7 @@ class _Sampler:
         """A proposal for each draw and group, and its log weight."""
         below = self.rng.random(integrand.tiers[0].mean.shape) + 2**-54
         low, high = np.log(below), np.log(1 + 2**-52 - below)
-        v = integrand.tiers[0].placed(SCALE * (low - high))
+        v = integrand.tiers[0].placed(self.scale * (low - high))
         return v, integrand.height(v, self.rules[1:]) - sum(np.moveaxis(low + high, -1, 0))
 
     def _accepted(self, integrand: Integrand, bounds: np.ndarray) -> np.ndarray:

@@ -42,7 +42,9 @@ class Tile:
         self.offsets = [own.offset[rows] for own in problem.columns]
         self.data = {name: own[:, rows] for name, own in problem.row_values.items()}
         self.weights = None if (problem.weights[rows] == 1).all() else problem.weights[rows]
-        self.groups = [slice(*f.edges.searchsorted([part.start, part.stop])) for f in nesting.factors]
+        self.groups = [
+            slice(*f.edges.searchsorted([part.start, part.stop])) for f in nesting.factors
+        ]
         pairs = zip(nesting.factors, self.groups, strict=True)
         edges = [factor.edges[own.start : own.stop + 1] for factor, own in pairs]
         inner = [*edges[1:], np.arange(part.start, part.stop + 1)]
@@ -54,7 +56,7 @@ class Tile:
         ]
 
     def integrand(self, quadratic: Quadratic, top_level: np.ndarray, root: np.ndarray) -> Integrand:
-        """At (draws, parameters) values, under which a row's effects have the covariance `root`²."""
+        """At (draws, parameters) values, with a root of the covariance of a row's effects."""
         parameters, likelihood = self.problem.spec.parameters, self.problem.spec.likelihood
         scalars = top_level[:, parameters.scalar_span].T[..., None]
         values = self.data | dict(zip(likelihood.scalars, scalars, strict=True))
@@ -162,7 +164,9 @@ class NestedMarginal:
         designs += [np.ones((1, 1))] * (len(hessians) - len(designs))
         couplings = [totals(hessians[slots, k] * x) for k, X in enumerate(designs) for x in X]
         pairs = zip(slots, Z, strict=True)
-        sizes, axes = np.linalg.eigh(np.stack([totals(hessians[slots, k] * z) for k, z in pairs], 2))
+        sizes, axes = np.linalg.eigh(
+            np.stack([totals(hessians[slots, k] * z) for k, z in pairs], 2)
+        )
         information = axes * sizes.clip(0)[:, None] @ axes.mT
         at_zero = totals(scores[slots]) + times(information, self._on_rows(nesting.order[firsts]))
         shaped = np.reshape(couplings, (len(population), *at_zero.shape))

@@ -1,30 +1,29 @@
-"""Draws of the top-level parameters, from a density whose error has been measured.
-
-If the log density is off by an amount whose sd over the posterior is e, no mean or probability
-moves by more than about e of its own sd (by the Cauchy-Schwarz inequality). Monte Carlo error is
-1 / √draws in the same units, and e is held to half of that.
-"""
+"""Draws of the top-level parameters, under a rule of quadrature that a finer one agrees with."""
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
 from credibly.draws.quadrature import Rule, over_normals
 from credibly.errors import CheckFailed
+from credibly.inference.algebra import batched
 from credibly.inference.approximation import Approximation, Density, ascend
 from credibly.inference.importance.resampling import FEWEST, Resampled, resample
 from credibly.inference.nested.marginal import NestedMarginal
-from credibly.inference.nested.stand_in import Polynomial, Smoothing, quadratic_terms
+from credibly.inference.stand_in.sampling import (
+    Probes,
+    by_stand_in,
+    is_near,
+    normal_draws,
+    tolerance,
+)
 
 GRADES = ((0, 4), (0.7, 5.9), (1.4, 8.5), (2.5, 13), (4, 19))  # each rule's sharpness and reach
-SPARE = 40  # points in each check of the stand-in, and beyond the quadratic's terms in the first fit
-RULE_CHECKS = 10  # points at which a rule is compared with the next
-ROUNDS = 7
+PROBES = 10  # points at which a rule is compared with the next
 CHEAP = 5e8  # evaluations of a row's density, within which every proposal can have a quadrature
-MOST_PARAMETERS = 40  # of a stand-in
+DEAREST = 1000  # nodes for each row
 
 
 def rules_of(widths: Sequence[int], grade: int) -> list[Rule]:
@@ -37,35 +36,11 @@ def passes(rules: Sequence[Rule]) -> int:
     return prod(len(rule.nodes) for rule in rules)
 
 
-def expected_evaluations(parameters: int) -> int:
-    return int(1.2 * quadratic_terms(parameters)) + 4 * parameters + 4 * SPARE
-
-
-class Error(NamedTuple):
-    """Of a log density, over the posterior."""
-
-    mean: float
-    sd: float
-
-
-class Probes(NamedTuple):
-    """A few draws that reach from the centre to the very edge, and the mass that each stands for."""
-
-    points: np.ndarray
-    masses: np.ndarray
-
-    def error(self, gaps: np.ndarray) -> Error:
-        mean = self.masses @ gaps
-        sd = np.sqrt(self.masses @ (gaps - mean) ** 2 / (1 - self.masses @ self.masses))
-        return Error(mean, np.nan_to_num(sd, nan=np.inf))
-
-
 class TopLevel:
     def __init__(self, marginal: NestedMarginal, size: int, rng: np.random.Generator) -> None:
         self.marginal, self.space = marginal, marginal.problem.top_level_space
-        self.size, self.rng, self.tolerance = size, rng, 0.5 / np.sqrt(max(size, FEWEST))
+        self.size, self.rng = max(size, FEWEST), rng
         self.widths, self.grade = [factor.width for factor in marginal.nesting.factors], 0
-        self.smoothing = Smoothing(marginal)
 
     @property
     def rules(self) -> list[Rule]:
@@ -79,21 +54,18 @@ class TopLevel:
         return self.log_likelihood(x) + self.space.log_prior(x)
 
     def draw(self, guess: Approximation) -> Resampled:
-        """From near the guess. `attrs["quadrature_error"]` is the sd that is described above."""
+        """At least as many draws as were asked for, from the mode that is near the guess."""
         peak = self._located(guess)
-        draws = peak.centre + self.rng.standard_normal((FEWEST, len(peak.root))) @ peak.root.T
-        if self._refine(draws):  # the coarser rule may have put the peak elsewhere
+        # The first choice of a rule is the stricter, since the draws may reach further.
+        if self._refine(normal_draws(peak, self.rng), tolerance(self.size) / 8):
             peak = self._located(peak)
-            draws = peak.centre + (draws - draws.mean(axis=0))
         while True:
-            drawn, error = self._by_stand_in(peak, draws) or self._directly(peak)
-            draws = drawn.points[drawn.picks]
-            if not self._refine(draws):
-                break
-        sd, attrs = error.sd + self._rule_error.sd, drawn.attrs
-        attrs["log_evidence"] += error.mean + self._rule_error.mean
-        attrs["log_evidence_error"] = np.hypot(attrs["log_evidence_error"], sd)
-        return drawn._replace(attrs=attrs | {"nodes": passes(self.rules), "quadrature_error": sd})
+            drawn = by_stand_in(
+                self.log_likelihood, peak, self.space, self.size, self.rng, self.smoothing
+            ) or self._directly(peak)
+            if not self._refine(drawn.points[drawn.picks], tolerance(self.size) / 4):
+                drawn.attrs["nodes"] = passes(self.rules)
+                return self.error.added_to(drawn)
 
     def _located(self, guess: Approximation) -> Approximation:
         """The peak. With few rows in a group, Laplace's method can miss it by many sds."""
@@ -102,76 +74,62 @@ class TopLevel:
             guess, moved = _quasi_newton(self.log_density, guess)
             if moved < 5:
                 break
-        self.smoothing = Smoothing(self.marginal)
+        self.smoothing = _Smoothing(self.marginal)
         return guess
 
-    def _refine(self, draws: np.ndarray) -> bool:
+    def _refine(self, draws: np.ndarray, enough: float) -> bool:
         """Move to the first rule that the next one agrees with, and say if that was a move."""
-        probes, first = self._probes(draws, RULE_CHECKS), self.grade
+        probes, first = Probes.among(draws, PROBES, self.smoothing, self.rng), self.grade
         heights = self.log_likelihood(probes.points)
-        while self.grade + 1 < len(GRADES):
+        # A normal approximation to the log of a small sd reaches where the posterior does not.
+        near = is_near(heights + self.space.log_prior(probes.points), len(self.space))
+        probes, heights = probes.only(near), heights[near]
+        while self.grade + 1 < len(GRADES) and passes(self.rules) < DEAREST:
             finer = self.log_likelihood(probes.points, finer=1)
-            self._rule_error = probes.error(finer - heights)
-            if self._rule_error.sd < self.tolerance / 4 and abs(self._rule_error.mean) < 0.1:
+            self.error = probes.error(finer - heights)
+            if self.error.sd < enough:
                 return self.grade > first
             self.grade, heights = self.grade + 1, finer
         raise CheckFailed("some groups' posteriors are too far from normal for its nodes")
 
-    def _probes(self, draws: np.ndarray, count: int) -> Probes:
-        """One from each of some shells, which hold less and less of the mass on the way out."""
-        smooth = self.smoothing(draws)
-        standard = np.linalg.svd(smooth - smooth.mean(axis=0), full_matrices=False)[0]
-        inward = np.argsort(-np.square(standard).sum(axis=1))
-        edges = np.arange(count + 1) + (len(draws) - count) * np.linspace(0, 1, count + 1) ** 3
-        edges = edges.round().astype(int)
-        picks = inward[self.rng.integers(edges[:-1], edges[1:])]
-        return Probes(draws[picks], np.diff(edges) / len(draws))
-
-    def _resampled(self, density: Density, start: Approximation) -> Resampled:
-        peak = ascend(density, start.centre, start.root)
-        return resample(density, [peak], self.space, max(self.size, FEWEST), self.rng)
-
-    def _by_stand_in(self, peak: Approximation, draws: np.ndarray) -> tuple[Resampled, Error] | None:
-        """Fit, draw, and compare at some of the draws. While that fails, those join the fit."""
-        size, sds = len(self.space), list[float]()
-        if size > MOST_PARAMETERS:
-            return None
-        x = self._probes(draws, int(1.2 * quadratic_terms(size)) + SPARE).points
-        heights = self.log_likelihood(x)
-        for _ in range(ROUNDS):
-            density = heights + self.space.log_prior(x)
-            near = density > density.max() - 2 * size - 20
-            if near.sum() < quadratic_terms(size) + SPARE / 4:
-                return None
-            try:
-                stand_in = self._fitted(x[near], heights[near], draws)
-                drawn = self._resampled(_with(stand_in, self.space.log_prior), peak)
-            except CheckFailed:
-                return None
-            draws = drawn.points[drawn.picks]
-            probes = self._probes(draws, max(SPARE, len(x) // 3))
-            fresh = self.log_likelihood(probes.points)
-            error = probes.error(fresh - stand_in(probes.points))
-            if error.sd < 0.75 * self.tolerance:
-                return drawn, error
-            sds.append(error.sd)
-            if len(sds) > 2 and not sds[-1] < sds[-3] / 3:
-                return None
-            x, heights = np.vstack([x, probes.points]), np.append(heights, fresh)
-        return None
-
-    def _fitted(self, x: np.ndarray, heights: np.ndarray, draws: np.ndarray) -> Density:
-        polynomial = Polynomial(self.smoothing(x), heights, self.smoothing(draws))
-        return lambda x: np.fmax(polynomial(self.smoothing(x)), -np.inf)
-
-    def _directly(self, peak: Approximation) -> tuple[Resampled, Error]:
+    def _directly(self, peak: Approximation) -> Resampled:
         if len(self.marginal.problem.rows) * passes(self.rules) * 2 * self.size > CHEAP:
             raise CheckFailed("no polynomial came near enough to the marginal likelihood")
-        return self._resampled(self.log_density, peak), Error(0.0, 0.0)
+        peak = ascend(self.log_density, peak.centre, peak.root)
+        return resample(self.log_density, [peak], self.space, self.size, self.rng)
 
 
-def _with(log_likelihood: Density, log_prior: Density) -> Density:
-    return lambda x: log_likelihood(x) + log_prior(x)
+class _Smoothing:
+    """Coordinates in which the likelihood stays smooth as an sd nears zero.
+
+    Normal groups' likelihood depends on their covariance plus that of the noise in their means.
+    So a block's hyperparameters give way to the Cholesky factor of that sum, with a log diagonal.
+    """
+
+    def __init__(self, marginal: NestedMarginal) -> None:
+        problem, nesting = marginal.problem, marginal.nesting
+        self.space, self.population = problem.top_level_space, len(problem.space)
+        information = np.diagonal(marginal.quadratic.information, axis1=1, axis2=2)
+        self.blocks, start = [], 0
+        for factor in nesting.factors:
+            firsts = nesting.factors[-1].edges.searchsorted(factor.edges[:-1])
+            each = np.add.reduceat(information, firsts)
+            # Groups with the most information are the first to feel a small sd.
+            noise = np.nan_to_num(each.sum(axis=0) / np.square(each).sum(axis=0), nan=1)
+            for placed in (problem.spec.parameters.blocks[index] for index in factor.blocks):
+                self.blocks.append(
+                    (placed, noise[start : (start := start + placed.block.shape[1])])
+                )
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        values, found = self.space.constrain(x), []
+        for (block, _, span), noise in self.blocks:
+            root = block.root(values[:, span])
+            root = batched.cholesky(root @ root.mT + np.diag(noise))
+            found.append(np.log(diagonal := np.diagonal(root, axis1=1, axis2=2)))
+            if block.covariance == "correlated":
+                found.append((root / diagonal[:, None])[:, *np.tril_indices(len(noise), -1)])
+        return np.hstack([*found, x[:, : self.population]])
 
 
 def _quasi_newton(density: Density, guess: Approximation) -> tuple[Approximation, float]:

@@ -1,7 +1,6 @@
-"""A polynomial that stands in for a costly log likelihood, where the posterior has its mass.
+"""A polynomial through a log likelihood's values, where the posterior has its mass.
 
-With many groups the likelihood is near quadratic, and a few higher terms take up the rest. The
-priors are never approximated.
+With much data the likelihood is near quadratic, and a few higher terms take up the rest.
 """
 
 from functools import cache
@@ -12,40 +11,9 @@ from scipy import linalg
 
 from credibly.errors import CheckFailed
 from credibly.inference.algebra import batched
-from credibly.inference.nested.marginal import NestedMarginal
 
 HIGHEST_POWER = 6
-
-
-class Smoothing:
-    """Coordinates in which the likelihood stays smooth as an sd nears zero.
-
-    Normal groups' likelihood depends on their covariance plus that of the noise in their means.
-    So each block's hyperparameters give way to the Cholesky factor of that sum, with a log diagonal.
-    """
-
-    def __init__(self, marginal: NestedMarginal) -> None:
-        problem, nesting = marginal.problem, marginal.nesting
-        self.space, self.population = problem.top_level_space, len(problem.space)
-        information = np.diagonal(marginal.quadratic.information, axis1=1, axis2=2)
-        self.blocks, start = [], 0
-        for factor in nesting.factors:
-            firsts = nesting.factors[-1].edges.searchsorted(factor.edges[:-1])
-            each = np.add.reduceat(information, firsts)
-            # Groups with the most information are the first to feel a small sd.
-            noise = np.nan_to_num(each.sum(axis=0) / np.square(each).sum(axis=0), nan=1)
-            for placed in (problem.spec.parameters.blocks[index] for index in factor.blocks):
-                self.blocks.append((placed, noise[start : (start := start + placed.block.shape[1])]))
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        values, found = self.space.constrain(x), []
-        for (block, _, span), noise in self.blocks:
-            root = block.root(values[:, span])
-            root = batched.cholesky(root @ root.mT + np.diag(noise))
-            found.append(np.log(diagonal := np.diagonal(root, axis1=1, axis2=2)))
-            if block.covariance == "correlated":
-                found.append((root / diagonal[:, None])[:, *np.tril_indices(len(noise), -1)])
-        return np.hstack([*found, x[:, : self.population]])
+PENALTY = 0.7  # on a term. Far less than in a test of one, since nearly all have some effect
 
 
 def quadratic_terms(size: int) -> int:
@@ -108,23 +76,27 @@ class Polynomial:
         standard = self.standardised(points)
         beyond = np.maximum(np.linalg.norm(standard, axis=1) / self.reach, 1)
         within = self.coefficients @ _evaluated(self.monomials, standard / beyond[:, None])
-        return self.level + within - self.reach**2 * (beyond**2 - 1) / 2
+        return np.fmax(self.level + within - self.reach**2 * (beyond**2 - 1) / 2, -np.inf)
 
 
 def _forward_selection(terms: np.ndarray, target: np.ndarray, first: int) -> list[int]:
-    """The `first` terms, then whichever most lowers the residual, while that beats chance."""
-    basis = linalg.qr(terms[:first].T, mode="economic")[0]
+    """The `first` terms, then whichever most lowers the residual, while that pays."""
+    most = (len(target) - first) * 2 // 3
+    basis = np.zeros((first + most, len(target)))
+    basis[:first] = linalg.qr(terms[:first].T, mode="economic")[0].T
+    residual, chosen = target - basis @ target @ basis, list(range(first))
     lengths = np.square(terms).sum(axis=1)
-    left, residual = terms - terms @ basis @ basis.T, target - basis @ (target @ basis)
-    chosen, chance = list(range(first)), 2 * np.log(len(terms) - first + 1)
-    for _ in range((len(target) - first) * 2 // 3):
-        squares = np.square(left).sum(axis=1)
-        gains = np.where(squares > 1e-12 * lengths, (left @ residual) ** 2 / squares, 0)
+    left = lengths - np.square(terms @ basis[:first].T).sum(axis=1)  # apart from those chosen
+    for row in range(first, first + most):
+        gains = np.where(left > 1e-10 * lengths, (terms @ residual) ** 2 / left, 0)
         best = int(gains.argmax())
-        if not gains[best] * (len(target) - len(chosen)) > chance / 2 * (residual @ residual):
+        if not gains[best] > PENALTY * np.log(len(terms)) * residual @ residual / (
+            len(target) - row
+        ):
             break
-        direction = left[best] / np.sqrt(squares[best])
-        residual = residual - direction * (direction @ residual)
-        left -= np.outer(left @ direction, direction)
+        direction = terms[best] - basis[:row] @ terms[best] @ basis[:row]
+        basis[row] = direction / np.linalg.norm(direction)
+        residual -= basis[row] * (basis[row] @ residual)
+        left -= np.square(terms @ basis[row])
         chosen.append(best)
     return chosen
