@@ -337,9 +337,6 @@ def _clock(
 
 def _labelled(gr: Expression | None, times: Times, scope: Scope) -> dict[str, list]:
     """The times in order, with their series' labels."""
-    labels = list(series_labels(gr, scope).labels)
-    ordered, names = times.in_order()[0], dict(zip(hashed(labels).tolist(), labels, strict=True))
-    return {
-        "series": [names[own] for own in ordered.series.tolist()],
-        "times": ordered.time.tolist(),
-    }
+    factor = series_labels(gr, scope)
+    codes, ordered = times._replace(series=factor.codes).in_order()[0]
+    return {"series": [factor.labels[code] for code in codes], "times": ordered.tolist()}
