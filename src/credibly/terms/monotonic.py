@@ -19,7 +19,7 @@ from credibly.priors import UNIT, Dirichlet
 from credibly.terms.block import Groups
 from credibly.terms.fixed import Fixed, matrix
 from credibly.terms.group import GroupTerm
-from credibly.terms.ranks import MONOTONIC, levels_of
+from credibly.terms.ranks import MONOTONIC, levels_of, name_of
 from credibly.terms.scaling import column_scale
 from credibly.terms.scope import Scope
 from credibly.terms.simplex import FLAT, WithShares
@@ -68,7 +68,7 @@ class Monotonic(WithShares, function=MONOTONIC, arguments="x id?"):
         return Ranked(matrix([self.others], scope), ranks)
 
     def shares_name(self, label: str, node: Expression) -> str:
-        return f"simo({label})" if len(self.levels) == 1 else f"simo({node.name} in {label})"
+        return f"simo({label})" if len(self.levels) == 1 else f"simo({name_of(node)} in {label})"
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -78,7 +78,7 @@ class Monotonic(WithShares, function=MONOTONIC, arguments="x id?"):
                 self.shares_name(label, node),
                 tuple(map("{}|{}".format, levels, levels[1:])),
                 UNIT,
-                (f"simo({node.name})", "simo"),
+                (f"simo({name_of(node)})", "simo"),
                 Dirichlet,
                 FLAT,
             )

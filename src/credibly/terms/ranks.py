@@ -7,12 +7,17 @@ import numpy as np
 from credibly.data.factors import Factor, labels_of, positions
 from credibly.errors import ModelError, listing
 from credibly.formula import limits
-from credibly.formula.expressions import Expression
+from credibly.formula.expressions import Expression, bare
 
 if TYPE_CHECKING:
     from credibly.terms.scope import Scope
 
 MONOTONIC = "mo"
+
+
+def name_of(call: Expression) -> str:
+    """`mo(f)`, also for `mo(C(f, levels=[...]))`."""
+    return f"{MONOTONIC}({bare(call.args['x']).name})"
 
 
 def levels_of(call: Expression, scope: "Scope") -> tuple[str, ...]:

@@ -68,6 +68,8 @@ class Scope:
 
     def name(self, node: Expression) -> str:
         """A variable's name in results: without back-ticks, unless it could be a parameter's."""
+        if node.op == ranks.MONOTONIC:
+            return ranks.name_of(node)
         node = bare(node)
         taken = node.name in (*_RESERVED, *self.parameters)
         taken |= node.name.startswith(("sd(", "cor(", "r(", *self.prefixes))
