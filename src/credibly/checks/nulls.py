@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from credibly.model.parameters import Parameters
 from credibly.priors import Lkj, Prior, univariate
 from credibly.terms import Block, Fixed, GroupTerm
 from credibly.terms.correlation import Correlation
+from credibly.terms.group import CentredGroupTerm
 
 _ANY_SCALE = "lognormal(0, 0.1)"
 # These hold a correlation within about 0.001 of zero.
@@ -39,7 +41,8 @@ def find(spec: Spec, terms: Iterable[object]) -> list[Tested]:
     found = []
     for term in terms:
         if (name := meant(str(term), known)) is None:
-            raise unknown("term to test called", term, known)
+            error = unknown("term to test called", term, known)
+            raise ModelError(f"{error} For any other null, give its model in place of a term.")
         found += [known[name]] * (known[name] not in found)
     if len(found) > 1 and any(own.pair for own in found):
         raise ModelError(
@@ -89,23 +92,25 @@ def _correlations(linears: list[Linear]) -> dict[str, Tested]:
     """Each correlation, and each whole matrix of a varying term."""
     first, found = linears[0], {}
     for at, term in enumerate(first.terms):
-        ranges = {k: v for k, v in term.ranges.items() if v == (-1, 1) and k in term.priors}
-        names = [name.removeprefix(first.prefix) for name in ranges]
-        matrix = [n for n in names if isinstance(term.priors[first.prefix + n], Lkj)]
-        for name in names:
+        bounded = (v for v in term.variables if term.ranges.get(v.labels[0]) == (-1, 1))
+        own = {v.name.removeprefix(first.prefix): v for v in bounded if v.name in term.priors}
+        matrix = [name for name, v in own.items() if isinstance(term.priors[v.name], Lkj)]
+        for name, variable in own.items():
+            tested = Tested(first.key, tuple(linear.prefix + name for linear in linears))
+            if matrix[:1] == [name]:
+                grouping = f"({term.group})" if isinstance(term, GroupTerm) else ""
+                found[name.partition("(")[0] + grouping] = tested
             if len(matrix) < 2 or name not in matrix:
-                found[name] = Tested(first.key, tuple(own.prefix + name for own in linears))
-        if isinstance(term, GroupTerm) and term.correlation and matrix:
-            whole = Tested(first.key, tuple(own.prefix + matrix[0] for own in linears))
-            found[f"cor({term.group})"] = whole
-            if (
-                len(matrix) > 1
-                and len(linears) == 1
-                and term.latents == (term,)
-                and term.exchangeable
-            ):
-                pairs = zip(matrix, term.correlation.pairs, strict=True)
-                found |= {name: whole._replace(pair=(at, *pair)) for name, pair in pairs}
+                found[name] = tested
+            if variable.levels and len(variable.levels) == 1:
+                found[f"{name}[{variable.levels[0]}]"] = tested
+        if len(matrix) > 1 and len(linears) == 1 and type(term) in (GroupTerm, CentredGroupTerm):
+            term = cast(GroupTerm, term)
+            whole, pairs = (
+                found[f"cor({term.group})"],
+                zip(matrix, combinations(range(term.shape[1]), 2), strict=True),
+            )
+            found |= {name: whole._replace(pair=(at, *pair)) for name, pair in pairs}
     return found
 
 
