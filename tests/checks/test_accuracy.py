@@ -6,7 +6,6 @@ from scipy import stats
 from scipy.special import expit
 
 import credibly as cr
-from credibly.checks.accuracy import score
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +23,7 @@ def linear(fit, x):
 
 def test_leaving_out_agrees_with_least_squares_closed_forms(rows):
     flat = {"Intercept": "normal(0, 100)", "x": "normal(0, 100)"}
-    table = score(cr.Model("y | se(s) ~ x", rows[:30].assign(s=1), priors=flat).fit(seed=1))
+    table = cr.score(cr.Model("y | se(s) ~ x", rows[:30].assign(s=1), priors=flat).fit(seed=1))
     X, y = np.c_[np.ones(30), rows.x[:30]], rows.y[:30].values
     hat = X @ np.linalg.pinv(X)
     errors, sd = (y - hat @ y) / (1 - hat.diagonal()), (1 - hat.diagonal()) ** -0.5
@@ -38,7 +37,7 @@ def test_leaving_out_agrees_with_least_squares_closed_forms(rows):
 
 def test_held_out_binary_rows(rows):
     fit, new = cr.Model("won ~ x", rows[:60], "bernoulli").fit(draws=250, seed=1), rows[60:]
-    p, table = expit(linear(fit, new.x)).mean(axis=0), score(fit, new)
+    p, table = expit(linear(fit, new.x)).mean(axis=0), cr.score(fit, new)
     wins = p[new.won][:, None] > p[~new.won]
     wanted = wins.mean(), np.mean((p - new.won) ** 2), np.log(np.where(new.won, p, 1 - p)).mean()
     assert_allclose(table.loc[["auc", "brier", "log_score"], "value"], wanted)
@@ -49,7 +48,7 @@ def test_held_out_counts(rows):
     fit, new = cr.Model("k ~ x", rows[:60], "poisson").fit(seed=1), rows[60:]
     means, counts = np.exp(linear(fit, new.x)), np.arange(40)[:, None]
     cdf = stats.poisson.cdf(counts[:, None], means[::20]).mean(axis=1)
-    table = score(fit, new, seed=1)["value"]
+    table = cr.score(fit, new, seed=1)["value"]
     assert table["mae"] == pytest.approx(abs(new.k - means.mean(axis=0)).mean())
     crps = ((cdf - (counts >= new.k.values)) ** 2).sum(axis=0).mean()
     assert table["crps"] == pytest.approx(crps, rel=0.01)
@@ -65,7 +64,7 @@ def test_held_out_counts(rows):
 )
 def test_the_log_score_is_loo_s_for_one_observation(rows, left, family, names):
     fit = cr.Model(f"{left} ~ x", rows, family).fit(draws=250, seed=1)
-    table, count = score(fit), rows.n.sum() if "weights" in left else len(rows)
+    table, count = cr.score(fit), rows.n.sum() if "weights" in left else len(rows)
     assert list(table.index) == names
     assert table["value"]["log_score"] == pytest.approx(cr.loo(fit).elpd / count, rel=1e-3)
 
@@ -73,7 +72,7 @@ def test_the_log_score_is_loo_s_for_one_observation(rows, left, family, names):
 def test_whole_weights_are_rows_written_out(rows):
     fit = cr.Model("won | weights(n) ~ x", rows, "bernoulli").fit(draws=100, seed=1)
     written = rows.loc[rows.index.repeat(rows.n)].drop(columns="n")
-    assert_allclose(score(fit, rows), score(fit, written))
+    assert_allclose(cr.score(fit, rows), cr.score(fit, written))
 
 
 def test_r2_of_held_out_rows(rows):

@@ -189,3 +189,22 @@ def test_a_correlation_agrees_with_the_average_likelihood_over_its_prior(right, 
     null = prior * (abs(matrices[:, -1, -2]) < 1e-9)
     exact = logsumexp(logs, b=prior / prior.sum()) - logsumexp(logs, b=null / null.sum())
     check(cr.bayes_factor(model, term, "lkj(2)", seed=1).iloc[0], exact)
+
+
+def test_two_outcomes_correlation_agrees_with_quadrature():
+    y, z = NOISE, 0.4 * NOISE + 0.9 * Z
+    priors = {f"{k}_sigma": "lognormal(0, 0.001)" for k in "yz"}
+    priors |= {f"{k}_Intercept": "normal(0, 0.001)" for k in "yz"}
+    model = cr.Model("mvbind(y, z) ~ 1", {"y": y, "z": z}, priors=priors)
+    r = np.linspace(-0.995, 0.995, 200)[:, None]
+    gain = stats.norm.logpdf(z, r * y, np.sqrt(1 - r**2)) - stats.norm.logpdf(z)
+    exact = logsumexp(gain.sum(axis=1), b=1 / 200)
+    check(cr.bayes_factor(model, "rescor(y,z)", "lkj(1)", seed=1).iloc[0], exact)
+
+
+def test_a_correlation_held_at_zero_is_the_model_without_it():
+    data = {"y": NOISE + 0.5 * np.roll(NOISE, 1), "t": np.arange(60)}
+    priors = {"Intercept": "normal(0, 1)", "sigma": "exponential(1)"}
+    model = cr.Model("y ~ ar(t)", data, priors=priors | {"ar": "uniform(-1, 1)"})
+    exact = cr.bayes_factor(model, cr.Model("y ~ 1", data, priors=priors), seed=1)["log_bf10"]
+    check(cr.bayes_factor(model, "ar[1]", seed=1).iloc[0], exact.item())

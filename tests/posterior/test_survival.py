@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import credibly as cr
-from credibly.posterior.survival import survival
 
 
 @pytest.fixture(scope="module")
@@ -32,25 +31,27 @@ def test_curves_means_and_hazards_are_the_weibull_s(weibull, veteran):
     each = stats.weibull_min(k, scale=scale)
 
     def found(kind, time):
-        return survival(weibull, [5, time], "trt", kind=kind, summary=False).sel(trt=2, time=time)
+        return cr.survival(weibull, [5, time], "trt", kind=kind, summary=False).sel(
+            trt=2, time=time
+        )
 
     assert_allclose(found("survival", 90), each.sf(90).mean(axis=-1))
     assert_allclose(found("hazard", 90), each.pdf(90).mean(axis=-1) / each.sf(90).mean(axis=-1))
     for time in (30, 365, 20_000):
         wanted = (each.mean() * special.gammainc(1 / k, (time / scale) ** k)).mean(axis=-1)
         assert_allclose(found("rmst", time), wanted, atol=0.02 * wanted.std())
-    assert survival(weibull).iloc[0][["lower", "upper"]].tolist() == [1, 1]
+    assert cr.survival(weibull).iloc[0][["lower", "upper"]].tolist() == [1, 1]
 
 
 def test_a_hazard_ratio_is_constant_under_proportional_hazards(weibull):
-    found = survival(weibull, [1, 90, 1e7], "trt", kind="hazard_ratio", summary=False)
+    found = cr.survival(weibull, [1, 90, 1e7], "trt", kind="hazard_ratio", summary=False)
     wanted = np.exp(-draws(weibull, "shape") * draws(weibull, "trt"))
     assert_allclose(found.sel(trt="2 / 1"), wanted.repeat(3, axis=-1))
 
 
 def test_arms_are_compared_draw_by_draw(weibull):
-    arms = survival(weibull, 365, "trt", kind="rmst", summary=False)
-    table = survival(weibull, 365, "trt", kind="rmst", how="difference")
+    arms = cr.survival(weibull, 365, "trt", kind="rmst", summary=False)
+    table = cr.survival(weibull, 365, "trt", kind="rmst", how="difference")
     assert table.loc[("2 vs 1", 365), "sd"] == pytest.approx(arms.diff("trt").std(ddof=1))
 
 
@@ -64,7 +65,7 @@ def test_times_are_the_column_s_own_and_entry_does_not_count(veteran, left, fami
     mu, sigma, sd = (prior.prior[name].values for name in ("Intercept", "sigma", "sd(1|celltype)"))
     wanted = stats.lognorm(np.hypot(sigma, sd), scale=np.exp(mu))
     for kind, value in (("survival", wanted.sf(50)), ("hazard", wanted.pdf(50) / wanted.sf(50))):
-        found = survival(prior, 50, kind=kind, groups="marginal", summary=False)
+        found = cr.survival(prior, 50, kind=kind, groups="marginal", summary=False)
         assert_allclose(found[..., 0], value, rtol=1e-3)
 
 
@@ -80,4 +81,4 @@ def test_times_are_the_column_s_own_and_entry_does_not_count(veteran, left, fami
 )
 def test_faults_are_named(weibull, options, message):
     with pytest.raises(cr.ModelError, match=message):
-        survival(weibull, **options)
+        cr.survival(weibull, **options)

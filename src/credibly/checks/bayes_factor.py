@@ -2,29 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.checks.nulls import Tested, find, null_rows, null_spec
+from credibly.checks.nulls import NO_CORRELATIONS, Tested, find, null_rows, null_spec
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import check_comparable, with_outcomes
-from credibly.design import Rows
 from credibly.draws.tables import labelled_texts
+from credibly.engines import joint as joint_engine
 from credibly.engines.evidence import Evidence, evidence
-from credibly.errors import ModelError, listing, warn
+from credibly.errors import ModelError, listing, meant, warn
 from credibly.model import Spec
+from credibly.model.joint.spec import Joint, JointRows
 from credibly.posterior.masses import log_jacobian
 from credibly.posterior.predictive import Predictive
 from credibly.priors import Written
-from credibly.regression import Model
+from credibly.regression import JointModel, Model
 from credibly.resources import Seed
 
 PRECISION = 0.02  # the Monte Carlo sd of a log marginal likelihood that is good enough
 SIZES = (4000, 16_000)  # draws for a first try, and for a second if that falls short
 
-type Job = tuple[Spec, int, list[Tested]]  # a model, which rows are its own, and what is at zero
+type Job = tuple[Any, int, list[Tested]]  # a model, which rows are its own, and what is at zero
 
 
 def bayes_factor(
@@ -69,6 +71,8 @@ def bayes_factor(
             raise ModelError("priors= is for a term. Two models are compared under their own.")
         return _between(model, term, executor, seed)
     model, terms = model_to_refit(model, "bayes_factor"), labelled_texts(term)[1]
+    if isinstance(model, JointModel):
+        return _of_residuals(model, terms, priors, executor, seed)
     tested, title = find(model.spec, terms), ", ".join(map(str, terms))
     names, specs = _alternatives(model.spec, tested, priors)
     # One correlation's null keeps the prior on the rest of its matrix, so each prior has its own.
@@ -78,6 +82,32 @@ def bayes_factor(
     found = _evidences([model.rows], jobs, executor, seed)
     table = _table(found[len(nulls) :], found[: len(nulls)], pd.Index(names, name="prior"))
     table.attrs["term"] = title
+    return table
+
+
+def _of_residuals(
+    model: JointModel, terms: list, priors: object, executor: Executor | None, seed: Seed
+) -> pd.DataFrame:
+    """For the correlations among several outcomes' residuals."""
+    links = [own for own in model.spec.residuals if own.names[0].startswith("rescor")]
+    known = {own.names[0]: [own] for own in links if len(own.names) == 1}
+    known |= {"rescor": links} if links else {}
+    if len(terms) > 1 or (name := meant(str(terms[0]), known)) is None:
+        raise ModelError(
+            f"With several outcomes, mi() or me(), only the residuals' correlations can be tested "
+            f"({listing(known) or 'here there are none'}). For other terms, give one outcome a "
+            "model of its own."
+        )
+    keys = [own.names[0] for own in known[name]]
+    names, texts = labelled_texts(str(model.priors[keys[0]]) if priors is None else priors)
+    models = (model.with_priors(dict.fromkeys(keys, text)) for text in (NO_CORRELATIONS, *texts))
+    jobs: list[tuple[str, Job]] = [
+        (label, (own.spec, 0, []))
+        for label, own in zip([f"{name} = 0", *names], models, strict=True)
+    ]
+    found = _evidences([model.rows], jobs, executor, seed)
+    table = _table(found[1:], found[:1], pd.Index(names, name="prior"))
+    table.attrs["term"] = name
     return table
 
 
@@ -150,7 +180,7 @@ def _with(spec: Spec, priors: Mapping[str, object]) -> Spec:
 
 
 def _evidences(
-    rows: list[Rows], jobs: list[tuple[str, Job]], executor: Executor | None, seed: Seed
+    rows: list, jobs: list[tuple[str, Job]], executor: Executor | None, seed: Seed
 ) -> np.ndarray:
     """(jobs, 2): each log marginal likelihood, and its error."""
     work = [job for _, job in jobs]
@@ -162,13 +192,22 @@ def _evidences(
     return np.array(found)
 
 
-def _integrate(tables: list[Rows], job: Job, seed: int) -> Evidence:
+def _integrate(tables: list, job: Job, seed: int) -> Evidence:
     spec, place, tested = job
-    rows = null_rows(spec, tables[place], tested)
+    joint = isinstance(spec, Joint)
+    rows = tables[place] if joint else null_rows(spec, tables[place], tested)
     for size in SIZES:
-        if (found := evidence(spec, rows, seed, size)).error < PRECISION:
+        if (found := (_jointly if joint else evidence)(spec, rows, seed, size)).error < PRECISION:
             break
     return found
+
+
+def _jointly(spec: Joint, rows: JointRows, seed: int, size: int) -> Evidence:
+    """Of the outcomes that are linked. The others' evidence is the same under every prior."""
+    linked = (piece for piece in spec.pieces if len(piece.parts) > 1)
+    found = [joint_engine.sample(own, rows, "importance", size // 4, seed=seed) for own in linked]
+    logs, errors = ([own.attrs[k] for own in found] for k in ("log_evidence", "log_evidence_error"))
+    return Evidence(sum(logs), float(np.linalg.norm(errors)))
 
 
 def _table(models: np.ndarray, nulls: np.ndarray, index: pd.Index) -> pd.DataFrame:

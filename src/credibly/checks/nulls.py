@@ -19,7 +19,7 @@ from credibly.terms.group import CentredGroupTerm
 
 _ANY_SCALE = "lognormal(0, 0.1)"
 # These hold a correlation within about 0.001 of zero.
-_NO_CORRELATIONS, _NO_PARTIAL, _NO_CORRELATION = "lkj(1e6)", "beta(1e6, 1e6)", "normal(0, 0.0007)"
+NO_CORRELATIONS, _NO_PARTIAL, _NO_CORRELATION = "lkj(1e6)", "beta(1e6, 1e6)", "normal(0, 0.0007)"
 
 
 class Tested(NamedTuple):
@@ -134,7 +134,7 @@ def null_spec(spec: Spec, tested: list[Tested]) -> Spec:
             priors |= dict.fromkeys(own.labels, _ANY_SCALE)
         else:
             matrix = isinstance(spec.parameters.priors[own.labels[0]], Lkj)
-            priors |= dict.fromkeys(own.labels, _NO_CORRELATIONS if matrix else _NO_CORRELATION)
+            priors |= dict.fromkeys(own.labels, NO_CORRELATIONS if matrix else _NO_CORRELATION)
     return spec.with_priors(priors)
 
 
