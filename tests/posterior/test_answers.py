@@ -82,9 +82,7 @@ def test_a_target_population_is_its_weighted_rows(logistic, rows):
     found = cr.effects(logistic, "a", data=target, weights="n", summary=False)
     wanted = cell(logistic, "v", "r", target.x).values @ target.n.values / target.n.sum()
     assert_allclose(found.sel(a="v"), wanted)
-    assert_allclose(
-        cr.poststratify(logistic, target.assign(a="v"), "n", summary=False)[..., 0], wanted
-    )
+    assert_allclose(cr.poststratify(logistic, target.assign(a="v"), "n", summary=False), wanted)
 
 
 def test_a_target_is_split_by_its_own_columns_and_loses_incomplete_rows(logistic):
@@ -208,3 +206,14 @@ def test_averages_far_outside_the_data_are_marked():
     assert table["median"].max() > 3 * firms.inv.max()
     assert "extrapolated far beyond the observed 0.93 to 1487" in table.columns.name
     assert cr.effects(fit, "value", by="firm", at=[100]).columns.name == "fitted groups"
+
+
+def test_a_target_needs_the_columns_that_held_groups_read_and_none_of_a_series(data):
+    fit = cr.Model("y ~ a + (a | g)", data).prior_predictive(20, seed=1)
+    with pytest.raises(cr.ModelError, match="needs its own 'a'"):
+        cr.effects(fit, "a", data={"g": [1]})
+    found = cr.effects(fit, "a", data={"g": [1]}, groups="fitted", summary=False)
+    assert_allclose(found, cr.predict(fit, {"g": 1, "a": [*"uv"]}, "mean", summary=False))
+    series = cr.Model("y ~ a + x + ar(t, gr=g)", data.assign(t=data.index)).prior_predictive(20, 1)
+    found = cr.effects(series, "a", data={"x": [0]}, summary=False)
+    assert_allclose(found.sel(a="u"), series.prior["Intercept"])

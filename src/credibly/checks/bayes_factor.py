@@ -195,7 +195,7 @@ def _evidences(
 def _integrate(tables: list, job: Job, seed: int) -> Evidence:
     spec, place, tested = job
     joint = isinstance(spec, Joint)
-    rows = tables[place] if joint else null_rows(spec, tables[place], tested)
+    rows: Any = tables[place] if joint else null_rows(spec, tables[place], tested)
     for size in SIZES:
         if (found := (_jointly if joint else evidence)(spec, rows, seed, size)).error < PRECISION:
             break

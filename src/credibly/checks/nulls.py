@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from credibly.errors import ModelError, meant, unknown
 from credibly.model import Linear, Spec
 from credibly.model.parameters import Parameters
 from credibly.priors import Lkj, Prior, univariate
-from credibly.terms import Block, Fixed, GroupTerm
+from credibly.terms import Block, Fixed, GroupTerm, Term
 from credibly.terms.correlation import Correlation
 from credibly.terms.group import CentredGroupTerm
 
@@ -193,8 +193,8 @@ class _FirstUncorrelated(Spec):
 
     @cached_property
     def parameters(self) -> Parameters:
-        def held(term: GroupTerm) -> GroupTerm:
-            own, old = replace(term), cast(Correlation, term.correlation)
+        def held(term: Any) -> Term:
+            own, old = replace(term), term.correlation
             vars(own)["correlation"] = _FirstAtZero(old.names, old.width, old.eta)
             return own
 

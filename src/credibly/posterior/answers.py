@@ -34,15 +34,15 @@ class Answer:
     def array(self, idata: xr.DataTree, name: str) -> xr.DataArray:
         """With a dimension for each level of the index. Combinations that it lacks are NaN."""
         index = self.index
-        levels = [
-            pd.factorize(index.get_level_values(k), use_na_sentinel=False)
-            for k in range(index.nlevels)
-        ]
+        varied = [k for k, own in enumerate(index.names) if own is not None]  # and not just `all`
+        levels = [pd.factorize(index.get_level_values(k), use_na_sentinel=False) for k in varied]
         shape = [len(labels) for _, labels in levels]
         check_memory(len(self.draws) * prod(shape), "These draws", "Vary fewer columns at once.")
         array = np.full((len(self.draws), *shape), np.nan)
-        array[:, *(codes for codes, _ in levels)] = self.draws
-        dims = [f"{own}_dim" if own in SAMPLE_DIMS else own or "row" for own in index.names]
+        array[:, *(codes for codes, _ in levels)] = self.draws if varied else self.draws[:, 0]
+        dims = [
+            f"{own}_dim" if own in SAMPLE_DIMS else own for own in index.names if own is not None
+        ]
         coords = {dim: plain(labels) for dim, (_, labels) in zip(dims, levels, strict=True)}
         return labelled(idata, array, coords, name, self.caption, self.bounded)
 
@@ -61,7 +61,7 @@ def labelled(
         samples = {"chain": np.arange(1), "draw": np.arange(len(draws))}
     shaped = draws.reshape(*map(len, samples.values()), *draws.shape[1:])
     attrs = {"caption": caption, "bounded": int(bounded)}
-    return xr.DataArray(shaped, [*(samples | coords).items()], name=name, attrs=attrs)
+    return xr.DataArray(shaped, [*{**samples, **coords}.items()], name=name, attrs=attrs)
 
 
 def draw_labels(idata: xr.DataTree) -> dict[str, np.ndarray]:

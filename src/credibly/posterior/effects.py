@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations, pairwise, product
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,38 +9,20 @@ import pandas as pd
 import xarray as xr
 
 from credibly.draws import tables
-from credibly.errors import ModelError, check_count, listing, rows_at_fault, unknown, warn
+from credibly.errors import ModelError, check_count, rows_at_fault, warn
 from credibly.families.family import TRIALS
 from credibly.model.inference_data import draws_group
 from credibly.model.joint.views import by_outcome
-from credibly.posterior import ratings
 from credibly.posterior.answers import Answer
+from credibly.posterior.captions import answer, crossed, presented
+from credibly.posterior.contrasts import contrasted, contrasts
 from credibly.posterior.grouping import Names, names_in, split
-from credibly.posterior.linear_predictor import bar_terms
-from credibly.posterior.measures import Measure, Parameter, measure_of, with_stand_ins
+from credibly.posterior.measures import Measure, measure_of, with_stand_ins
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.row_averages import Averager, shares_of
-from credibly.posterior.scenarios import HELD, QUARTILES, Scenarios, scenarios
+from credibly.posterior.scenarios import QUARTILES, Scenarios, scenarios
 from credibly.posterior.targets import count_new_groups, sized_cells
 from credibly.resources import Seed
-
-_PAIRS: dict[str, Any] = {
-    "first": lambda places: ((places[0], place) for place in places[1:]),
-    "successive": pairwise,
-    "all": lambda places: combinations(places, 2),
-}
-_HOW: dict[str, Any] = {
-    "difference": ("vs", np.subtract),
-    "ratio": ("/", np.divide),
-    "odds_ratio": ("/", np.divide),
-}
-_GROUPS = {
-    HELD: "groups held",
-    "fitted": "fitted groups",
-    "zero": "groups at zero",
-    "marginal": "marginal groups",
-}
-ROUNDING = 1e-12  # two averages this close, in proportion, are the same
 
 
 @by_outcome
@@ -107,9 +87,11 @@ def effects(
     >>> cr.effects(idata, "mom_iq", at=[85, 100, 115], by="mom_hs")
     """
     tables.tails(prob)
-    options = {"data": data, "weights": weights, "parameter": parameter, "every_draw": not summary}
+    options: dict[str, Any] = {"data": data, "weights": weights, "parameter": parameter}
     steps = check_count("points", points, 2)
-    asked = scenarios(idata, some(term), at, by, kind, groups, seed, steps, **options)
+    asked = scenarios(
+        idata, some(term), at, by, kind, groups, seed, steps, every_draw=not summary, **options
+    )
     found = levels(asked)
     if at is None and draws_group(idata) == "posterior":
         found = _marked_if_far_out(found, asked.averager)
@@ -186,8 +168,10 @@ def contrast(
     >>> cr.contrast(idata, "mom_iq", at=[100, 115], how="ratio")
     """
     tables.tails(prob)
-    options = {"data": data, "weights": weights, "parameter": parameter, "every_draw": not summary}
-    asked = scenarios(idata, some(term), at, by, kind, groups, seed, QUARTILES, **options)
+    options: dict[str, Any] = {"data": data, "weights": weights, "parameter": parameter}
+    asked = scenarios(
+        idata, some(term), at, by, kind, groups, seed, QUARTILES, every_draw=not summary, **options
+    )
     return compared(idata, asked, how, pairs, prob, summary)
 
 
@@ -197,103 +181,7 @@ def compared(
     """What `contrast` gives."""
     if summary:
         return contrasted(asked, how, pairs, prob)[0]
-    return _contrasts(asked, how, pairs)[0].array(idata, how)
-
-
-def contrasted(
-    asked: Scenarios, how: str, pairs: str, prob: float
-) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """The table of `contrast`, and the places among the values that each pair goes from and to."""
-    found, ends = _contrasts(asked, how, pairs)
-    greater = (found.draws > (how != "difference")).mean(axis=0)
-    table = tables.median_last(found.table(prob).assign(p_greater=greater))
-    return table, ends[:, -1, 0], ends[:, -1, 1]
-
-
-def _contrasts(asked: Scenarios, how: str, pairs: str) -> tuple[Answer, np.ndarray]:
-    """With (contrasts, terms, 2): the places among each term's values that it goes from and to."""
-    averager, sizes = asked.averager, [len(asked.given[term]) for term in asked.terms]
-    in_steps = _check_contrast(asked, how, pairs)
-    count = prod(size**2 // 2 if pairs == "all" else size for size in sizes) * 2 ** (len(sizes) - 1)
-    averager.check_size(
-        count * len(asked.strata), "Give fewer values in at=, or ask for fewer pairs."
-    )
-    draws = asked.draws()[0]
-    draws = draws.reshape(*draws.shape[:2], *sizes, -1)
-    strata, ends = _identified_pairs(draws, pairs, asked.terms)
-    # The corners of each contrast's cells: (draws, 2, ..., 2, contrasts, categories).
-    corners = np.indices([2] * len(sizes))
-    draws = draws[:, strata, *(ends[:, k].T[corner] for k, corner in enumerate(corners))]
-    draws, (sign, operation) = _on_scale(draws, how), _HOW[how]
-    rows, size = asked.strata.iloc[strata], abs(draws).max(axis=tuple(range(1, len(sizes) + 1)))
-    for k, term in enumerate(asked.terms):
-        draws, shown = operation(draws[:, 1], draws[:, 0]), _shown(asked.given[term])
-        rows[term] = [f"{shown[b]} {sign} {shown[a]}" for a, b in ends[:, k]]
-    null, size = (0.0, size) if how == "difference" else (1.0, 1.0)
-    draws = np.where(abs(draws - null) <= ROUNDING * size, null, draws)
-    notes = *asked.notes, "in categories" * in_steps, "odds ratios" * (how == "odds_ratio")
-    found = answer(averager, draws, crossed(averager, rows), asked.groups, *notes)
-    return replace(found, bounded=found.bounded and how == "difference"), ends
-
-
-def _check_contrast(asked: Scenarios, how: str, pairs: str) -> bool:
-    """Refuse what has no meaning, and say whether differences count steps between categories."""
-    for keyword, choice, known in (("how", how, _HOW), ("pairs", pairs, _PAIRS)):
-        if not isinstance(choice, str) or choice not in known:
-            raise unknown(f"choice of {keyword}", choice, known)
-    measure, source = asked.averager.measure, asked.averager.source
-    in_steps = measure.is_rating(source.spec) and not ratings.is_numbered(source.spec)
-    if in_steps and how == "ratio":
-        raise ModelError("Categories that are not numbers have no ratio. Use how='difference'.")
-    if how == "odds_ratio" and not measure.is_probability(source):
-        raise ModelError(
-            "An odds ratio compares probabilities, such as the means of a binary outcome, and "
-            "these are none. Use how='ratio'."
-        )
-    for term in asked.terms:
-        if len(asked.given[term]) < 2:
-            raise ModelError(
-                f"A contrast needs two values of {term!r}. Give them as at={{{term!r}: [a, b]}}."
-            )
-    return in_steps
-
-
-def _on_scale(draws: np.ndarray, how: str) -> np.ndarray:
-    if how == "odds_ratio":
-        tiny = np.finfo(float).epsneg  # within which of one a probability is rounded
-        return draws.clip(np.finfo(float).tiny) / (1 - draws).clip(tiny)
-    last = (slice(None), *[1] * (draws.ndim - 3))  # the corner that is no denominator
-    low = draws <= 0
-    low[last] = False
-    if how == "ratio" and low.any():
-        raise ModelError(
-            "A ratio needs a positive denominator, but the outcome is at or below zero in some "
-            "draws. Use how='difference'."
-        )
-    return draws
-
-
-def _shown(values: list) -> list[str]:
-    values = pd.Index(values).tolist()
-    digits = 6 if len({tables.brief(value, 6) for value in values}) == len(values) else 15
-    return [tables.brief(value, digits) for value in values]
-
-
-def _identified_pairs(
-    draws: np.ndarray, pairs: str, terms: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The stratum and the ends of each contrast whose cells are all known."""
-    found = []
-    for stratum, known in enumerate(~np.isnan(draws).all(axis=(0, -1))):
-        each = (_PAIRS[pairs](np.unique(places)) for places in np.nonzero(known))
-        if known.any():
-            found += [(stratum, ends) for ends in product(*each) if known[np.ix_(*ends)].all()]
-    if not found:
-        raise ModelError(
-            f"The data identify no two values of {listing(terms)} at the same levels of the other "
-            "predictors. Hold those at levels that occur with both, through at=."
-        )
-    return np.array([stratum for stratum, _ in found]), np.array([ends for _, ends in found])
+    return contrasts(asked, how, pairs)[0].array(idata, how)
 
 
 @by_outcome
@@ -366,36 +254,3 @@ def poststratify(
         draws[:, present] = averager.outcome(averager.of_table(table[complete], shares))
     draws[:, np.unique(sets[~complete])] = np.nan
     return presented(idata, averager, answer(averager, draws, index, groups, *news), prob, summary)
-
-
-def answer(
-    averager: Averager, draws: np.ndarray, index: pd.Index, groups: str, *notes: str
-) -> Answer:
-    """Averages, with a caption that says what they describe."""
-    measure, source = averager.measure, averager.source
-    grouped = bool(bar_terms(source.spec))
-    caption = "; ".join(filter(None, [measure.note, _GROUPS[groups] * grouped, *notes]))
-    attrs: dict[str, Any] = {"groups": "fitted" if groups == HELD and not grouped else groups}
-    attrs["per_trial"] = measure.per_trial
-    attrs |= {"parameter": measure.name} if isinstance(measure, Parameter) else {}
-    kind = measure.is_bounded(source), measure.is_rating(source.spec)
-    return Answer(draws.reshape(len(draws), -1), index, caption, attrs, *kind)
-
-
-def presented(
-    idata: xr.DataTree, averager: Averager, found: Answer, prob: float, summary: bool
-) -> Any:
-    """The table, or the draws."""
-    spec = averager.source.spec
-    if not summary:
-        return found.array(idata, found.attrs.get("parameter", spec.design.response.name))
-    return ratings.labelled(spec, found.table(prob)) if found.discrete else found.table(prob)
-
-
-def crossed(averager: Averager, strata: pd.DataFrame, values: pd.Index | None = None) -> pd.Index:
-    """Every stratum with every value and category, in the order of the draws' axes."""
-    axes = [pd.MultiIndex.from_frame(strata)] if len(strata.columns) else []
-    axes += [
-        axis for axis in (values, averager.measure.labels(averager.source)) if axis is not None
-    ]
-    return tables.crossed(*axes)

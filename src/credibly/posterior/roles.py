@@ -20,16 +20,20 @@ class Roles:
     """Which columns are `groupings`, which are `general`, and which name `particular` groups.
 
     The general ones are in the population's terms, and are no grouping by themselves. In
-    `cond + (1 | subject:cond)`, a question about cond is not about particular groups.
+    `cond + (1 | subject:cond)`, a question about cond is not about particular groups. The `serial`
+    ones only say how errors depend on each other.
     """
 
     def __init__(self, spec: Spec) -> None:
         self.bars = bar_terms(spec)
         self.groupings = {name for bar in self.bars for name in bar.grouping}
         alone = {bar.grouping[0] for bar in self.bars if len(bar.grouping) == 1}
-        terms = (term for own in spec.design.predictors.values() for term in own.terms)
+        terms = [term for own in spec.design.predictors.values() for term in own.terms]
         curves = (term.columns for term in terms if not isinstance(term, GroupTerm | Errors))
         self.general = {*spec.design.general}.union(*curves) - alone
+        errors = (term for term in terms if isinstance(term, Errors))
+        read = self.general.union(*(bar.columns for bar in self.bars))
+        self.serial = {name for term in errors for name in term.columns} - read
         self.particular = self.groupings - self.general
 
     def relatives(self, frame: pd.DataFrame, name: str) -> list[str]:

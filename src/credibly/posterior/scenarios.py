@@ -186,7 +186,7 @@ def scenarios(
     counted = spec.design.own_column(TRIALS) in [*terms, *given]
     if measure in (Measure("mean"), Measure("median")) and not counted:
         measure = replace(measure, per_trial=TRIALS in spec.likelihood.data)
-    target = target_of(idata, source, measure, data, weights, [*terms, *given])
+    target = target_of(idata, source, measure, data, weights, [*terms, *given, *roles.serial])
     where = "column in the model" if data is None else "column in data="
     by = [name for name in names_in(target.table, by, where) if name not in terms]
     for name in by:
@@ -205,6 +205,7 @@ def scenarios(
     if groups == HELD:
         groups, held, note = _holding(roles, terms, given, related)
         notes.insert(0, note)
+        _check_own_values(roles, held, given.keys() - {*target.table})
     cells = () if nests else tuple(len(given[name]) for name in terms)
     averager = Averager(source, measure, held, every_draw, cells)
     _check_count(averager, prod(map(len, given.values())), len(parts))
@@ -239,6 +240,15 @@ def _holding(
         return "fitted", held, ""
     sloped = {bar.group: None for bar in responding if {*terms} & bar.columns - {*bar.grouping}}
     return HELD, held, f"own slopes by {', '.join(sloped)}" if sloped else ""
+
+
+def _check_own_values(roles: Roles, held: frozenset[str], absent: set[str]) -> None:
+    for bar in roles.bars:
+        if bar.source in held and (needed := sorted(bar.columns & absent)):
+            raise ModelError(
+                f"Each row keeps what {bar.source} adds to it, which needs its own "
+                f"{listing(needed)}. Add that to data=, or give groups='fitted' or 'marginal'."
+            )
 
 
 def _check_count(averager: Averager, settings: int, parts: int) -> None:

@@ -14,7 +14,7 @@ from credibly.draws import tables
 from credibly.errors import ModelError
 from credibly.formula.expressions import COMPARISONS
 from credibly.model.joint.views import by_outcome
-from credibly.posterior.effects import answer, crossed, presented
+from credibly.posterior.captions import answer, crossed, presented
 from credibly.posterior.grouping import Names
 from credibly.posterior.roles import Roles
 from credibly.posterior.scenarios import Scenarios, scenarios
@@ -70,8 +70,10 @@ def slope(
     tables.tails(prob)
     if not isinstance(term, str):
         raise ModelError(f"A slope is along one column, not {term!r}. Put other columns in by=.")
-    options = {"data": data, "weights": weights, "parameter": parameter, "every_draw": not summary}
-    asked = scenarios(idata, term, at, by, kind, groups, seed, (0.1, 0.5, 0.9), **options)
+    options: dict[str, Any] = {"data": data, "weights": weights, "parameter": parameter}
+    asked = scenarios(
+        idata, term, at, by, kind, groups, seed, (0.1, 0.5, 0.9), every_draw=not summary, **options
+    )
     listed = [*at] if isinstance(at, Mapping) else [term] * (at is not None)
     (term,), listed = asked.terms, [str(name).strip("`") for name in [*listed, *np.ravel([by])]]
     own = term not in listed
@@ -88,7 +90,7 @@ def slope(
     found = replace(found, draws=found.draws[:, kept], index=index[kept], bounded=False)
     result = presented(idata, asked.averager, found, prob, summary)
     if not summary:
-        return (result.squeeze("row", drop=True) if index.names[0] is None else result).rename(term)
+        return result.rename(term)
     greater = np.where(np.isnan(found.draws[0]), np.nan, (found.draws > 0).mean(axis=0))
     return tables.median_last(result.assign(p_greater=greater))
 

@@ -107,14 +107,15 @@ def _of_array(array: xr.DataArray, prob: float) -> pd.DataFrame:
             f"{array.dtype} along {listing(array.dims) or 'none'}. Do not average the draws first."
         )
     array, chains = array.transpose(*samples, ...), array.sizes.get("chain", 1)
-    check_any_draws(array.shape[: len(samples)])
+    size = prod(array.shape[: len(samples)])
+    check_any_draws((chains, size))
     axes = [array.get_index(dim) for dim in array.dims[len(samples) :]]
     axes = [
         axis if axis.nlevels > 1 else axis.rename(dim)
         for axis, dim in zip(axes, array.dims[len(samples) :], strict=True)
     ]
     index = tables.crossed(*axes) if axes else pd.Index([array.name or "value"])
-    draws = array.values.reshape(prod(array.shape[: len(samples)]), len(index)).astype(float)
+    draws = array.values.reshape(size, len(index)).astype(float)
     # Arithmetic keeps an array's attributes, though it may take probabilities out of their bounds.
     bounded = array.dtype == bool or bool(array.attrs.get("bounded") and not (abs(draws) > 1).any())
     table = tables.median_last(_described([draws], index, chains, prob, bounded))

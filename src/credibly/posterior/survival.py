@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, reduce
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from credibly.families.likelihood import Likelihood
 from credibly.model import Spec
 from credibly.model.joint.views import by_outcome
 from credibly.posterior import populations
+from credibly.posterior.captions import presented
 from credibly.posterior.chunks import Chunk, Source
-from credibly.posterior.effects import compared, levels, presented
+from credibly.posterior.effects import compared, levels
 from credibly.posterior.grouping import Names
 from credibly.posterior.measures import Single
 from credibly.posterior.predictive import Predictive
@@ -35,7 +36,7 @@ _NOTES = {
 }
 NODES = (8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)  # that may serve for a restricted mean
 TOLERANCE = 0.01  # of a restricted mean, in posterior sds
-SHARPNESS = 4  # a group's own curve may be much steeper than the groups' spread
+SHARPNESS = 4.0  # a group's own curve may be much steeper than the groups' spread
 
 
 @by_outcome
@@ -96,8 +97,10 @@ def survival(
     how = "ratio" if kind == "hazard_ratio" else how
     source = Predictive(idata, seed=seed)
     measure = Curve(what=kind, times=_times(source, times, kind, check_count("points", points, 2)))
-    options = {"data": data, "weights": weights, "every_draw": not summary}
-    asked = scenarios(idata, term, at, by, measure, groups, seed, QUARTILES, **options)
+    options: dict[str, Any] = {"data": data, "weights": weights}
+    asked = scenarios(
+        idata, term, at, by, measure, groups, seed, QUARTILES, every_draw=not summary, **options
+    )
     if how and not asked.terms:
         raise ModelError("A comparison needs the column to compare, as in term='treatment'.")
     taken = "time" in {*asked.terms, *asked.strata}
@@ -254,8 +257,8 @@ def _times(source: Predictive, times: Any, kind: str, points: int) -> tuple[floa
 def _with_enough_nodes(measure: Curve, source: Predictive) -> Curve:
     """As many as settle the restricted means of a few fitted rows, in a few draws."""
     few = source.take(np.arange(len(source.rows))[:: 1 + len(source.rows) // 64]).thinned(32)
-    chunk, before = Chunk(few, slice(0, len(few.rows)), slice(0, None)), np.inf
-    for fewer, nodes in zip((0, *NODES), NODES, strict=False):
+    chunk, before = Chunk(few, slice(0, len(few.rows)), slice(0, None)), np.array(np.inf)
+    for fewer, nodes in pairwise((0, *NODES)):
         own = replace(measure, nodes=nodes)
         found = own.of_averages(few.spec, np.stack([*own.addends(chunk)], axis=-1))
         allowed = TOLERANCE * found.mean(axis=1).std(axis=0) + 1e-7 * np.array(measure.times)
