@@ -1,6 +1,6 @@
 """The group effects' mode given their covariance, and Laplace's integral over them.
 
-The effects are standard normal, and each block's covariance root L is moved into its columns.
+The effects have unit scales, and each block's covariance root L is moved into its columns.
 """
 
 import numpy as np
@@ -8,9 +8,12 @@ from scipy import sparse
 
 from credibly.design import MAIN
 from credibly.inference import newton
-from credibly.inference.algebra.block_cholesky import BlockCholesky, block_diagonal
+from credibly.inference.algebra.block_cholesky import block_diagonal
+from credibly.inference.latent.covariances import unit_precision
 from credibly.inference.latent.curvature import Curvature
+from credibly.inference.latent.sparse_factor import Factor, factor_of
 from credibly.inference.problem import Problem
+from credibly.terms import Field
 
 _HELD = 1e30  # the precision of a parameter that is to stay where it is
 
@@ -24,21 +27,22 @@ def difference_units(problem: Problem, values: np.ndarray) -> np.ndarray:
 
 
 class EffectModes:
-    _last: BlockCholesky  # of the precision at the last mode
+    _last: Factor  # of the precision at the last mode
 
     def __init__(self, problem: Problem) -> None:
         self.problem, parameters = problem, problem.spec.parameters
         self.curvature = Curvature(problem, with_blocks=True)
         self.columns = dict(self.curvature.indicators)
         size = self.curvature.size
-        self.identity = sparse.eye_array(size, format="csr")
+        self.blocks = [parameters.blocks[index].block for index in self.curvature.order]
+        self.prior, self.log_normaliser = unit_precision(self.blocks)
         self.main = np.zeros(len(problem.space), bool)  # the first formula's coefficients
         for linear, span in zip(parameters.linears, parameters.spans, strict=True):
             self.main[span] = linear.key == MAIN
         self._effects, self._reached = np.zeros(size), np.inf  # the last mode, and its density
 
     def log_marginal(self, values: np.ndarray, roots: list[np.ndarray]) -> float:
-        """The log likelihood at the population's values and the blocks' L."""
+        """The log likelihood at the population's values and the blocks' `stacked_roots`."""
         self._place(roots)
         effects, other = self._effects, 0 * self._effects
         joint = self._joint(values, effects)
@@ -50,7 +54,7 @@ class EffectModes:
         if not np.isfinite(joint):
             return -np.inf
         _, self._effects, self._reached = self._newton(values, effects, joint, False, 1e-13)
-        return self._reached - np.log(self._last.pivots).sum()
+        return self._reached + self.log_normaliser - np.log(self._last.pivots).sum()
 
     def coefficients(
         self, values: np.ndarray, roots: list[np.ndarray]
@@ -64,12 +68,14 @@ class EffectModes:
         return values[self.main], root[:, self.main].T @ root[:, self.main]
 
     def _place(self, roots: list[np.ndarray]) -> None:
-        own = zip(self.curvature.order, self.curvature.shapes, strict=True)
-        each_level = block_diagonal(*(np.tile(roots[k], (n, 1, 1)) for k, (n, _) in own))
+        own = zip(self.curvature.order, self.blocks, strict=True)
+        each_level = block_diagonal(*(np.tile(roots[k], (b.shape[0], 1, 1)) for k, b in own))
         self.curvature.indicators = {slot: Z @ each_level for slot, Z in self.columns.items()}
 
     def _joint(self, values: np.ndarray, effects: np.ndarray) -> float:
-        joint = self.curvature.log_likelihood(values, effects) - effects @ effects / 2
+        joint = (
+            self.curvature.log_likelihood(values, effects) - effects @ (self.prior @ effects) / 2
+        )
         return joint if np.isfinite(joint) else -np.inf
 
     def _newton(
@@ -101,14 +107,14 @@ class EffectModes:
         units = difference_units(self.problem, values)
         scores, hessians = self.curvature.by_row(values, effects, units)
         gradient = self.curvature.gradient(scores)
-        gradient[len(values) :] -= effects
+        gradient[len(values) :] -= self.prior @ effects
         return gradient, hessians
 
-    def _factor(self, hessians: np.ndarray, main: bool) -> BlockCholesky:
-        """Of the effects' precision I + Z'WZ, which follows the population's if `main`."""
-        own = self.curvature
+    def _factor(self, hessians: np.ndarray, main: bool) -> Factor:
+        """Of the effects' precision Q + Z'WZ, which follows the population's if `main`."""
+        own, exact = self.curvature, any(isinstance(block, Field) for block in self.blocks)
         if main:
             held = np.diag(_HELD * ~self.main)
-            standard = [np.ones((own.size, 1, 1))]
-            return BlockCholesky.of(own.precision(hessians, held, standard), own.shapes)
-        return BlockCholesky.of(own.effects_precision(hessians, self.identity), own.shapes, np.inf)
+            prior = sparse.block_diag([sparse.csr_array(held.shape), self.prior], "csr")
+            return factor_of(own.precision(hessians, held, []) + prior, own.shapes, exact)
+        return factor_of(own.effects_precision(hessians, self.prior), own.shapes, exact, np.inf)

@@ -12,10 +12,11 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from credibly.errors import ModelError
 from credibly.inference.algebra import batched
+from credibly.inference.latent.covariances import stacked_roots
 from credibly.inference.latent.effect_modes import EffectModes
 from credibly.inference.latent.marginal import Marginal
 from credibly.inference.latent.pooling import first_scales
@@ -31,6 +32,7 @@ from credibly.inference.modes import starts
 from credibly.inference.problem import Problem, defined
 from credibly.priors import univariate
 from credibly.terms import Block, GroupTerm
+from credibly.terms.latents import Latent
 
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
 _SIZES = 6.0 ** np.arange(-2, 6)  # of the sds in the profile
@@ -67,7 +69,7 @@ class Integrated(Maximiser):
     def _given(self, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """The population's values and each block's L, at one point."""
         pairs = zip(self.blocks, self.hyper(x[None]), strict=True)
-        roots = [block.root(own)[0] for block, own in pairs]
+        roots = [stacked_roots(block, own[0]) for block, own in pairs]
         return self.problem.space.constrain(x[: self.ends[0]]), roots
 
     def log_likelihood(self, x: np.ndarray) -> np.ndarray:
@@ -177,10 +179,11 @@ def _hyper(block: Block, x: np.ndarray, units: np.ndarray) -> np.ndarray:
     Each row of L has the direction of its coordinates and the sinh of their length. So it passes
     smoothly through zero, and is on a log scale where it is large.
     """
-    width = len(block.sd_names)
+    width, block = len(block.sd_names), block.term if isinstance(block, Latent) else block
     if not (isinstance(block, GroupTerm) and block.correlation):
         sds, others = np.split(x, [width], axis=1)  # such as length scales, which never vanish
-        return units * np.hstack([np.sqrt(np.sinh(sds) ** 2 + _FLOOR), np.exp(others)])
+        others = 2 * special.expit(others) if block.covariance == "split" else np.exp(others)
+        return units * np.hstack([np.sqrt(np.sinh(sds) ** 2 + _FLOOR), others])
     root = np.zeros((len(x), width, width))
     first, second = np.transpose(block.correlation.pairs)
     root[:, range(width), range(width)], root[:, second, first] = x[:, :width], x[:, width:]

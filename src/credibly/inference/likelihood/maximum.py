@@ -66,7 +66,7 @@ def flattened(spec: Spec) -> Spec:
     """
     others = [term for term in spec.parameters.others if not isinstance(term, Errors)]
     fields = [block for block, _, _ in spec.parameters.blocks if isinstance(block, Field)]
-    unknown = [term.source for term in (*others, *fields)]
+    unknown = [term.source for term in (*others, *(f for f in fields if f.heavy_tailed))]
     if unknown := ["a non-linear formula"] if spec.curve else unknown:
         raise ModelError(
             f"There is no maximum likelihood, and so no BIC or AIC, with {unknown[0]}. Weigh "
