@@ -14,6 +14,7 @@ from credibly.engines import chains, nuts
 from credibly.engines.chains import Chains, Settings
 from credibly.engines.contract import Request, Result
 from credibly.engines.diagnosis import diagnose
+from credibly.engines.hmc.mass import mass
 from credibly.errors import CheckFailed
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.problem import Problem
@@ -42,18 +43,22 @@ def sample(problem: Problem, request: Request) -> Result:
     targets: list[_Target] = []
 
     def target_at(mode: Mode) -> _Target:
-        targets.append(_Target(problem, mode))
+        targets.append(_Target(problem, mode, request.evidence))
         return targets[-1]
 
     settings = Settings(TUNE, TARGET_ACCEPT).as_requested(request)
-    result = chains.from_modes(problem, target_at, request, settings)
-    return replace(result, attrs=result.attrs | {"thin": targets[0].thin})
+    result = chains.from_modes(problem, target_at, replace(request, evidence=False), settings)
+    # Several modes are always weighed, and then the evidence is their sum.
+    return replace(result, attrs=targets[0].evidence | result.attrs | {"thin": targets[0].thin})
 
 
 class _Target(nuts.Transported):
     """A `chains.Target` that gives up where NUTS would try again."""
 
-    thin = 0  # of its one run
+    def __init__(self, problem: Problem, mode: Mode, weighed: bool) -> None:
+        super().__init__(problem, mode)
+        self.weighed, self.evidence = weighed, dict[str, float]()
+        self.thin = 0  # of its one run
 
     @nuts.private_interfaces()
     def chains(self, request: Request, settings: Settings) -> Chains:
@@ -66,7 +71,11 @@ class _Target(nuts.Transported):
             w, stats = run.w.reshape(request.size, -1), run.named_stats()
             values = self.parameters.report(point := self.transport.forward(w)[0])
             found = diagnose(self.parameters.variables, values, stats["diverging"], request.chains)
-            if found.mixed and _is_enough(point.top_level, request):
+            if found.mixed and (self.weighed or _is_enough(point.top_level, request)):
+                if self.weighed:
+                    draws = w, stats["lp"], sampler.gradients(w), len(self.transport.space)
+                    log, error = mass(self.log_density, *draws, request.rng)
+                    self.evidence = {"log_evidence": log, "log_evidence_error": error}
                 return Chains(w, values, stats)
             if self.thin == MOST_THINNING:
                 raise CheckFailed(f"its chains mix slowly for {found.slowest}")

@@ -90,6 +90,12 @@ class Sampler:
     def draw(self, length: int, thin: int) -> Run:
         return self._run(length, thin, "Sampling", gradients=False)
 
+    def gradients(self, w: np.ndarray) -> np.ndarray:
+        found = np.empty_like(w)
+        for point, slopes in zip(w, found, strict=True):
+            gradient.evaluate(self.model, point, slopes)
+        return found
+
     def _run(self, length: int, thin: int, label: str, gradients: bool) -> Run:
         count, size = self.w.shape
         run = Run(
