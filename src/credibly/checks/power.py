@@ -85,7 +85,8 @@ def power(
         ).loc[signed, COLUMNS]
         for key, own in studies.items()
     }
-    table = Table(pd.concat(found, names=[*(asked if len(asked) > 1 else ["size"]), "name"]))
+    levels = ["names" if unit == "name" else unit for unit in asked]
+    table = Table(pd.concat(found, names=[*(levels if len(asked) > 1 else ["size"]), "name"]))
     kinds = parts.kinds(pilot.spec)
     table.attrs = {
         "prob": prob,

@@ -85,9 +85,10 @@ def places(values: Any) -> np.ndarray:
 
 def name_along(axis: Any, values: Any) -> str:
     """Set up an axis for the `places` of a column, and give its label."""
-    from matplotlib.dates import ConciseDateFormatter
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
     if values.dtype.kind == "M":
+        axis.set_major_locator(AutoDateLocator(minticks=3, maxticks=7))
         axis.set_major_formatter(ConciseDateFormatter(axis.get_major_locator()))
     elif values.dtype.kind in "iuf" and not (np.asarray(values) % 1).any():
         axis.axes.locator_params(axis=axis.axis_name, integer=True)
