@@ -5,9 +5,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 import credibly as cr
-from credibly.checks.power import power
 from credibly.design.resizing import resized
-from credibly.plots.power import plot_power
 
 RNG = np.random.default_rng(0)
 
@@ -34,12 +32,12 @@ def square():
 def test_two_groups_have_the_power_of_a_t_test():
     pilot = pd.DataFrame({"y": RNG.normal(size=60), "arm": np.repeat(["a", "b"], 30)})
     truth = {"Intercept": 0, "arm[b]": 0.6, "sigma": 1}
-    table = power(cr.Model("y ~ arm", pilot), [30, 90], truth, 300, seed=1)
+    table = cr.power(cr.Model("y ~ arm", pilot), [30, 90], truth, 300, seed=1)
     assert table.index.names == ["size", "name"]
     n = np.array([30, 90])
     assert_close(table.xs("arm[b]", level="name"), t_power(0.6, np.sqrt(4 / n), n - 2))
     assert_close(table.xs("Intercept", level="name"), np.full(2, 0.05))
-    line = plot_power(table).axes[0].lines[0]
+    line = cr.plot_power(table).axes[0].lines[0]
     assert line.get_xydata().tolist() == [[k, table["power"][k, "arm[b]"]] for k in n]
 
 
@@ -47,14 +45,26 @@ def test_clusters_have_the_power_of_a_t_test_on_their_means():
     pilot = pd.DataFrame({"g": np.arange(40) // 4, "y": RNG.normal(size=40)})
     pilot["x"] = pilot.g % 2
     truth = {"x": 0.8, "sd(1|g)": 1, "sigma": 1}
-    table = power(cr.Model("y ~ x + (1 | g)", pilot), {"g": 40}, truth, 150, seed=1)
+    table = cr.power(cr.Model("y ~ x + (1 | g)", pilot), {"g": 40}, truth, 150, seed=1)
     assert_close(table.xs("x", level="name"), t_power(0.8, np.sqrt(4 * 1.25 / 40), 38))
+
+
+def test_a_trial_s_patients_are_its_series():
+    """With no baseline, the effect at a visit is a difference of two means."""
+    pilot = pd.DataFrame(
+        {"p": np.arange(60) // 3, "t": np.arange(60) % 3, "y": RNG.normal(size=60)}
+    )
+    fit = cr.Model("y ~ C(t) * x + unstr(t, gr=p)", pilot.assign(x=pilot.p % 2)).fit(seed=1)
+    table = cr.power(fit, {"p": 400}, {"sigma": 1}, 3, seed=1)
+    assert table["width"][400, "x"] == pytest.approx(3.92 * np.sqrt(4 / 400), rel=0.1)
+    with pytest.raises(cr.ModelError, match="within a series"):
+        cr.power(fit, [100])
 
 
 def test_the_truth_defaults_to_the_pilot_s_means_on_the_pilot_s_scale():
     kids = cr.datasets.load("kidiq")
     fit = cr.Model("kid_score ~ scale(mom_iq)", kids).fit(draws=100, seed=1)
-    table = power(fit, {"rows": 1736}, {"sigma": 10}, 5, seed=1)
+    table = cr.power(fit, {"rows": 1736}, {"sigma": 10}, 5, seed=1)
     assert table.attrs["truth"] == cr.summary(fit)["mean"].to_dict() | {"sigma": 10}
     assert table["width"].tolist() == pytest.approx([3.92 * 10 / np.sqrt(1736)] * 2, rel=0.1)
 
@@ -74,11 +84,11 @@ def test_nested_groups_are_copied_and_crossed_ones_shared(square):
 
 
 def test_two_kinds_of_size_are_crossed(square):
-    table = power(square.fit(draws=100, seed=1), {"s": [4, 16], "i": [6, 24]}, None, 1, seed=1)
+    table = cr.power(square.fit(draws=100, seed=1), {"s": [4, 16], "i": [6, 24]}, None, 1, seed=1)
     assert table.index.names == ["s", "i", "name"]
     widths = table["width"].xs("c[hard]", level="name")
     assert widths[4, 6] / widths[16, 24] == pytest.approx(4, rel=0.5)
-    assert [len(axes.lines) for axes in plot_power(table).axes] == [3, 3]
+    assert [len(axes.lines) for axes in cr.plot_power(table).axes] == [3, 3]
 
 
 @pytest.mark.parametrize(
@@ -86,4 +96,4 @@ def test_two_kinds_of_size_are_crossed(square):
 )
 def test_mistakes_are_errors(square, sizes):
     with pytest.raises(cr.ModelError):
-        power(square, sizes)
+        cr.power(square, sizes)

@@ -8,7 +8,6 @@ from hypothesis import given, strategies as st
 
 import credibly as cr
 from credibly.draws.rounding import to_precision
-from credibly.paper.table import table
 from credibly.paper.typesetting import Typeset
 
 SLEEP = cr.datasets.load("sleepstudy")
@@ -26,7 +25,7 @@ def numbers(text):
 
 
 def test_the_cells_are_the_summary_s(fits):
-    cells, summary = table(fits["two"], prob=0.9).data, cr.summary(fits["two"], prob=0.9)
+    cells, summary = cr.table(fits["two"], prob=0.9).data, cr.summary(fits["two"], prob=0.9)
     assert list(cells.columns) == ["Mean", "SD", "90% interval"]
     for name, row in summary.iterrows():
         shown = numbers(", ".join(cells.xs(name, level=1).iloc[0]).replace("[", ""))
@@ -37,7 +36,7 @@ def test_the_cells_are_the_summary_s(fits):
 
 
 def test_fits_lie_side_by_side_with_their_parts_together(fits):
-    cells = table(fits, labels={"sd(Days | Subject)": "slopes"}).data
+    cells = cr.table(fits, labels={"sd(Days | Subject)": "slopes"}).data
     assert list(cells.index[:6]) == [
         ("Population", "Intercept"),
         ("Population", "Days"),
@@ -51,15 +50,27 @@ def test_fits_lie_side_by_side_with_their_parts_together(fits):
 
 def test_odds_ratios_are_those_of_the_counts():
     data = pd.DataFrame({"y": [2000, 4000], "n": 6000, "arm": ["a", "b"]})
-    shown = table(cr.Model("y | trials(n) ~ arm", data, "binomial").fit(seed=1), exp=True)
+    shown = cr.table(cr.Model("y | trials(n) ~ arm", data, "binomial").fit(seed=1), exp=True)
     row = shown.data.loc[("Population, exponentiated", "arm[b]")]
     woolf = 4 * np.exp(1.96 * np.sqrt(2 / 2000 + 2 / 4000) * np.array([0, -1, 1]))
     assert [*numbers(row["Median"]), *numbers(row.iloc[1])] == pytest.approx(woolf, abs=0.03)
     assert "arm: against 'a'" in shown.caption
 
 
+def test_several_outcomes_and_other_formulas_have_their_parts():
+    kids = cr.datasets.load("kidiq")
+    joint = cr.Model("mvbind(kid_score, mom_iq) ~ mom_hs", kids).fit(draws=100, seed=1)
+    cells = cr.table(joint).data
+    assert cells.loc["Model", "Mean"]["Outcome"] == "kid_score, mom_iq"
+    assert "rescor(kid_score,mom_iq)" in cells.loc["Distribution"].index
+    assert "lkj(1) on rescor(kid_score,mom_iq)" in cr.methods(joint)
+    spread = cr.Model(["kid_score ~ 1", "sigma ~ mom_hs"], kids).fit(draws=100, seed=1)
+    assert len(cr.table(spread).data.loc["Population: log(sigma)"]) == 2
+
+
 def test_an_answer_keeps_what_its_corner_says(fits):
-    shown = table(cr.contrast(fits["two"], "Days", at=[0, 9], groups="zero"))
+    shown = cr.table(cr.contrast(fits["two"], "Days", at=[0, 9], groups="zero", prob=0.8))
+    assert "80% interval" in shown.data
     assert shown.data.loc["9 vs 0", "P(greater)"] == ">0.999"
     assert "groups at zero" in shown.caption.lower()
 
@@ -112,7 +123,7 @@ def test_names_stay_text_in_markdown(wild, tmp_path):
 
 
 def test_the_styler_s_own_methods_reach_every_format(fits):
-    shown = table(fits["two"]).hide(["SD"], axis="columns").hide(level=0)
+    shown = cr.table(fits["two"]).hide(["SD"], axis="columns").hide(level=0)
     for text in (shown.to_markdown(), shown.to_latex(), shown.to_html(), repr(shown)):
         assert "Days" in text
         assert "SD" not in text
@@ -122,12 +133,12 @@ def test_the_styler_s_own_methods_reach_every_format(fits):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda fit: table({}),
-        lambda fit: table([fit]),
-        lambda fit: table(SLEEP),
-        lambda fit: table(fit, labels={"Dayz": "x"}),
-        lambda fit: table(fit, digits=0),
-        lambda fit: table({"a": fit, "b": cr.effects(fit, "Days")}),
+        lambda fit: cr.table({}),
+        lambda fit: cr.table([fit]),
+        lambda fit: cr.table(SLEEP),
+        lambda fit: cr.table(fit, labels={"Dayz": "x"}),
+        lambda fit: cr.table(fit, digits=0),
+        lambda fit: cr.table({"a": fit, "b": cr.effects(fit, "Days")}),
     ],
 )
 def test_mistakes_are_errors(fits, call):

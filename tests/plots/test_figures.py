@@ -8,16 +8,11 @@ import pytest
 from hypothesis import given, strategies as st
 from matplotlib import colors
 from matplotlib.figure import Figure
-from scipy import stats
+from scipy import signal, stats
 
 import credibly as cr
 from credibly.checks import curves
 from credibly.plots import labels, scales
-from credibly.plots.forecast import plot_forecast
-from credibly.plots.forest import plot_forest
-from credibly.plots.groups import plot_groups
-from credibly.plots.survival import plot_survival
-from credibly.posterior.survival import survival
 
 SLEEP, VETERAN = map(cr.datasets.load, ["sleepstudy", "veteran"])
 
@@ -61,11 +56,11 @@ def ticks(axes):
         cr.plot_ppc,
         cr.plot_coverage,
         cr.plot_sensitivity,
-        plot_groups,
-        plot_survival,
+        cr.plot_groups,
+        cr.plot_survival,
         lambda fit, ax: cr.plot_effects(fit, "Days", by="Subject", ax=ax),
         lambda fit, ax: cr.plot_compare({"a": fit, "b": fit}, ax=ax),
-        lambda fit, ax: plot_forecast(fit, {"Days": [10, 11], "Subject": 308}, ax=ax),
+        lambda fit, ax: cr.plot_forecast(fit, {"Days": [10, 11], "Subject": 308}, ax=ax),
         lambda fit, ax: cr.plot_sensitivity({"a": fit, "b": fit}, "Days", ax=ax),
     ],
 )
@@ -80,7 +75,7 @@ def test_a_plot_keeps_to_the_axes_that_it_is_given(sleep, draw):
 
 def test_several_panels_need_as_many_axes(sleep):
     axes = Figure().subplots(2)
-    plot_groups(sleep, ax=axes)
+    cr.plot_groups(sleep, ax=axes)
     assert [own.get_xlabel() for own in axes] == ["Intercept", "Days"]
     with pytest.raises(cr.ModelError, match="has 18 panels"):
         cr.plot_ppc(sleep, by="Subject", ax=axes[0])
@@ -119,6 +114,21 @@ def test_the_prediction_band_includes_the_other_predictors_scatter(plain):
     middle, lower, upper = (line.get_ydata() for line in axes.lines)
     reach = 1.96 * np.sqrt(2**2 + 1)
     np.testing.assert_allclose([middle - lower, upper - middle], reach, rtol=0.1)
+
+
+def test_the_band_of_a_series_has_the_stationary_spread():
+    noise = signal.lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=1500))
+    fit = fitted("y ~ t + ar(t)", {"t": np.arange(1500), "y": noise})
+    _, lower, upper = cr.plot_effects(fit, "t", points=4, prediction=True, seed=1).axes[0].lines
+    width = upper.get_ydata() - lower.get_ydata()
+    np.testing.assert_allclose(width, 3.92 / np.sqrt(1 - 0.8**2), rtol=0.12)
+
+
+def test_a_measurement_lies_along_x_and_a_coded_number_is_a_factor(plain, rows):
+    (axes,) = cr.plot_effects(plain, ["f", "x"]).axes
+    assert (axes.get_xlabel(), len(axes.lines)) == ("x", 3)
+    (axes,) = cr.plot_effects(fitted("y ~ C(k)", rows.assign(k=2 ** (rows.index % 3))), "k").axes
+    assert list(axes.lines[0].get_xdata()) == [0, 1, 2]
 
 
 def test_many_levels_are_sorted(sleep):
@@ -176,7 +186,7 @@ def test_names_break_only_between_words(parts):
 
 
 def test_a_caterpillar_is_each_group_s_own_coefficient_in_order(sleep):
-    first, second = plot_groups(sleep).axes
+    first, second = cr.plot_groups(sleep).axes
     assert (np.diff(first.lines[0].get_xdata()) < 0).all()
     slopes = sleep.posterior["Days"] + sleep.posterior["r(Days|Subject)"]
     expected = slopes.mean(["chain", "draw"]).sel(Subject=ticks(first))
@@ -186,7 +196,7 @@ def test_a_caterpillar_is_each_group_s_own_coefficient_in_order(sleep):
 def test_a_forest_has_the_closed_forms():
     data = pd.DataFrame({"y": [0.1, 0.9, 0.4], "s": [0.1, 0.3, 0.2], "study": list("ABC")})
     tau = {"Intercept": "flat()", "sd": "lognormal(-1.2, 0.001)"}
-    (axes,) = plot_forest(
+    (axes,) = cr.plot_forest(
         cr.Model("y | se(s) ~ (1 | study)", data, priors=tau).fit(seed=1), seed=1
     ).axes
     assert ticks(axes) == ["B", "C", "A", "", "Pooled", "New study"]
@@ -204,8 +214,8 @@ def test_a_forest_has_the_closed_forms():
 
 def test_survival_is_drawn_on_each_arm_s_steps():
     fit = fitted("time | cens(censored) ~ trt", VETERAN, "weibull")
-    curve, steps, *_ = plot_survival(fit, 300, "trt").axes[0].lines
-    table = survival(fit, list(curve.get_xdata()), "trt")
+    curve, steps, *_ = cr.plot_survival(fit, 300, "trt").axes[0].lines
+    table = cr.survival(fit, list(curve.get_xdata()), "trt")
     np.testing.assert_allclose(curve.get_ydata(), table["mean"][: len(table) // 2])
     arm = VETERAN[VETERAN.trt == table.index[0][0]]
     exact = stats.ecdf(stats.CensoredData.right_censored(arm.time, arm.censored == 1)).sf
@@ -220,7 +230,7 @@ def test_a_late_entrant_is_not_at_risk_before():
 
 def test_a_fan_is_predict_s_beside_each_series_own_past(sleep):
     later = pd.DataFrame({"Days": [11, 10] * 2, "Subject": [308, 308, 309, 309], "Reaction": 1.0})
-    _, axes = plot_forecast(sleep, later, prob=0.8, history=4, seed=1).axes
+    _, axes = cr.plot_forecast(sleep, later, prob=0.8, history=4, seed=1).axes
     past, median, held_out = (line.get_ydata() for line in axes.lines)
     assert list(past) == SLEEP.Reaction[SLEEP.Subject == 309].tolist()[-4:]
     table = cr.predict(sleep, later, prob=0.8, seed=1).loc[[3, 2]]
@@ -232,11 +242,11 @@ def test_a_fan_is_predict_s_beside_each_series_own_past(sleep):
 @pytest.mark.parametrize(
     "call",
     [
-        plot_forest,
-        lambda fit: plot_groups(fit, terms="Dayz"),
-        lambda fit: plot_groups(fit, terms=[]),
-        lambda fit: plot_forecast(fit, {"Days": [10, 10], "Subject": 308}),
-        lambda fit: plot_forecast(fit, {"Days": [10], "Subject": 308}, "Subject"),
+        cr.plot_forest,
+        lambda fit: cr.plot_groups(fit, terms="Dayz"),
+        lambda fit: cr.plot_groups(fit, terms=[]),
+        lambda fit: cr.plot_forecast(fit, {"Days": [10, 10], "Subject": 308}),
+        lambda fit: cr.plot_forecast(fit, {"Days": [10], "Subject": 308}, "Subject"),
         lambda fit: cr.plot_effects(fit, "Days", observed="subject"),
         lambda fit: cr.plot_effects(fit, "Days", kind="linear", prediction=True),
         lambda fit: cr.plot_posterior(fit, kind="forest"),

@@ -204,9 +204,8 @@ def _caption(blocks: dict[str, Block]) -> str:
         for note in filter(None, block.notes):
             owners.setdefault(note, []).append(name)
     subjects = [note.partition(": ")[0] for note in owners]
-    sentences = ["Posterior estimates, with equal-tailed intervals"]
+    clauses = ["Posterior estimates, with equal-tailed intervals"]
     for (note, names), subject in zip(owners.items(), subjects, strict=True):
         shared = len(names) == len(blocks) or (subject != note and subjects.count(subject) == 1)
-        text = note[0].upper() + note[1:] if subject == note else note
-        sentences.append(text if shared else f"In {', '.join(names)}, {note}")
-    return ". ".join(sentences) + "."
+        clauses.append(note if shared else f"in {', '.join(names)}, {note}")
+    return "; ".join(clauses) + "."

@@ -16,6 +16,14 @@ from pandas.io.formats.style import Styler
 
 type Escape = Callable[[str], str]
 
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+# That pdfLaTeX has only as mathematics.
+_SIGNS = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True))
+_SIGNS |= {"∞": "infty", "≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx"}
+
 # pandas' own escape leaves `|`, `<` and `>`, which LaTeX's default font prints as other signs.
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -29,8 +37,8 @@ _LATEX = str.maketrans(
         "`": r"\textasciigrave{}",
         "−": "$-$",
         "–": r"\textendash{}",
-        "∞": r"$\infty$",
     }
+    | {sign: f"$\\{name}$" for sign, name in _SIGNS.items()}
 )
 _CELL = "\x1f"  # which no text holds, since `split` takes it for a space
 _STYLES: Any = [
@@ -53,8 +61,8 @@ def _latex(text: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    """Brackets make a link only with what follows them."""
-    return re.sub(r"[\\`*_<|~$&@^]|(?<=\])[(\[{]|(?<=-)-|(?<=:)/", r"\\\g<0>", text)
+    """Brackets make a link only with what follows them. The `:b:` of `a:b:c` is an emoji."""
+    return re.sub(r"[\\`*_<|~$&@^]|(?<=\])[(\[{]|(?<=-)-|(?<=:)/|:(?=[\w+-]+:)", r"\\\g<0>", text)
 
 
 def _typst(text: str) -> str:

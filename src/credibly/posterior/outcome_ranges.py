@@ -1,18 +1,22 @@
 """Where new outcomes lie at each row of an `effects` table: a mixture over the fitted rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from credibly.design import MAIN
 from credibly.draws import tables
 from credibly.families.family import TRIALS
+from credibly.model.dependence import errors_of, times_of
 from credibly.posterior.measures import Measure
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.roles import Roles
 from credibly.posterior.targets import target_of
 from credibly.resources import Seed, whole_seed
+from credibly.terms.errors import Times
 
 MOST_ROWS = 500
 OUTCOMES = 100_000  # for each setting, which puts a 97.5% point within about 0.01 sd
@@ -52,11 +56,23 @@ def outcome_ranges(
             **{k: setting[k] for k in setting.keys() - chosen}
         )
         predictive = Predictive(idata, rows, groups=groups, seed=seed, draws=OUTCOMES // len(rows))
-        outcomes = predictive.stack(lambda chunk: chunk.draws().T)
+        outcomes = _apart(predictive).stack(lambda chunk: chunk.draws().T)
         if per_trial:
             outcomes = outcomes / predictive.rows.data[TRIALS][:, None]
         found[place] = np.nanquantile(outcomes, tables.tails(prob), method="inverted_cdf")
     return found
+
+
+def _apart(predictive: Predictive) -> Predictive:
+    """Under dependent errors, with each row in a new series of its own."""
+    if not errors_of(predictive.spec) or predictive.members:
+        return predictive
+    rows, main = predictive.rows, predictive.rows.matrices[MAIN]
+    alone = Times(np.arange(len(rows)), times_of(predictive.spec, rows).time)
+    arrays = tuple(alone if isinstance(own, Times) else own for own in main.arrays)
+    return predictive.on(
+        replace(rows, matrices=rows.matrices | {MAIN: replace(main, arrays=arrays)})
+    )
 
 
 def _evenly(shares: np.ndarray) -> np.ndarray:
