@@ -42,7 +42,7 @@ def _at_place(value: float, place: int) -> str:
         return MISSING if math.isnan(value) else "−∞" if value < 0 else "∞"
     value = round(float(value), -place) + 0.0  # which has no negative zero
     if place >= -7 and abs(value) < 1e12:
-        text = f"{value:,.{max(-place, 0)}f}"
+        text = f"{value:.{max(-place, 0)}f}"  # a comma would be taken for an interval's
     else:
         text = f"{value:.{min(max(_power(value, 15) - place, 0), 15)}e}" if value else "0"
     return text.replace("-", "−")

@@ -45,7 +45,7 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
 
 def group_counts(spec: Spec, rows: Rows) -> dict[str, int]:
     """How many groups each grouping has, and how many series any dependent errors have."""
-    counts = {}
+    counts: dict[str, int] = {}
     for key, predictor in spec.design.predictors.items():
         counts |= {bar.group: len(bar.levels) for bar in predictor.groups}
         for term, arrays in zip(predictor.terms, rows.matrices[key].arrays, strict=True):
@@ -111,8 +111,10 @@ def _priors(spec: Spec) -> Iterator[tuple[str, ...]]:
                 intercept = linear.has_intercept and column == 0
                 where[label] = "at the predictors' means" if intercept else "on centred columns"
         where |= {name: "at the predictors' means" for own in linear.terms for name in own.centred}
+    rising = parameters.ordering.intercepts if parameters.ordering else ()
     for name, prior in parameters.priors.items():
         notes = ["default" * prior.default, where.get(name, ""), _truncation(prior)]
+        notes.append("in rising order" * (name in rising))
         yield name, "~", str(prior), "; ".join(filter(None, notes))
 
 

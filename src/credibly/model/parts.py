@@ -5,6 +5,7 @@ from credibly.model.spec import Spec
 from credibly.priors import POSITIVE
 from credibly.terms import GroupTerm, Term
 from credibly.terms.errors import Errors
+from credibly.terms.simplex import Shares
 
 INTERCEPT, COEFFICIENT = "intercepts", "coefficients"
 SD, CORRELATION, OTHER = "standard deviations", "correlations", "other parameters"
@@ -35,13 +36,12 @@ def headings(spec: Spec) -> dict[str, str]:
     parameters = spec.parameters
     found = dict.fromkeys(parameters.labels, POPULATION) | dict.fromkeys(parameters.scalars, FAMILY)
     for linear in parameters.linears:
-        if linear.key in spec.family.parameters and (
-            link := spec.likelihood.links.get(linear.slot)
-        ):
-            name = linear.key if link.name == "identity" else f"{link.name}({linear.key})"
-            found |= {label: f"{POPULATION}: {name}" for label in linear.labels if label in found}
+        link = spec.likelihood.links.get(linear.slot)
+        if linear.key in spec.family.parameters and link and link.name != "identity":
+            heading = f"{POPULATION}: {link.name}({linear.key})"
+            found |= {label: heading for label in linear.labels if label in found}
     for term in parameters.terms:
-        heading = FAMILY if isinstance(term, Errors) else TERMS
+        heading = FAMILY if isinstance(term, Errors | Shares) else TERMS
         heading = f"Groups: {term.group}" if isinstance(term, GroupTerm) else heading
         found |= {
             label: heading for own in term.variables for label in own.labels if label in found

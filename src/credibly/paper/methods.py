@@ -115,7 +115,7 @@ def _priors(section: display.Section) -> Iterator[str]:
     if len({line[1:] for line in defaults}) > MOST_DEFAULTS:
         defaults = _by_form(defaults)
     if defaults:
-        yield f"Weakly informative defaults, scaled to the data, were {_together(defaults)}."
+        yield f"Weakly informative defaults, with scales from the data, were {_together(defaults)}."
 
 
 def _together(lines: list[Line]) -> str:
@@ -149,11 +149,11 @@ def _rounded(prior: str) -> str:
     return re.sub(r"\d+\.\d+(e[+-]\d+)?", lambda found: short([float(found[0])])[0], prior)
 
 
-def _computation(idata: xr.DataTree, attrs: Mapping[str, Any]) -> str:
+def _computation(idata: xr.DataTree, attrs: Mapping) -> str:
     chains, draws = (idata["posterior"].sizes.get(name, 1) for name in ("chain", "draw"))
     if is_pooled(idata):
         members = list(idata["members"].children.values())
-        each = _computation(members[0], dict(members[0].attrs)).removesuffix(".")
+        each = _computation(members[0], members[0].attrs).removesuffix(".")
         return f"{each}, for each of {len(members)} imputed tables, and pooled those draws."
     how = _ENGINES.get(attrs.get("method", ""), f"by the {attrs.get('method')} method")
     if "approximate" in attrs:
@@ -163,9 +163,10 @@ def _computation(idata: xr.DataTree, attrs: Mapping[str, Any]) -> str:
     return f"We took {chains * draws:,} draws of the posterior {how}."
 
 
-def _average(idata: xr.DataTree, attrs: Mapping[str, Any]) -> Iterator[str]:
+def _average(idata: xr.DataTree, attrs: Mapping) -> Iterator[str]:
     if attrs.get("search") == "given" or is_mixed(idata):
-        yield f"We averaged the Bayesian regressions {_some(idata['models']['name'].values)}."
+        names = idata["models"].variables["name"].values
+        yield f"We averaged the Bayesian regressions {_some(names)}."
     else:
         subject = "We averaged over subsets of the terms of a model"
         yield from _model(idata, subject, priors=attrs["evidence"] == "marginal")
@@ -177,7 +178,7 @@ def _average(idata: xr.DataTree, attrs: Mapping[str, Any]) -> Iterator[str]:
     yield f"{weighted}{prior * (attrs['evidence'] != 'stacking')}."
 
 
-def _diagnostics(idata: xr.DataTree, attrs: Mapping[str, Any]) -> Iterator[str]:
+def _diagnostics(idata: xr.DataTree, attrs: Mapping) -> Iterator[str]:
     """Rounded against the fit, so that a bound which is claimed does hold."""
     fits = list(idata["members"].children.values()) if is_pooled(idata) else [idata]
     table, found = pd.concat(map(summary, fits)), []
@@ -197,7 +198,7 @@ def _diagnostics(idata: xr.DataTree, attrs: Mapping[str, Any]) -> Iterator[str]:
         yield f"The fit warned: “{warning}”"
 
 
-def _versions(attrs: Mapping[str, Any]) -> str:
+def _versions(attrs: Mapping) -> str:
     pymc = f"PyMC {attrs.get('pymc_version', '')}".strip()
     seed = f", with the seed {attrs['seed']}" if "seed" in attrs else ""
     return f"We used Credibly {attrs.get('credibly_version', '')}, which builds on {pymc}{seed}."

@@ -35,6 +35,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "`": r"\textasciigrave{}",
+        "'": r"\textquotesingle{}",
         "−": "$-$",
         "–": r"\textendash{}",
     }
@@ -44,7 +45,7 @@ _CELL = "\x1f"  # which no text holds, since `split` takes it for a space
 _STYLES: Any = [
     {"selector": "", "props": "border-collapse: collapse; border-block: 1.5px solid"},
     {"selector": "thead", "props": "border-bottom: 1px solid"},
-    {"selector": "tbody tr:has(th.level0[rowspan])", "props": "border-top: 1px solid #ccc"},
+    {"selector": "tbody tr:has(th.level0 + th)", "props": "border-top: 1px solid #ccc"},
     {"selector": "th, td", "props": "padding: 0.15em 0.7em; text-align: right"},
     {"selector": "th.row_heading", "props": "text-align: left; vertical-align: top"},
     {"selector": "th.row_heading:last-of-type", "props": "font-weight: normal"},
@@ -54,6 +55,11 @@ _STYLES: Any = [
 ]
 
 _escape: ContextVar[Escape] = ContextVar("escape", default=str)
+
+
+def _html(text: str) -> str:
+    """In ASCII, since a table by itself declares no encoding."""
+    return html.escape(text).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _latex(text: str) -> str:
@@ -103,7 +109,7 @@ class Typeset(Styler):
             _escape.reset(token)
 
     def to_html(self, *arguments: Any, **options: Any) -> Any:
-        with self._as(html.escape) as table:
+        with self._as(_html) as table:
             table.set_table_styles([*_STYLES, *(self.table_styles or ())])
             return Styler.to_html(table, *arguments, **options)
 
@@ -112,6 +118,8 @@ class Typeset(Styler):
         shown = self.hide_index_.count(False), len(self.columns) - len(self.hidden_columns)
         look = {"hrules": True, "multirow_align": "naive", "multicol_align": "c"}
         look["column_format"] = "l" * shown[0] + "r" * shown[1]
+        if self.caption and "environment" not in options:
+            look["position_float"] = "centering"
         with self._as(_latex) as table:
             return Styler.to_latex(table, *arguments, **look | options)
 

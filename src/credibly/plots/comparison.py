@@ -74,8 +74,8 @@ def plot_bayes_factor(model: Any, *arguments: Any, ax: Any = None, **options: An
         table = bayes_factor(model, *arguments, **options)
         chosen = arguments[1:] or options.get("priors") is not None
         if not chosen and (around := widths.around(table.index[0])):
-            own = table
-            others = bayes_factor(model, *arguments, **options | {"priors": around})
+            own, options["priors"] = table, around
+            others = bayes_factor(model, *arguments, **options)
             table = pd.concat([own, others])
     # Drawn in powers of ten, since a Bayes factor can be too large for a float.
     powers = table["log_bf10"].to_numpy() / np.log(10)
@@ -120,7 +120,7 @@ def _evidence_axis(axes: Any, which: str) -> None:
     axes.margins(**{which: 0.08})
     axis, steps = getattr(axes, f"{which}axis"), [1, 3, 10, 30, 100, 300, 1000]
     if np.abs(axis.get_view_interval()).max() < 3:
-        axis.set_major_locator(FixedLocator(np.unique(np.outer([-1, 1], np.log10(steps)))))
+        axis.set_major_locator(FixedLocator(np.unique(np.outer([-1, 1], np.log10(steps))).tolist()))
     else:
         axis.set_major_locator(MaxNLocator(7, integer=True))
     axis.set_major_formatter(_odds)

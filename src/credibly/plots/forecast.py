@@ -24,7 +24,7 @@ SERIES = ("ar", "ma", "arma", "rw", "unstr")  # the terms that name a time, and 
 @by_observed_outcome
 def plot_forecast(
     idata: xr.DataTree,
-    data: object,
+    data: Any,
     time: str | None = None,
     by: Names = None,
     prob: float | Sequence[float] = (0.5, 0.8, tables.PROB),

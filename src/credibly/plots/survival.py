@@ -130,7 +130,7 @@ def _kaplan_meier(model: Model, where: dict[str, Any], in_units: Any) -> curves.
     matches = (frame[list(where)] == pd.Series(where, dtype=object)).all(axis=1).to_numpy()
     if not (chosen := matches & (rows.weights > 0)).any():
         return None
-    own = rows.take(np.flatnonzero(chosen))
-    times, cdf = curves.kaplan_meier(own.y, censoring[chosen] == 1, own.weights, own.data.get("lb"))
+    own, y = rows.take(np.flatnonzero(chosen)), np.asarray(rows.y)[chosen]
+    times, cdf = curves.kaplan_meier(y, censoring[chosen] == 1, own.weights, own.data.get("lb"))
     times = in_units(times)
     return np.r_[min(times[0], 0), times], np.r_[1, 1 - cdf]
