@@ -102,11 +102,11 @@ def observe(
     """Add the outcome to the PyMC model in context. The rows' times become part of its graph."""
     sequenced, count = Sequenced.of(spec, rows), len(rows)
     errors, order, timeline = sequenced
-    earlier, back = errors.earlier(timeline, feedback=True), order.argsort()
-    logged = spec.family.log_scale
+    back, logged = order.argsort(), spec.family.log_scale
 
     def logp(y: Tensor, mu: Tensor, sigma: Tensor, weights: Tensor, coefficients: Tensor) -> Tensor:
-        means, sds = earlier(coefficients, (((pt.log(y) if logged else y) - mu) / sigma)[order])
+        x = ((pt.log(y) if logged else y) - mu) / sigma
+        means, sds = errors.earlier(timeline, coefficients, x[order], feedback=True)
         law = (pm.LogNormal if logged else pm.Normal).dist(
             mu + sigma * means[back], sigma * sds[back]
         )

@@ -1,8 +1,8 @@
 """`ar(t)`, `ma(t)` and `arma(t)`: a normal model's errors, or in any other a latent series."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,10 +31,9 @@ from credibly.terms.fixed import counting
 from credibly.terms.names import Variable
 from credibly.terms.scope import Scope
 from credibly.terms.series.clock import ROUGH, Clock, elapsed, is_dated
-from credibly.terms.series.filter import Timeline
+from credibly.terms.series.filter import Form, Timeline
 from credibly.terms.series.prediction import Forecast
 from credibly.terms.series.stationarity import Stationary, coefficients_of, partials_of
-from credibly.terms.series.tensors import Earlier
 from credibly.terms.term import TERMS, Beyond, Draws, Parameter, Term, Typical, weak_prior
 
 MOST_LAGS = 30
@@ -142,19 +141,9 @@ class Arma(Serial):
         moves[times.continued] = index
         return Timeline(moves, np.zeros(len(seen), int), seen, gaps)
 
-    def state_space(self, coefficients: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Harvey's form, whose first component is the series."""
-        p, q = self.orders.get("ar", 0), self.orders.get("ma", 0)
-        if (size := max(p, q + 1)) == 1:
-            phi = coefficients[..., None]
-            return 1 / (1 - phi**2), phi[:, None] ** gaps[:, None, None]
-        step = np.tile(np.eye(size, k=1), (len(coefficients), 1, 1))
-        shock = np.tile(np.eye(size)[0], (len(coefficients), 1))
-        step[:, :p, 0], shock[:, 1 : q + 1] = coefficients[:, :p], coefficients[:, p:]
-        powers = np.empty((len(step), len(gaps), size, size))
-        for index, gap in enumerate(gaps):
-            powers[:, index] = np.linalg.matrix_power(step, int(gap))
-        return _summed(step, shock[:, :, None] * shock[:, None]), powers
+    @property
+    def form(self) -> Form:
+        return Form(self.orders.get("ar", 0), self.orders.get("ma", 0))
 
     @property
     def _law(self) -> str:
@@ -200,7 +189,7 @@ class ArmaSeries(Arma):
         return Times(hashed(self.fitted["series"]), np.array(self.fitted["times"]))
 
     @cached_property
-    def _timeline(self) -> Timeline:
+    def line(self) -> Timeline:
         return self.timeline(self.times, np.ones(len(self.times.time), bool))
 
     def read(self, scope: Scope) -> Placed:
@@ -226,7 +215,7 @@ class ArmaSeries(Arma):
         return {self.effects[0].name: self._simulated(sd, own, rng)}
 
     def _simulated(self, sd: np.ndarray, own: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        series = self.filter(self._timeline, own)
+        series = self.filter(self.line, own)
         return sd[:, None] * series.coloured(rng.standard_normal(series.sds.shape))
 
     def beyond(self, values: Draws, arrays: Placed, rng: np.random.Generator) -> Beyond | None:
@@ -247,7 +236,7 @@ class ArmaSeries(Arma):
     def declare(self, graph: Graph) -> None:
         super().declare(graph)
         sd = graph.declare(*list(self._with_priors())[-1])
-        standardised = _Standardised(lambda feedback: self.earlier(self._timeline, feedback))
+        standardised = _Standardised(self)
 
         def random(sd: Any, own: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
             return self._simulated(np.reshape(sd, 1), np.reshape(own, (1, -1)), rng)[0]
@@ -279,32 +268,23 @@ class _Standardised(Transform):
 
     name = "standard"
 
-    def __init__(self, earlier: Callable[[bool], Earlier]) -> None:
-        self.from_values, self.from_normals = earlier(True), earlier(False)
+    def __init__(self, series: ArmaSeries) -> None:
+        self.earlier, self.length = partial(series.earlier, series.line), len(series.times.time)
 
     def logp(self, x: Tensor, sd: Tensor, coefficients: Tensor) -> Tensor:
-        means, sds = self.from_values(coefficients, x)
+        means, sds = self.earlier(coefficients, x, feedback=True)
         return pm.logp(pm.Normal.dist(means, sd * sds), x).sum()
 
     def forward(self, x: Tensor, *inputs: Tensor) -> Tensor:
-        means, sds = self.from_values(inputs[-1], x)
-        return pt.specify_shape((x - means) / (inputs[-2] * sds), len(self.from_values.times.seen))
+        means, sds = self.earlier(inputs[-1], x, feedback=True)
+        return pt.specify_shape((x - means) / (inputs[-2] * sds), self.length)
 
     def backward(self, u: Tensor, *inputs: Tensor) -> Tensor:
-        means, sds = self.from_normals(inputs[-1], u)
-        return pt.specify_shape(inputs[-2] * (means + sds * u), len(self.from_values.times.seen))
+        means, sds = self.earlier(inputs[-1], u, feedback=False)
+        return pt.specify_shape(inputs[-2] * (means + sds * u), self.length)
 
     def log_jac_det(self, u: Tensor, *inputs: Tensor) -> Tensor:
-        return pt.log(inputs[-2] * self.from_normals(inputs[-1], u)[1]).sum()
-
-
-def _summed(step: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Σ step^k @ covariance @ step^k', by doubling the number of terms."""
-    for _ in range(40):
-        covariance, step = covariance + step @ covariance @ step.mT, step @ step
-        if not (np.abs(step) > 1e-9).any():
-            break
-    return covariance
+        return pt.log(inputs[-2] * self.earlier(inputs[-1], u, feedback=False)[1]).sum()
 
 
 def _orders(call: Expression) -> dict[str, int]:

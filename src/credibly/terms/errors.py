@@ -5,7 +5,6 @@ Rows fall into series, which are independent of each other.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +17,7 @@ from credibly.formula.expressions import Expression
 from credibly.kernels import Tensor
 from credibly.priors import Prior
 from credibly.terms.scope import Scope
-from credibly.terms.series.filter import Filter, Timeline
-from credibly.terms.series.tensors import Earlier
+from credibly.terms.series.filter import Filter, Form, Timeline
 from credibly.terms.term import Draws, Term, Typical
 
 
@@ -67,8 +65,8 @@ class Serial(Term):
         """Of distinct times in order."""
         raise NotImplementedError
 
-    def state_space(self, coefficients: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The state's covariance, (draws, size, size), and its transition over each gap."""
+    @property
+    def form(self) -> Form:
         raise NotImplementedError
 
     def coefficients(self, values: Mapping[str, Tensor]) -> Tensor:
@@ -79,14 +77,19 @@ class Serial(Term):
         return pt.concatenate([pt.atleast_1d(part) for part in parts])
 
     def filter(self, timeline: Timeline, coefficients: np.ndarray) -> Filter:
-        return Filter(timeline, *self.state_space(coefficients, timeline.gaps))
+        return Filter(self.form, timeline, coefficients)
 
-    def earlier(self, timeline: Timeline, feedback: bool) -> Earlier:
-        return Earlier(self.source, partial(self.filter, timeline), timeline, feedback)
+    def earlier(
+        self, timeline: Timeline, coefficients: Tensor, x: Tensor, feedback: bool
+    ) -> list[Tensor]:
+        """The filter's means and sds in a PyMC model."""
+        from credibly.terms.series import tensors  # Numba is slow to import
+
+        return tensors.earlier(self.form, timeline, coefficients, x, feedback)
 
     def stationary_sd(self, coefficients: np.ndarray) -> np.ndarray:
         """(draws, 1), over the innovations' sd."""
-        return np.sqrt(self.state_space(coefficients, np.zeros(0))[0][:, 0, :1])
+        return np.sqrt(self.form.state_space(coefficients, np.zeros(0))[0][:, 0, :1])
 
     def defaults(self, arrays: Times, typical: Typical) -> tuple[str, ...]:
         return ()

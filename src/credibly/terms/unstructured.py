@@ -16,7 +16,7 @@ from credibly.terms.correlation import Correlation
 from credibly.terms.declaring import Graph
 from credibly.terms.errors import Errors, Times, check_one_row_each, series_of
 from credibly.terms.scope import Scope
-from credibly.terms.series.filter import Timeline
+from credibly.terms.series.filter import Form, Timeline
 from credibly.terms.term import Draws, Parameter
 
 MOST_VISITS = 30
@@ -93,9 +93,9 @@ class Unstructured(Errors, function="unstr", arguments="t gr"):
             np.where(times.continued, -2, -1), times.time.astype(int), seen, np.zeros(0)
         )
 
-    def state_space(self, coefficients: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, ...]:
-        matrix = self.correlation.matrix(dict(zip(self.priors, coefficients.T, strict=True)))
-        return matrix, np.empty((len(matrix), 0, *matrix.shape[1:]))
+    @property
+    def form(self) -> Form:
+        return Form(visits=len(self.visits))
 
     @property
     def addends(self) -> list[str]:

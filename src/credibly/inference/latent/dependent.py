@@ -17,6 +17,7 @@ from credibly.inference.modes.starts import LeastSquares
 from credibly.inference.problem import Problem
 from credibly.model import Point, dependence
 from credibly.priors import Prior
+from credibly.terms.series.filter import Form
 from credibly.terms.term import Draws
 
 MOST_NUMBERS = 2**25  # in C, which is held dense
@@ -98,11 +99,11 @@ class DependentMarginal(Marginal):
 
     def _is_markov(self) -> bool:
         """Whether a row's innovation is its error less a multiple of the last, for a few gaps."""
-        size = self.errors.state_space(np.zeros((1, len(self.errors.hyperpriors))), np.ones(0))[
-            0
-        ].size
         few = 3 * len(self.timeline.gaps) * self._members.shape[0] < len(self._rows)
-        return size == 1 and few and self.timeline.seen.all() and len(self.parameters.linears) == 1
+        first_order = self.errors.form == Form(p=1)
+        return (
+            first_order and few and self.timeline.seen.all() and len(self.parameters.linears) == 1
+        )
 
     def _tabled(self) -> Products:
         """For each kind of move, the products of now with now, now with before, and before's own."""
@@ -121,7 +122,7 @@ class DependentMarginal(Marginal):
         timeline = self.timeline
         coefficients = self.errors.coefficients(self.errors.report(top_level[:, self._own]))
         if self._table:
-            stationary, transitions = self.errors.state_space(coefficients, timeline.gaps)
+            stationary, transitions = self.errors.form.state_space(coefficients, timeline.gaps)
             kept = np.pad(transitions[..., 0, 0], [(0, 0), (0, 1)])  # nothing, at a series' start
             variances = stationary[:, 0] * (1 - kept**2)
             shares = (np.stack([kept**0, -kept, kept**2], -1) / variances[..., None]).reshape(

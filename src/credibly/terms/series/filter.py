@@ -15,15 +15,30 @@ class Timeline(NamedTuple):
     gaps: np.ndarray  # the distinct ones, in steps
 
 
+class Form(NamedTuple):
+    """An ARMA process's orders, or else the number of visits that are correlated in any way."""
+
+    p: int = 0
+    q: int = 0
+    visits: int = 0
+
+    def state_space(self, coefficients: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The state's covariance, (draws, size, size), and its transition over each gap."""
+        from credibly.terms.series import recursions  # Numba is slow to import
+
+        return tuple(recursions.state_space(tuple(self), np.ascontiguousarray(coefficients), gaps))
+
+
 class Filter:
     """Arrays have the shape (draws, times), with a last axis of columns where that is said."""
 
-    def __init__(self, timeline: Timeline, stationary: np.ndarray, transitions: np.ndarray) -> None:
-        from credibly.terms.series import recursions  # Numba is slow to import
+    def __init__(self, form: Form, timeline: Timeline, coefficients: np.ndarray) -> None:
+        from credibly.terms.series import recursions
 
+        stationary, transitions = form.state_space(coefficients, timeline.gaps)
         self.timeline, self._recursions = timeline, recursions
-        self._path = np.ascontiguousarray(transitions), *timeline[:3]
-        self.slopes, variances = recursions.gains(np.ascontiguousarray(stationary), *self._path)
+        self._path = transitions, *timeline[:3]
+        self.slopes, variances = recursions.gains(stationary, *self._path)
         self.variances = np.where(variances > 0, variances, np.nan)
 
     @cached_property

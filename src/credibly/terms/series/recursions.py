@@ -14,6 +14,7 @@ import numpy as np
 from credibly.machine_code import cached
 
 START, STAY = -1, -2  # in place of a move: a new series, and the same state
+STEP = 1e-6  # of differences in a coefficient
 
 
 def jit(function: Callable) -> Any:
@@ -167,3 +168,117 @@ def later_precision(
             elif moves[t] != STAY:
                 _sandwich(transitions[d, moves[t]].T, precision, work)
     return found
+
+
+@jit
+def _times(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    product = np.zeros_like(first)
+    for i in range(len(first)):
+        for k in range(len(first)):
+            for j in range(len(first)):
+                product[i, j] += first[i, k] * second[k, j]
+    return product
+
+
+@jit
+def _arma(
+    coefficients: np.ndarray, p: int, gaps: np.ndarray, stationary: np.ndarray, powers: np.ndarray
+) -> None:
+    """Harvey's form, whose first component is the series.
+
+    The covariance is Σ step^k @ shock @ shock' @ step^k'. That, and the powers, go by doubling.
+    """
+    size = len(stationary)
+    step, shock = np.zeros((size, size)), np.zeros(size)
+    for i in range(size):
+        step[i, 0] = coefficients[i] if i < p else 0.0
+        shock[i] = 1.0 if i == 0 else coefficients[p + i - 1] if p + i <= len(coefficients) else 0.0
+        if i:
+            step[i - 1, i] = 1.0
+    for i in range(size):
+        for j in range(size):
+            stationary[i, j] = shock[i] * shock[j]
+            powers[:, i, j] = i == j
+    for doubling in range(60):
+        for index in range(len(gaps)):
+            if int(gaps[index]) >> doubling & 1:
+                powers[index] = _times(powers[index], step)
+        further = stationary.copy()
+        _sandwich(step, further, np.empty_like(step))
+        stationary += further
+        step = _times(step, step)
+        if np.abs(step).max() < 1e-12 and not (gaps >= 2 << doubling).any():
+            return
+    stationary[:] = np.nan
+
+
+@jit
+def state_space(
+    form: tuple[int, int, int], coefficients: np.ndarray, gaps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The state's covariance, (draws, size, size), and its transition over each gap."""
+    p, q, visits = form
+    draws, size = len(coefficients), visits if visits else max(p, q + 1)
+    stationary, transitions = np.ones((draws, size, size)), np.empty((draws, len(gaps), size, size))
+    for d in range(draws):
+        if visits:
+            pair = 0
+            for i in range(visits):
+                for j in range(i + 1, visits):
+                    stationary[d, i, j] = stationary[d, j, i] = coefficients[d, pair]
+                    pair += 1
+        elif size == 1:  # whose gaps need not be whole
+            stationary[d, 0, 0] = 1 / (1 - coefficients[d, 0] ** 2)
+            for index in range(len(gaps)):
+                transitions[d, index, 0, 0] = coefficients[d, 0] ** gaps[index]
+        else:
+            _arma(coefficients[d], p, gaps, stationary[d], transitions[d])
+    return stationary, transitions
+
+
+@jit
+def _filtered(
+    form: Any, feedback: float, timeline: Any, coefficients: np.ndarray, x: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """For one draw: the means and sds given the earlier rows, the slopes and the transitions."""
+    moves, components, seen, gaps = timeline
+    stationary, transitions = state_space(form, coefficients.copy().reshape(1, -1), gaps)
+    slopes, variances = gains(stationary, transitions, moves, components, seen)
+    sds = np.sqrt(variances[0])
+    given = (x.copy() if feedback else x * sds).reshape(1, -1, 1)
+    means = forward(slopes, transitions, moves, components, seen, given, feedback)
+    return means.reshape(-1), sds, slopes, transitions
+
+
+@jit
+def earlier(
+    form: Any, feedback: float, moves: Any, components: Any, seen: Any, gaps: Any, own: Any, x: Any
+) -> tuple[np.ndarray, ...]:
+    return _filtered(form, feedback, (moves, components, seen, gaps), own, x)[:2]
+
+
+@jit
+def gradient_of_earlier(
+    form: Any,
+    feedback: float,
+    moves: np.ndarray,
+    components: np.ndarray,
+    seen: np.ndarray,
+    gaps: np.ndarray,
+    coefficients: np.ndarray,
+    x: np.ndarray,
+    d_means: np.ndarray,
+    d_sds: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """By differences in the coefficients, and exact in x, where the filter is linear."""
+    timeline, d_coefficients = (moves, components, seen, gaps), np.zeros(len(coefficients))
+    for index in range(len(coefficients)):
+        for step in (-STEP, STEP):
+            moved = coefficients.copy()
+            moved[index] += step
+            means, sds, _, _ = _filtered(form, feedback, timeline, moved, x)
+            d_coefficients[index] += (means * d_means + sds * d_sds).sum() / (2 * step)
+    _, sds, slopes, transitions = _filtered(form, feedback, timeline, coefficients, x)
+    d_means = d_means.copy().reshape(1, -1)
+    d_x = backward(slopes, transitions, moves, components, seen, d_means, feedback)[0] * seen
+    return d_coefficients, d_x if feedback else d_x * sds
