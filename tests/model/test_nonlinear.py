@@ -7,8 +7,10 @@ from hypothesis import given, settings, strategies as st
 from scipy import optimize, special, stats
 
 import credibly as cr
+from credibly.engines.choice import prepared
 from credibly.families.nonlinear import _OPERATIONS
 from credibly.formula.functions import OPERATIONS
+from credibly.inference.modes import starts
 from tests.brms_cases import assert_agrees, model_of
 
 DECAY = ["y ~ a * exp(-b * t)", "a + b ~ 1"]
@@ -168,3 +170,23 @@ def test_mistakes_are_named(formulas, priors, message):
 def test_a_forgotten_keyword_is_named():
     with pytest.raises(cr.ModelError, match="nonlinear=True"):
         cr.Model(DECAY, decay())
+
+
+def test_a_straight_curve_is_the_linear_model_for_an_ordered_outcome():
+    data = decay().assign(rating=lambda own: np.digitize(own["y"] + own["g"] % 3, [1.5, 3]))
+    cuts = {"Intercept": "normal(0, 5)"}
+    bent = curve(["rating ~ a * t", "a ~ 1"], cuts | {"a": "normal(0, 2)"}, data, "cumulative")
+    line = cr.Model("rating ~ t", data, "cumulative", cuts | {"t": "normal(0, 2)"}, center=False)
+    found, expected = (cr.summary(own.fit(seed=1)) for own in (bent, line))
+    np.testing.assert_array_less(np.abs(found["mean"].values - expected["mean"]), found["sd"].values / 8)
+
+
+def test_starts_are_found_for_many_coefficients_and_for_shared_groups():
+    data = decay(60)
+    for rights in (["a ~ 0 + C(g)", "b ~ 1"], ["a + b ~ 1 + (1 | p | g)"]):
+        model = curve([DECAY[0], *rights], data=data)
+        with np.errstate(all="ignore"):
+            problem = prepared(model.spec, model.rows)
+            mode = starts.modes(problem, starts.pool(problem))[0]
+        values = dict(zip(model.spec.parameters.population, problem.space.constrain(mode.centre), strict=True))
+        assert values["b_Intercept"] == pytest.approx(0.4, abs=0.03)

@@ -7,7 +7,7 @@ from credibly.inference.approximation import weighty
 from credibly.inference.direct import Direct, is_wavy, objection
 from credibly.inference.importance.recentring import recentred
 from credibly.inference.importance.resampling import LEAST, resample
-from credibly.inference.modes.cautions import cautions
+from credibly.inference.modes.cautions import RIVAL, cautions
 from credibly.inference.modes.starts import Pooled
 from credibly.inference.problem import Problem
 from credibly.terms import Block, Field
@@ -27,19 +27,22 @@ def is_wanted(problem: Problem) -> bool:
 def sample(problem: Problem, request: Request) -> Result:
     """Importance sampling of the whole model."""
     model = Direct(problem)
-    peaks = model.modes()
     settings = model.space, request.size, request.rng, LEAST / 2
-    if len(peaks) == 1 and any(isinstance(term, Block) for term in model.terms):
-        warp, peak = recentred(model, peaks[0])
-        drawn = resample(warp.log_density, [peak], *settings)
+    if any(isinstance(term, Block) for term in model.terms):
+        warp, peak = recentred(model)
+        peaks, density = [peak], warp.log_density
+        drawn = resample(density, peaks, *settings)
         x, log_jacobian = warp.unwarp(drawn.points)
         drawn = drawn._replace(points=x, log_density=drawn.log_density - log_jacobian[drawn.picks])
     else:
-        drawn = resample(model.log_density, peaks, *settings)
+        peaks, density = model.modes(), model.log_density
+        drawn = resample(density, peaks, *settings)
     values = {name: own[drawn.picks] for name, own in model.values(drawn.points).items()}
     priors = problem.space.priors
-    pooled = Pooled(*model.estimates(peaks[0]), priors, np.zeros(len(priors), bool))
-    return Result(values, {"lp": drawn.log_density}, drawn.attrs, cautions(problem, pooled, peaks))
+    pooled = Pooled(*model.estimates(peaks[0], density), priors, np.zeros(len(priors), bool))
+    # Such likelihoods have minor modes of their own, which are no sign of conflict with a prior.
+    warnings = cautions(problem, pooled, weighty(peaks, -np.log(RIVAL)))
+    return Result(values, {"lp": drawn.log_density}, drawn.attrs, warnings)
 
 
 def beginnings(problem: Problem, count: int, rng: np.random.Generator) -> list[tuple[Draws, float]]:

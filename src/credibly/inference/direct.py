@@ -10,9 +10,11 @@ import numpy as np
 
 from credibly.families.tuned import summed
 from credibly.inference import search
-from credibly.inference.approximation import Approximation, ascend, weighty
+from credibly.inference.approximation import Approximation, Density, ascend, weighty
 from credibly.inference.problem import TILE, Problem, defined
 from credibly.inference.transforms import Transform
+from credibly.model import Spec
+from credibly.priors import parse
 from credibly.resources import in_threads, slices
 from credibly.terms import Term
 from credibly.terms.coordinates import coordinates_of
@@ -32,7 +34,7 @@ def objection(problem: Problem) -> str | None:
             return f"it does not know the term {term.source}"
         size += len(own.priors)
     if size > MOST:
-        return f"a model with {parameters.others[0].source} may have {MOST} parameters, not {size}"
+        return f"for a model of this kind it takes {MOST} parameters and effects, not {size}"
     return None
 
 
@@ -51,9 +53,7 @@ class Direct:
         self.problem, self.effects, parameters = problem, effects, problem.spec.parameters
         every = {term: coordinates_of(term) for term in parameters.terms}
         self.terms = {t: own for t, own in every.items() if own and (effects or not t.effects)}
-        self.held: Draws = {}
-        for term in every.keys() - self.terms.keys():
-            self.held |= _without_effects(term)
+        self.held = _without_effects(problem.spec) if len(self.terms) < len(every) else {}
         first, count = parameters.intercepts, len(parameters.population)
         order = [*first, *(index for index in range(count) if index not in first)]
         self.population = np.argsort(order)  # where each of its parameters lies
@@ -130,7 +130,7 @@ class Direct:
             peak = ascend(self.log_density, centre, root * np.sqrt(ROWS / len(problem.rows)))
             if np.isfinite(peak.log_mass) and not any(own.holds(peak.centre) for own in climbed):
                 climbed.append(peak)
-        return weighty(climbed) if climbed else []
+        return weighty(climbed)
 
     def rough_modes(self) -> list[Approximation]:
         """`modes`, or where those cost too much or are not found, the best places to start from."""
@@ -139,23 +139,28 @@ class Direct:
         x, scales = search.starts(self.log_density, self.space, search.candidates(self.space), 2)
         return weighty([*map(Approximation, x, [np.diag(scales)] * 2, self.log_density(x))], np.inf)
 
-    def estimates(self, peak: Approximation) -> tuple[np.ndarray, np.ndarray]:
-        """The population's values and errors near a mode, with the user's priors all but gone."""
-        space = self.space
+    def estimates(self, peak: Approximation, density: Density | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The population's values and errors near a mode, with the user's priors all but gone.
+
+        `density` is the mode's, if it has other coordinates for the effects.
+        """
+        space, whole = self.space, density or self.log_density
         given = [index for index in self.population if not space.priors[index].default]
 
-        def density(x: np.ndarray) -> np.ndarray:
+        def faint(x: np.ndarray) -> np.ndarray:
             priors = space.log_priors(x)[:, given].sum(axis=1)
-            return defined(self.log_density(x) - (1 - FAINT) * priors)
+            return defined(whole(x) - (1 - FAINT) * priors)
 
         centre, root, _ = peak
         if given and len(space) <= MOST:
-            centre, root, _ = ascend(density, centre, root, tolerance=0.1)
+            centre, root, _ = ascend(faint, centre, root, tolerance=0.1)
         errors = np.linalg.norm(space.jacobian(centre) @ root, axis=1)
         return space.constrain(centre)[self.population], errors[self.population]
 
 
-def _without_effects(term: Term) -> Draws:
-    """Its other parameters come from their priors."""
-    drawn = term.draw(1, np.random.default_rng(0))
-    return drawn | {effect.name: 0 * drawn[effect.name] for effect in term.effects}
+def _without_effects(spec: Spec) -> Draws:
+    """A draw from the priors, with defaults for any that are flat, and all effects at zero."""
+    proper = {key: text for key, text in spec.given.items() if getattr(parse(text), "proper", True)}
+    parameters = replace(spec, given=proper).parameters if spec.parameters.flat else spec.parameters
+    drawn = parameters.draw(1, np.random.default_rng(0))
+    return drawn | {own.name: 0 * drawn[own.name] for t in parameters.terms for own in t.effects}

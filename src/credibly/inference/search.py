@@ -142,7 +142,7 @@ def _climb(
         if not going.any():
             break
         x, roots = x[going], roots[going]
-    return weighty(found) if found else []
+    return weighty(found)
 
 
 def _joined(
