@@ -37,8 +37,8 @@ def test_a_fit_agrees_with_brms(shared):
 def test_the_density_cdf_mean_and_draws_are_scipys():
     y = np.array([-300.0, -1, 0.5, 4, 1e4])
     model = cr.Model("y ~ 1", {"y": y}, "mixture(normal, student_t(nu=4))")
-    own = dict(mu1_Intercept=0, mu2_Intercept=3, sigma1=1, sigma2=2, theta1=0.3, theta2=0.7)
-    given, likelihood = inputs(model, **own), model.spec.likelihood
+    shares, likelihood = {"theta1": 0.3, "theta2": 0.7}, model.spec.likelihood
+    given = inputs(model, mu1_Intercept=0, mu2_Intercept=3, sigma1=1, sigma2=2, **shares)
     parts = {0.3: stats.norm(0, 1), 0.7: stats.t(4, 3, 2)}
     for what, scipys in {"logp": "logpdf", "logcdf": "logcdf"}.items():
         expected = np.logaddexp(*(np.log(w) + getattr(p, scipys)(y) for w, p in parts.items()))

@@ -178,7 +178,9 @@ def test_a_straight_curve_is_the_linear_model_for_an_ordered_outcome():
     bent = curve(["rating ~ a * t", "a ~ 1"], cuts | {"a": "normal(0, 2)"}, data, "cumulative")
     line = cr.Model("rating ~ t", data, "cumulative", cuts | {"t": "normal(0, 2)"}, center=False)
     found, expected = (cr.summary(own.fit(seed=1)) for own in (bent, line))
-    np.testing.assert_array_less(np.abs(found["mean"].values - expected["mean"]), found["sd"].values / 8)
+    np.testing.assert_array_less(
+        np.abs(found["mean"].values - expected["mean"]), found["sd"].values / 8
+    )
 
 
 def test_starts_are_found_for_many_coefficients_and_for_shared_groups():
@@ -188,5 +190,7 @@ def test_starts_are_found_for_many_coefficients_and_for_shared_groups():
         with np.errstate(all="ignore"):
             problem = prepared(model.spec, model.rows)
             mode = starts.modes(problem, starts.pool(problem))[0]
-        values = dict(zip(model.spec.parameters.population, problem.space.constrain(mode.centre), strict=True))
+        values = dict(
+            zip(model.spec.parameters.population, problem.space.constrain(mode.centre), strict=True)
+        )
         assert values["b_Intercept"] == pytest.approx(0.4, abs=0.03)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from credibly.engines.contract import Request, Result
-from credibly.inference.approximation import weighty
+from credibly.inference.approximation import Density, weighty
 from credibly.inference.direct import Direct, is_wavy, objection
 from credibly.inference.importance.recentring import recentred
 from credibly.inference.importance.resampling import LEAST, resample
@@ -28,6 +28,7 @@ def sample(problem: Problem, request: Request) -> Result:
     """Importance sampling of the whole model."""
     model = Direct(problem)
     settings = model.space, request.size, request.rng, LEAST / 2
+    density: Density = model.log_density
     if any(isinstance(term, Block) for term in model.terms):
         warp, peak = recentred(model)
         peaks, density = [peak], warp.log_density
@@ -35,7 +36,7 @@ def sample(problem: Problem, request: Request) -> Result:
         x, log_jacobian = warp.unwarp(drawn.points)
         drawn = drawn._replace(points=x, log_density=drawn.log_density - log_jacobian[drawn.picks])
     else:
-        peaks, density = model.modes(), model.log_density
+        peaks = model.modes()
         drawn = resample(density, peaks, *settings)
     values = {name: own[drawn.picks] for name, own in model.values(drawn.points).items()}
     priors = problem.space.priors

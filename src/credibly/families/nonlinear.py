@@ -74,8 +74,8 @@ class Nonlinear(Likelihood):
     def _plain(self) -> Likelihood:
         """Of the same model, with the curve's value as its first slot."""
         given = {own.name: getattr(self, own.name) for own in fields(Likelihood)}
-        linked = tuple(pair for pair in self.linked if pair[0] not in self.curve.parameters)
-        return likelihood_of(**given | {"linked": linked})
+        given["linked"] = self.linked[len(self.curve.parameters) :]
+        return likelihood_of(**given)
 
     @cached_property
     def data(self) -> tuple[str, ...]:
@@ -115,5 +115,5 @@ class Nonlinear(Likelihood):
 @cache
 def with_curve(plain: Likelihood, curve: Curve) -> Nonlinear:
     given = {own.name: getattr(plain, own.name) for own in fields(Likelihood)}
-    linked = (*((name, REAL) for name in curve.parameters), *plain.linked)
-    return Nonlinear(**given | {"linked": linked}, curve=curve)
+    given["linked"] = (*((name, REAL) for name in curve.parameters), *plain.linked)
+    return Nonlinear(**given, curve=curve)

@@ -26,7 +26,7 @@ _STAN = {  # functions that brms's users write, in their arguments x and y
 
 @dataclass(frozen=True)
 class Curve:
-    """In its tree, `op` is also `parameter`, or `known` for a whole part that reads no parameter."""
+    """In its tree, `op` is also `parameter`, or `known` for a part that reads no parameter."""
 
     tree: Expression
     parameters: tuple[str, ...]
@@ -84,8 +84,8 @@ def _split(
     if node.op == "literal" and not isinstance(node.value, str):
         return node
     if not set(node.variables) & set(parameters) and node.variables:
-        for test, branch in reversed(tests):
-            node = _only_where(test, branch, node)
+        for earlier, branch in reversed(tests):
+            node = _only_where(earlier, branch, node)
         return Expression(node.source, node.name, "known", {"x": node}, f"({node.source})")
     if node.op not in (*OPERATIONS, "I", "ifelse"):
         raise ModelError(

@@ -139,7 +139,9 @@ class Direct:
         x, scales = search.starts(self.log_density, self.space, search.candidates(self.space), 2)
         return weighty([*map(Approximation, x, [np.diag(scales)] * 2, self.log_density(x))], np.inf)
 
-    def estimates(self, peak: Approximation, density: Density | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def estimates(
+        self, peak: Approximation, density: Density | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The population's values and errors near a mode, with the user's priors all but gone.
 
         `density` is the mode's, if it has other coordinates for the effects.

@@ -162,7 +162,7 @@ class Parameters:
         for linear in self.linears:
             for term in linear.terms:
                 found |= term.priors
-        return found | self.scalars | (self.shares.priors if self.shares else {})
+        return found | self.scalars | dict(self.shares.priors if self.shares else {})
 
     def report(self, point: Point, others: Mapping[str, np.ndarray] = {}) -> Draws:
         """An engine's draws by variable name. `others` are those of terms that are no blocks."""

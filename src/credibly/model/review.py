@@ -56,7 +56,7 @@ def _check_nonlinear_priors(spec: Spec) -> None:
 
 def _check_names(spec: Spec) -> None:
     parameters = spec.parameters
-    owners = {name: "the family" for name in parameters.scalars}
+    owners = dict.fromkeys(parameters.scalars, "the family")
     named = [(v.name, v.name) for linear in parameters.linears for v in linear.fixed]
     named += [(v.name, term.source) for term in parameters.terms for v in term.variables]
     for name, owner in named:

@@ -118,8 +118,9 @@ class Spec:
                 "A mixture has a linear predictor for each component. Ask for kind='mean', or for "
                 f"one of them with parameter={self.family.main!r}."
             )
-        curved = isinstance(likelihood, Nonlinear)
-        return likelihood.predictor(inputs) if curved else inputs[likelihood.slots[0]]
+        if isinstance(likelihood, Nonlinear):
+            return likelihood.predictor(inputs)
+        return inputs[likelihood.slots[0]]
 
     @cached_property
     def _assignment(self) -> Assignment:

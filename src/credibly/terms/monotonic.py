@@ -154,7 +154,7 @@ def with_shares(term: GroupTerm, population: Iterable[Monotonic]) -> GroupTerm:
     if not shares:
         return term
     state = {field.name: getattr(term, field.name) for field in fields(term)}
-    return MonotonicGroups(**state | {"means": ()}, shares=shares)
+    return replace(MonotonicGroups(**state, shares=shares), means=())
 
 
 def check_placement(side: Side) -> None:

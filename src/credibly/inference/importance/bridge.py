@@ -31,10 +31,10 @@ def bridge(
 
 def ratio(own: np.ndarray, other: np.ndarray) -> Evidence:
     """One density's mass over another's, from the log of their ratio at the draws of each."""
-    log = float(np.median(own))
+    log, odds = float(np.median(own)), np.log(len(other) / len(own))
     for _ in range(200):
-        inward, outward = special.expit(other - log), special.expit(log - own)
-        log += (change := np.log(inward.mean() / outward.mean()))
+        inward, outward = special.expit(other - log - odds), special.expit(log + odds - own)
+        log += (change := np.log(inward.sum() / outward.sum()))
         if abs(change) < 1e-8:
             break
     effective = mixing(outward[:, None], chains=1)[0, 0]
