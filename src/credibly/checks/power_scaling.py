@@ -1,6 +1,6 @@
 """Sensitivity by raising the prior or the likelihood to a power (Kallioinen and others 2024)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,12 @@ from credibly.checks.scores import log_likelihood
 from credibly.checks.variants import only_draws
 from credibly.draws.psis import WORST_K, check_draws, pareto_k
 from credibly.errors import ModelError, warn
-from credibly.model.inference_data import is_joint, is_pooled, specification, stored_draws
+from credibly.model.inference_data import is_pooled, specification, stored_draws
 from credibly.model.joint.likelihood import log_likelihood as joint_log_likelihood
-from credibly.model.joint.views import stored_model
+from credibly.model.joint.spec import JointRows
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.quantities import Of, quantities
-from credibly.regression import Model
+from credibly.regression import JointModel, Model
 from credibly.resources import Seed, generator
 
 NOTABLE = 0.05  # the paper's threshold, and ArviZ's
@@ -57,14 +57,15 @@ def power_scaling(idata: xr.DataTree, of: Of, seed: Seed) -> pd.DataFrame:
     """Each quantity's sensitivity to the top-level priors and to the likelihood."""
     named, log_prior = quantities(idata, of), _log_prior(idata)
     draws = np.array(list(named.values()))
-    if is_joint(idata):  # a refit's weights would also temper the unknown values' own model
-        joint, _, rows = stored_model(idata)
-        likelihood = _possible(joint_log_likelihood(joint, stored_draws(idata)[0], rows))
-        refit = False
+    model = Model.from_fit(idata)
+    if isinstance(model, JointModel):
+        likelihood = joint_log_likelihood(model.spec, stored_draws(idata)[0], model.rows)
     else:
-        likelihood = _possible(_likelihood(Predictive(idata)))
-        refit = likelihood.std() > NOISY or _heavy_tailed(likelihood, STEP)
-    scaled = _refitted(Model.from_fit(idata), of, draws, seed) if refit else _reweighted(likelihood)
+        likelihood = _likelihood(Predictive(idata))
+    refit = _possible(likelihood).std() > NOISY or _heavy_tailed(likelihood, STEP)
+    if isinstance(model, JointModel):  # a refit's weights would temper unknown values' priors too
+        refit = refit and not any(map(model.spec.is_tied, model.spec.latents))
+    scaled = _refitted(model, of, draws, seed) if refit else _reweighted(likelihood)
     table = pd.DataFrame(
         {
             "prior": _reweighted(log_prior).sensitivity(draws),
@@ -135,10 +136,17 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
     """A power of the likelihood is a weight on every row."""
     rng, rows, weights = generator(seed), model.rows, []
     for power in REFIT_POWERS:
-        powered = Model.of(model.spec, model.frame, reweighted(rows, power * rows.weights))
+        powered = Model.of(model.spec, model.frame, _powered(rows, power))
         pairs = zip(draws, _draws(powered, of, rng), strict=True)
         weights.append(np.array([_matching_weights(*pair) for pair in pairs]))
     return _Scaled(REFIT_POWERS, weights)
+
+
+def _powered(rows: Any, power: float) -> Any:
+    if isinstance(rows, JointRows):
+        parts = rows.parts.items()
+        return JointRows({name: own._replace(rows=_powered(own.rows, power)) for name, own in parts})
+    return reweighted(rows, power * rows.weights)
 
 
 def _draws(model: Model, of: Of, rng: np.random.Generator) -> list[np.ndarray]:

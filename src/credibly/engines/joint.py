@@ -1,7 +1,7 @@
 """Draws from a joint model. Outcomes that nothing links are fitted apart, each by its own engine.
 
 Linked normal outcomes have their unknown values integrated out, which leaves few enough parameters
-for importance sampling. Any others are sampled by PyMC.
+for importance sampling; one outcome of another family may read them. The rest go to PyMC.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,11 +19,12 @@ from credibly.engines.resolution import resolved
 from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
 from credibly.inference.importance.resampling import resample
 from credibly.inference.joint import Marginal, Start, start_of
+from credibly.inference.joint_quadrature import QuadratureRows, reader_of
 from credibly.inference.modes.cautions import rivals
 from credibly.model import Spec
 from credibly.model.joint import graph
-from credibly.model.joint.likelihood import draw_unknown
-from credibly.model.joint.normal_rows import is_normal
+from credibly.model.joint.likelihood import draw_unknown, in_chunks
+from credibly.model.joint.normal_rows import NormalRows, is_normal
 from credibly.model.joint.parts import Part
 from credibly.model.joint.spec import Joint, JointRows
 from credibly.resources import Seed, check_memory, generator, one_blas_thread
@@ -31,6 +32,8 @@ from credibly.terms.gp import SpectralProcess
 
 METHODS = ("auto", "importance", "pymc")  # for outcomes that are linked
 MOST = 80  # parameters, beyond which the search for a mode by differences is too slow
+NODES = (7, 15, 31)  # of quadrature, for an outcome that is not normal
+PROBES, ROUGH = 40, 0.02  # draws, and the sd over them of its error in the log likelihood
 _MERGED = {"divergences": sum, "lowest_ess": min, "highest_r_hat": max, "pareto_k": max}
 
 
@@ -42,8 +45,9 @@ def sample(
     chains: int = 4,
     seed: Seed = None,
     options: Mapping[str, Any] | None = None,
+    effects: bool = True,
 ) -> Result:
-    """`engines.sample`, for a joint model."""
+    """`choice.sample`, for a joint model. It always gives the group effects."""
     if not isinstance(method, str) or method not in ("auto", *choice.ENGINES):
         raise unknown("method", method, ["auto", *choice.ENGINES])
     counts = check_count("draws", draws), check_count("chains", chains)
@@ -119,11 +123,13 @@ def _linked(piece: Joint, rows: JointRows, method: str, request: Request) -> Res
 def objection(piece: Joint, rows: JointRows) -> str | None:
     """Why importance sampling cannot serve some linked outcomes."""
     every = [part.spec.parameters for part in piece.parts.values()]
-    if not is_normal(piece):
-        return "the outcomes and their uncertain predictors are not jointly normal"
     if terms := [term for own in every for term in own.terms]:
         return f"it does not integrate over {terms[0].source} in linked outcomes"
-    if piece.latents and any("weights" in rows[name].rows.data for name in piece.parts):
+    if any(unknown_term(part.spec) for part in piece.parts.values()):
+        return "it does not know these formulas"
+    if not (is_normal(piece) or reader_of(piece)):
+        return "the unknown values are not normal, or do not enter one outcome linearly"
+    if (piece.read or piece.latents) and any("weights" in rows[name].rows.data for name in piece.parts):
         return "weights keep the unknown values from being integrated out"
     if len(piece.parameters.labels) > MOST:
         return f"there are more than {MOST} parameters"
@@ -143,13 +149,33 @@ def _starts(piece: Joint, rows: JointRows) -> dict[str, Start]:
 def _importance(
     piece: Joint, rows: JointRows, starts: Mapping[str, Start], request: Request
 ) -> Result:
-    marginal = Marginal(piece, rows)
-    peaks = marginal.peaks(starts)
+    reader = None if is_normal(piece) else reader_of(piece)
+    if reader is None:
+        return _resampled(Marginal(piece, starts, NormalRows(piece, piece.order, rows)), request)
+    for nodes in NODES:
+        system, finer = (QuadratureRows(piece, reader, rows, own) for own in (nodes, 2 * nodes + 1))
+        marginal = Marginal(piece, starts, system)
+        peaks = marginal.peaks()
+        spread = 2 * request.rng.standard_normal((PROBES, len(marginal.space)))
+        if peaks and _agree(system, finer, marginal.values(peaks[0].centre + spread @ peaks[0].root.T)):
+            result = _resampled(marginal, request, peaks)
+            values = dict(result.point)  # type: ignore[arg-type]
+            if _agree(system, finer, {k: v[:: 1 + len(v) // PROBES] for k, v in values.items()}):
+                return replace(result, point=values | system.unknown_values(values, request.rng))
+    raise CheckFailed("quadrature cannot follow the rows' likelihoods")
+
+
+def _agree(system: QuadratureRows, finer: QuadratureRows, values: Draws) -> bool:
+    """Whether the error of quadrature is all but the same for these draws, and so changes none."""
+    errors = [system.total(own) - finer.total(own) for own in in_chunks(values, system.size)]
+    return bool(np.concatenate(errors).std() < ROUGH)
+
+
+def _resampled(marginal: Marginal, request: Request, peaks: list | None = None) -> Result:
+    peaks = peaks or marginal.peaks()
     drawn = resample(marginal.log_density, peaks, marginal.space, request.size, request.rng)
-    values = marginal.values(drawn.points[drawn.picks])
-    return Result(
-        values, {"lp": drawn.log_density}, drawn.attrs, tuple(filter(None, [rivals(peaks)]))
-    )
+    values, warnings = marginal.values(drawn.points[drawn.picks]), filter(None, [rivals(peaks)])
+    return Result(values, {"lp": drawn.log_density}, drawn.attrs, tuple(warnings))
 
 
 def _pymc(piece: Joint, rows: JointRows, starts: Mapping[str, Start], request: Request) -> Result:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credibly.inference.approximation import Approximation, explore, weighty
+from credibly.inference.joint_quadrature import QuadratureRows
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.modes import starts
 from credibly.inference.modes.cautions import cautions
@@ -16,7 +17,7 @@ from credibly.inference.transforms import Transform
 from credibly.model import Point
 from credibly.model.joint.likelihood import in_chunks
 from credibly.model.joint.normal_rows import NormalRows
-from credibly.model.joint.spec import Joint, JointRows
+from credibly.model.joint.spec import Joint
 from credibly.priors import Prior
 from credibly.terms.term import Draws
 
@@ -41,7 +42,8 @@ class Marginal:
     """Its coordinates are the parts' population parameters, then the partial correlations."""
 
     joint: Joint
-    rows: JointRows
+    alone: Mapping[str, Start]
+    system: NormalRows | QuadratureRows
 
     @cached_property
     def _priors(self) -> dict[str, Prior]:
@@ -54,7 +56,12 @@ class Marginal:
 
     @cached_property
     def space(self) -> Transform:
-        return Transform(list(self._priors.values()))
+        ordered, anchor = slice(0, 0), 0
+        for name, at in self._places.items():
+            if (own := self.alone[name].problem.space).ordered.stop > own.ordered.start:
+                ordered = slice(at[own.ordered.start], at[own.ordered.stop - 1] + 1)
+                anchor = own.anchor - own.ordered.start
+        return Transform(list(self._priors.values()), ordered, anchor)
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -67,10 +74,6 @@ class Marginal:
             for name, part in self.joint.parts.items()
         }
 
-    @cached_property
-    def _system(self) -> NormalRows:
-        return NormalRows(self.joint, self.joint.order, self.rows)
-
     def values(self, x: np.ndarray) -> Draws:
         """The draws at these coordinates, by name."""
         top, names, found = self.space.constrain(x), list(self._priors), {}
@@ -82,13 +85,13 @@ class Marginal:
         return found
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        totals = map(self._system.total, in_chunks(self.values(x), self._system.size))
+        totals = map(self.system.total, in_chunks(self.values(x), self.system.size))
         return defined(np.concatenate(list(totals)) + self.space.log_prior(x))
 
-    def peaks(self, alone: Mapping[str, Start]) -> list[Approximation]:
+    def peaks(self) -> list[Approximation]:
         """The modes that are reached from those of the parts by themselves, heaviest first."""
-        centre, others = np.zeros(len(self.space)), []
-        root = np.eye(len(centre)) * min(1, 2 / np.sqrt(len(self.rows)))  # for the correlations
+        centre, others, alone = np.zeros(len(self.space)), [], self.alone
+        root = np.eye(len(centre)) * min(1, 2 / np.sqrt(len(self.system.rows)))  # for the correlations
         for name, at in self._places.items():
             root[at] = 0
             centre[at], root[np.ix_(at, at)] = (

@@ -6,9 +6,10 @@ them one at a time, by the square-root update of Potter (see Bierman 1977). Corr
 are the same with e divided by one shared scale.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -56,7 +57,7 @@ def freedom(part: Part, values: Arrays) -> np.ndarray | None:
 
 
 @dataclass
-class _Belief:
+class Belief:
     """Arrays broadcast to (draws, rows), and a loading has a first axis for the parts of e."""
 
     means: dict[str, np.ndarray]
@@ -64,6 +65,23 @@ class _Belief:
     count: int = 0  # of the observations so far
     distance: np.ndarray | float = 0.0  # their squared Mahalanobis distance
     log_determinant: np.ndarray | float = 0.0
+
+    def through(self, part: Part, values: Arrays, own: PartRows) -> Any:
+        """The loading that a part's linear predictor has from the values that it reads."""
+        return sum(
+            slope * self.loadings[name]
+            for linear, term in part.uncertain.items()
+            for (name, *_), slope in term.slopes(values, own.cells[linear.key])
+            if name in self.loadings
+        )
+
+    def draw(
+        self, names: Sequence[str], size: tuple, nu: np.ndarray | None, rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        e = rng.standard_normal((len(names), *size))
+        if nu is not None:
+            e *= np.sqrt((nu + self.distance) / rng.chisquare(nu + self.count, size))
+        return {name: self.means[name] + (self.loadings[name] * e).sum(axis=0) for name in names}
 
     def observe(self, name: str, y: np.ndarray, error: np.ndarray | None, kept: list[str]) -> None:
         """Condition the `kept` values on a measurement of one."""
@@ -96,7 +114,7 @@ class NormalRows:
     rows: JointRows
 
     @cached_property
-    def _patterns(self) -> list[tuple[np.ndarray | slice, list[str], JointRows]]:
+    def patterns(self) -> list[tuple[np.ndarray | slice, list[str], JointRows]]:
         """The rows that have the same parts observed. Those have the same algebra."""
         rows = JointRows({name: self.rows[name] for name in self.names})
         seen = np.column_stack([rows[name].seen for name in self.names])
@@ -126,19 +144,21 @@ class NormalRows:
                 roots |= {n: (spread @ root[:, k].T)[..., None] for k, n in enumerate(own)}
         return roots
 
-    def _beliefs(
+    def beliefs(
         self, values: Arrays, true: Arrays, posterior: bool
-    ) -> Iterator[tuple[np.ndarray | slice, _Belief]]:
+    ) -> Iterator[tuple[np.ndarray | slice, Belief]]:
         """Each pattern's rows once observed. Only with `posterior` are all the values updated."""
         roots = self._roots(values)
-        for at, seen, rows in self._patterns:
+        for at, seen, rows in self.patterns:
             if not (seen or posterior):
                 continue
-            belief, given = _Belief({}, {}), {name: own[:, at] for name, own in true.items()}
+            belief, given = Belief({}, {}), {name: own[:, at] for name, own in true.items()}
             for name in self.names:
                 part = self.joint.parts[name]
                 own = self.joint.own_values(part, values)
-                _add(belief, part, own, rows[name], given, roots[name])
+                inputs = part.inputs(own, rows[name], given | belief.means)
+                belief.means[name], scale = location_and_scale(part, inputs)
+                belief.loadings[name] = scale * roots[name] + belief.through(part, own, rows[name])
             for place, name in enumerate(seen):
                 error = rows[name].rows.data["se"] if self.joint.parts[name].measured else None
                 kept = list(self.names) if posterior else seen[place + 1 :]
@@ -152,7 +172,7 @@ class NormalRows:
     def log_density(self, values: Arrays, true: Arrays = NONE) -> np.ndarray:
         """Of each row's observed values: (draws, rows)."""
         found = np.zeros((len(next(iter(values.values()))), len(self.rows)))
-        for at, belief in self._beliefs(values, true, posterior=False):
+        for at, belief in self.beliefs(values, true, posterior=False):
             found[:, at] = belief.log_density(self._freedom(values))
         return found
 
@@ -168,25 +188,8 @@ class NormalRows:
         """The parts' true values, given those observed: (draws, rows) for each."""
         shape, nu = (len(next(iter(values.values()))), len(self.rows)), self._freedom(values)
         found = {name: np.empty(shape) for name in self.names}
-        for at, belief in self._beliefs(values, true, posterior=True):
+        for at, belief in self.beliefs(values, true, posterior=True):
             size = found[self.names[0]][:, at].shape
-            e = rng.standard_normal((len(self.names), *size))
-            if nu is not None:
-                e *= np.sqrt((nu + belief.distance) / rng.chisquare(nu + belief.count, size))
-            for name in self.names:
-                found[name][:, at] = belief.means[name] + (belief.loadings[name] * e).sum(axis=0)
+            for name, drawn in belief.draw(self.names, size, nu, rng).items():
+                found[name][:, at] = drawn
         return found
-
-
-def _add(
-    belief: _Belief, part: Part, values: Arrays, own: PartRows, true: Arrays, root: np.ndarray
-) -> None:
-    """Add a part's value, after those that it reads."""
-    inputs = part.inputs(values, own, {**true, **belief.means})
-    mean, scale = location_and_scale(part, inputs)
-    loading = scale * root
-    for linear, term in part.uncertain.items():
-        for (name, *_), slope in term.slopes(values, own.cells[linear.key]):
-            if name in belief.loadings:
-                loading = loading + slope * belief.loadings[name]
-    belief.means[part.name], belief.loadings[part.name] = mean, loading
