@@ -145,7 +145,9 @@ def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
 def _powered(rows: Any, power: float) -> Any:
     if isinstance(rows, JointRows):
         parts = rows.parts.items()
-        return JointRows({name: own._replace(rows=_powered(own.rows, power)) for name, own in parts})
+        return JointRows(
+            {name: own._replace(rows=_powered(own.rows, power)) for name, own in parts}
+        )
     return reweighted(rows, power * rows.weights)
 
 

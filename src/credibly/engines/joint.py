@@ -129,7 +129,9 @@ def objection(piece: Joint, rows: JointRows) -> str | None:
         return "it does not know these formulas"
     if not (is_normal(piece) or reader_of(piece)):
         return "the unknown values are not normal, or do not enter one outcome linearly"
-    if (piece.read or piece.latents) and any("weights" in rows[name].rows.data for name in piece.parts):
+    if (piece.read or piece.latents) and any(
+        "weights" in rows[name].rows.data for name in piece.parts
+    ):
         return "weights keep the unknown values from being integrated out"
     if len(piece.parameters.labels) > MOST:
         return f"there are more than {MOST} parameters"
@@ -157,7 +159,9 @@ def _importance(
         marginal = Marginal(piece, starts, system)
         peaks = marginal.peaks()
         spread = 2 * request.rng.standard_normal((PROBES, len(marginal.space)))
-        if peaks and _agree(system, finer, marginal.values(peaks[0].centre + spread @ peaks[0].root.T)):
+        if peaks and _agree(
+            system, finer, marginal.values(peaks[0].centre + spread @ peaks[0].root.T)
+        ):
             result = _resampled(marginal, request, peaks)
             values = dict(result.point)  # type: ignore[arg-type]
             if _agree(system, finer, {k: v[:: 1 + len(v) // PROBES] for k, v in values.items()}):

@@ -91,7 +91,9 @@ class Marginal:
     def peaks(self) -> list[Approximation]:
         """The modes that are reached from those of the parts by themselves, heaviest first."""
         centre, others, alone = np.zeros(len(self.space)), [], self.alone
-        root = np.eye(len(centre)) * min(1, 2 / np.sqrt(len(self.system.rows)))  # for the correlations
+        root = np.eye(len(centre)) * min(
+            1, 2 / np.sqrt(len(self.system.rows))
+        )  # for the correlations
         for name, at in self._places.items():
             root[at] = 0
             centre[at], root[np.ix_(at, at)] = (

@@ -58,7 +58,10 @@ class QuadratureRows:
 
     def _each(self, values: Arrays) -> Iterator[tuple]:
         """By pattern: the belief with the linear predictor in it, and the likelihood of that."""
-        own, ((linear, _),) = self.joint.own_values(self.reader, values), self.reader.uncertain.items()
+        own, ((linear, _),) = (
+            self.joint.own_values(self.reader, values),
+            self.reader.uncertain.items(),
+        )
         beliefs = self._normal.beliefs(values, NONE, posterior=True)
         for (at, belief), (rows, known) in zip(beliefs, self._patterns, strict=True):
             inputs = self.reader.inputs(own, rows, belief.means)
