@@ -6,7 +6,9 @@ import gc
 import io
 import os
 import re
+import shlex
 import sys
+import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141  # argparse itself exits with 2
+WIDTH = 100
 _READING = ("sheet", "skip", "separator", "decimal", "thousands", "encoding", "na_values")
 
 
@@ -59,9 +62,10 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("formula", nargs="+", help="such as 'y ~ x + (1 | g)', then any for other parameters")
     add("--data", required=True, help="a CSV, TSV, Parquet or xlsx file, or an example's name")
-    add("--family", default="normal", help="normal (default), lognormal, bernoulli, poisson, ...")
+    add("--family", action="append", help="normal (default), poisson, ...; one for each outcome")
     add("--link", help="in place of the family's own, such as probit")
     add("--prior", action="append", default=[], metavar="NAME=PRIOR", help="may be repeated")
+    add("--nonlinear", action="store_true", help="the first formula is arithmetic")
     add("--method", default="auto", help="auto (default), collapsed, importance, nuts, ...")
     add("--draws", type=int, default=1000, help="for each of four chains (default 1000)")
     add("--seed", type=int, help="repeats a run; the seed that was used is printed")
@@ -90,18 +94,21 @@ def _recipes_parser() -> argparse.ArgumentParser:
 
 def _analyse(options: argparse.Namespace) -> None:
     from credibly.data import files
+    from credibly.diagnosis.outcomes import outcomes
     from credibly.draws import tables
     from credibly.families import registry
 
     _check_outputs(options)
-    family = registry.find(options.family)
+    families = [registry.find(name)(options.link) for name in options.family or ["normal"]]
     reading = {k: v for k in (*_READING, "dayfirst") if (v := getattr(options, k)) is not None}
     reading["na_values"] = [*files.MISSING, *reading.get("na_values", ())]
+    data = cr.read_table(options.data, **reading)
     model = cr.Model(
         options.formula,
-        cr.read_table(options.data, **reading),
-        family(options.link) if options.link else family,
+        data,
+        families if len(families) > 1 else families[0],
         _priors(options.prior),
+        nonlinear=options.nonlinear,
     )
     print(model, flush=True)
     idata = model.fit(options.method, options.draws, seed=options.seed)
@@ -112,12 +119,15 @@ def _analyse(options: argparse.Namespace) -> None:
     _show(f"Posterior, with 95% intervals ({method}, seed {seed})", table, tables.spread(table))
     if table["sd"].isna().any():
         print("A mean or sd that a few extreme draws would decide is NaN: read the median.")
-    table = cr.ppc(idata, seed=seed)
-    _show("Predictive check (p near 0 or 1 is a miss)", table, table["upper"] - table["lower"])
-    covered = cr.coverage(idata, [0.5, 0.8, 0.95], seed=seed).set_index("prob")
-    _show("Coverage of the predictive intervals, in-sample", covered)
+    for name, outcome in (found := outcomes(idata)).items():
+        of, table = f" of {name}" * (len(found) > 1), cr.ppc(outcome.fit, seed=seed)
+        spans = table["upper"] - table["lower"]
+        _show(f"Predictive check{of} (p near 0 or 1 is a miss)", table, spans)
+        covered = cr.coverage(outcome.fit, [0.5, 0.8, 0.95], seed=seed).set_index("prob")
+        _show(f"Coverage of the predictive intervals{of}, in-sample", covered)
+    _show_diagnosis(cr.diagnose(idata, data))
     if options.report:
-        cr.report(idata, options.report)
+        cr.report(idata, options.report, data)
     for path in filter(None, [options.save, options.report]):
         print(f"\nWrote {path}")
 
@@ -163,6 +173,30 @@ def _show(title: str, table: "pd.DataFrame", errors: "pd.Series | None" = None) 
             for value, error in pairs
         ]
     print(f"\n{title}\n{shown.to_string()}", flush=True)
+
+
+def _show_diagnosis(table: "pd.DataFrame", title: str = "Diagnosis") -> None:
+    """Each finding, and under a failure the arguments that fit the mended model."""
+    if table.index.nlevels > 1:
+        for outcome in table.index.unique(0):
+            _show_diagnosis(table.loc[outcome], f"Diagnosis of {outcome}")
+        return
+    print(f"\n{title}")
+    for name, row in table.iterrows():
+        lead = f"{name:<13}{row['verdict']:<13}"
+        indent = " " * len(lead)
+        print(textwrap.fill(row["finding"], WIDTH, initial_indent=lead, subsequent_indent=indent))
+        if (formula := row["formula"]) is not None:
+            families = row["family"] if isinstance(row["family"], list) else [row["family"]]
+            options = [word for own in families for word in _family_options(own)]
+            formulas = [formula] if isinstance(formula, str) else formula
+            print(f"{indent}Fit: {shlex.join([*formulas, *options])}", flush=True)
+
+
+def _family_options(family: "str | cr.Family") -> list[str]:
+    if isinstance(family, str):
+        return ["--family", family]
+    return ["--family", family.name, "--link", family.link]
 
 
 def _tell(kind: str, message: object) -> None:

@@ -12,16 +12,17 @@ from scipy import sparse
 from credibly.design import MAIN
 from credibly.diagnosis import columns
 from credibly.diagnosis.columns import Variable
-from credibly.diagnosis.findings import ALARM, rounded, share
+from credibly.diagnosis.findings import rounded, share
 from credibly.diagnosis.proposals import Proposal, scatter_of
 from credibly.diagnosis.residuals import Quantiles, central_inputs, quantile_residuals, scores
 from credibly.diagnosis.working import Effects, Test, Working, indicators, inverse_root
 from credibly.errors import ModelError
 from credibly.families.supports import CHOICE_TIME
-from credibly.posterior.linear_predictor import bars
+from credibly.posterior.linear_predictor import Arrays, bars
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, row_weights
 from credibly.regression import Model
+from credibly.terms.block import Field
 
 NUMBERS = 400_000  # draws × rows, within these many draws
 FEWEST_DRAWS, MOST_DRAWS = 16, 100
@@ -86,29 +87,41 @@ class Sample:
         except ModelError:
             return None
 
-    def structure(self, slot: str) -> tuple[np.ndarray, sparse.csr_array]:
-        """The columns that a linear predictor has been fitted on, as `Working` takes them.
+    def predictor(self, inputs: Arrays, slot: str) -> np.ndarray:
+        spec = self.model.spec
+        return spec.predictor(inputs) if spec.curve else inputs[slot]
 
-        Groups' effects have the covariance that their draws show. Whatever else varies from draw
-        to draw, such as a smooth, enters by its principal components.
+    def structure(self, slot: str) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
+        """The columns that a predictor was fitted on, as `Working` takes them; and the groups' part.
+
+        Independent groups have the covariance that their draws show. Whatever else varies from
+        draw to draw, such as a smooth, enters by its principal components.
         """
-        source, size = self.predictive, self.predictive.size
-        X, blocks = source.rows.matrices[MAIN].X, [sparse.csr_array((len(self), 0))]
+        source, blocks = self.predictive, [sparse.csr_array((len(self), 0))]
+        X, effects = source.rows.matrices[MAIN].X, np.zeros(len(self))
         if X.shape[1] > 1 and not np.ptp(X[:, 0]):
             X = np.column_stack([X[:, 0], X[:, 1:] - X[:, 1:].mean(axis=0)])
-        rest = source.stack(lambda chunk: chunk.inputs[slot].T) - self.offset[:, None]
+        rest = source.stack(lambda chunk: self.predictor(chunk.inputs, slot).T)
+        rest = rest - self.offset[:, None]
         total = np.square(rest - rest.mean(axis=1, keepdims=True)).sum()
         for own, term, groups in bars(source.spec, source.rows):
-            if own == slot:
-                effects = np.stack([source.values[v.name] for v in term.effects], axis=-1)
-                Z, flat = indicators(groups.codes, groups.Z), effects.reshape(size, -1)
-                rest -= Z @ flat[:, : Z.shape[1]].T
-                blocks.append(indicators(groups.codes, groups.Z @ _root(effects)))
+            if own == slot and not any(isinstance(latent, Field) for latent in term.latents):
+                drawn = term.contribution(source.values, groups).T
+                rest, effects = rest - drawn, effects + drawn.mean(axis=1)
+                root = _root(np.stack([source.values[v.name] for v in term.effects], axis=-1))
+                columns = [
+                    np.atleast_2d(z).mean(0) for z in term.multipliers(source.values, groups)
+                ]
+                blocks.append(indicators(groups.codes, np.column_stack(columns) @ root))
         basis = X @ inverse_root(X.T @ X, np.square(X).sum(axis=0))
         rest -= basis @ (basis.T @ rest)
         sizes, axes = np.linalg.eigh(rest.T @ rest)
         kept = np.flatnonzero(sizes > 1e-4 * total / max(X.shape[1], 10))[-(len(self) // 4 + 1) :]
-        return np.column_stack([X, rest @ axes[:, kept]]), sparse.hstack(blocks, format="csr")
+        return (
+            np.column_stack([X, rest @ axes[:, kept]]),
+            sparse.hstack(blocks, format="csr"),
+            effects,
+        )
 
     @property
     def offset(self) -> np.ndarray:
@@ -131,18 +144,17 @@ class Case:
     quantiles: Quantiles | None
     fitted: np.ndarray  # the linear predictor
     information: float  # a typical row's, about that
-    alarm: float = ALARM
+    alarm: float
     settled: frozenset[object] = frozenset()  # what the mends have dealt with
     unfiltered: Working | None = None  # the working model before any whitening along time
 
     @classmethod
-    def of(cls, sample: Sample, slot: str, alarm: float = ALARM) -> Self:
+    def of(cls, sample: Sample, proposal: Proposal, slot: str, alarm: float) -> Self:
         model, source = sample.model, sample.predictive
-        proposal = Proposal(model.spec.design.trees, model.family, sample.table)
-        rng, fitted = np.random.default_rng(source.seed), sample.inputs[slot][0]
+        rng, fitted = np.random.default_rng(source.seed), sample.predictor(sample.inputs, slot)[0]
         u, w = scores(model.spec.likelihood, sample.inputs, source.rows, slot, rng)
-        X, Z = sample.structure(slot)
-        response, noise = fitted - sample.offset + u / w, np.sqrt(sample.weights)
+        X, Z, effects = sample.structure(slot)
+        response, noise = effects + u / w, np.sqrt(sample.weights)
         unit = sparse.eye_array(len(sample), format="csr")
         working = Working(response, unit, X, Effects(Z), noise, source.seed)
         working = working.transformed(sparse.diags_array(np.sqrt(w) * noise))

@@ -16,6 +16,7 @@ from credibly.design import MAIN
 from credibly.diagnosis.findings import bins
 from credibly.errors import ModelError
 from credibly.formula.expressions import Expression, bare, column, variables
+from credibly.model.joint.uncertain import PLACE
 from credibly.regression import Model
 from credibly.terms import bases
 from credibly.terms.scope import Scope
@@ -103,8 +104,13 @@ def predictors(model: Model, places: np.ndarray) -> list[Variable]:
             if (key := node.variables) not in found or node.height < found[key].node.height:
                 found[key] = _number(node, scope, frame)
     read = set(variables(own.node for own in found.values()))
-    others = [name for name in variables(predictor.side.expressions(groups=False))]
-    others = [name for name in others if name not in {*read, *variables(predictor.side.offsets)}]
+    nodes = [node for term in predictor.side.terms for node in term]
+    if curve := design.trees.curve:  # its columns can bend and interact beyond what it allows
+        terms = (term for key in curve.parameters for term in design.trees.sides[key].terms)
+        names = variables([*curve.known.values(), *(node for term in terms for node in term)])
+        return [own for own in (_of_column(frame[name]) for name in names) if own.distinct > 1]
+    read.update(variables(node.args["gr"] for node in nodes if "gr" in node.args))
+    others = [name for name in variables(nodes) if name not in read]
     rest = (_of_column(frame[name], plain=False) for name in others if not frame[name].hasnans)
     return [own for own in (*found.values(), *rest) if own.distinct > 1]
 
@@ -138,6 +144,8 @@ def table_of(model: Model, data: object) -> pd.DataFrame:
     if data is None:
         return model.frame
     data, fitted, design = as_frame(data), model.frame, model.spec.design
+    if PLACE in fitted:  # some predictors are uncertain, and the fit holds stand-ins for them
+        return _by_index(data, fitted)
     absent = [name for name in design.variables if name not in data.columns]
 
     def matches() -> Iterator[pd.DataFrame]:
@@ -155,6 +163,12 @@ def table_of(model: Model, data: object) -> pd.DataFrame:
     )
 
 
+def _by_index(data: pd.DataFrame, fitted: pd.DataFrame) -> pd.DataFrame:
+    if not data.index.is_unique or (places := data.index.get_indexer(fitted.index)).min() < 0:
+        raise ModelError("data must be the table that the model was fitted to, with its index.")
+    return data.iloc[places]
+
+
 def _same(a: pd.Series, b: pd.Series) -> bool:
     if a.dtype.kind == "f":  # a table may have been through a file since
         return np.allclose(a.to_numpy(), b.to_numpy(float), rtol=1e-6, atol=0, equal_nan=True)
@@ -164,7 +178,7 @@ def _same(a: pd.Series, b: pd.Series) -> bool:
 def all_columns(model: Model, table: pd.DataFrame, places: np.ndarray) -> dict[str, Variable]:
     """Every readable column that varies, but for those on the formula's left side."""
     left, found = variables(model.spec.design.trees.left.expressions()), {}
-    for name in table.columns.difference(left, sort=False):
+    for name in table.columns.difference([*left, PLACE], sort=False):
         with suppress(ModelError):
             values = plain(table, name).iloc[places]
             if values.isna().mean() <= MOST_MISSING:

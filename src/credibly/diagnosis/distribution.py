@@ -49,7 +49,9 @@ def distribution(case: Case) -> Finding:
         checked = "dispersion, zeros, skew" if len(quantiles.zero) else "bounds, skew"
         return Finding("pass", f"No misfit that matters was found in {checked} or tails.", evidence)
     skew = _skew(quantiles.draws)
-    rival, gain = Contest(case, int(np.sign(skew)) * (abs(skew) > SLIGHT_SKEW), ends).best()
+    side = int(np.sign(skew)) * (abs(skew) > SLIGHT_SKEW)
+    humped = np.abs(quantiles.draws).mean() / quantiles.draws.std() > MEAN_SIZE + SLIGHT_TAILS
+    rival, gain = Contest(case, side, humped, ends).best()
     text = " ".join(own.text for own in found[:2])
     strength = max(own.score**2 for own in found)
     if rival is None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from credibly.design import MAIN
 from credibly.diagnosis.case import Case
 from credibly.diagnosis.columns import Variable, crossed
 from credibly.diagnosis.findings import Evidence, Finding, series
@@ -57,7 +58,7 @@ class Effect:
 def groups(case: Case) -> Finding:
     effects = [own for own in _candidates(case) if own.label not in case.settled]
     if not effects:
-        if case.sample.whole or case.proposal.main.bars:
+        if case.sample.whole or case.proposal.bars:
             return Finding(
                 "pass", "There is no grouping or varying slope left to try." + _more(case)
             )
@@ -144,20 +145,20 @@ def _variance_test(working: Working, Z: sparse.csr_array) -> tuple[Test, float]:
 
 
 def _candidates(case: Case) -> Iterator[Effect]:
-    sample, bars = case.sample, case.proposal.main.bars
+    sample, bars = case.sample, case.proposal.bars
     fitted = {}
     for bar in bars:
         names = [bare(node).value if bare(node).op == "column" else None for node in bar.group]
         if all(name in sample.columns for name in names):
             fitted.setdefault(tuple(sample.columns[str(name)] for name in names), bar)
-    for by, bar in fitted.items():
+    for by, bar in () if case.proposal.trees.curve else fitted.items():
         varying = [p for own in bars if own.group == bar.group for p in own.effects]
         held = set(variables(node for product in varying for node in product))
-        slopes = [x for x in sample.predictors if not held >= {*x.node.variables}]
+        slopes = [x for x in sample.predictors if x.plain and not held >= {*x.node.variables}]
         for x in slopes[:MOST_SLOPES]:
-            if x.levels is None or x.distinct <= MOST_VARYING_LEVELS:
-                if (effect := Effect(by, x, bar)).matrix.data.any():
-                    yield effect
+            few = x.levels is None or x.distinct <= MOST_VARYING_LEVELS
+            if few and (effect := Effect(by, x, bar)).matrix.data.any():
+                yield effect
     known = [crossed(list(by)) for by in fitted]
     for by in _groupings(case, list(fitted)):
         effect = Effect(by)
@@ -171,7 +172,8 @@ def _candidates(case: Case) -> Iterator[Effect]:
 def _groupings(case: Case, fitted: list[tuple[Variable, ...]]) -> Iterator[tuple[Variable, ...]]:
     """Columns that no term reads, times that rows share, and cells within the model's groups."""
     sample, main = case.sample, case.proposal.main
-    read = set(variables(main.expressions()))
+    nodes = [*(x.node for x in sample.predictors), *main.offsets]
+    read = set(variables([*nodes, *(node for bar in case.proposal.bars for node in bar.group)]))
     plain = {name for x in sample.predictors if x.plain for name in x.node.variables}
     free = [own for name, own in sample.columns.items() if name not in read]
     times = [own for name, own in sample.columns.items() if name in plain and own.is_time]
@@ -193,9 +195,16 @@ def _is_grouping(case: Case, codes: np.ndarray) -> bool:
     return bool((spans["min"].to_numpy()[1:] < spans["max"].to_numpy()[:-1]).any())
 
 
+def _with_intercepts(proposal: Proposal, bar: Bar) -> Proposal:
+    """In a non-linear formula, every parameter may differ between the groups."""
+    for key in proposal.trees.curve.parameters if proposal.trees.curve else [MAIN]:
+        proposal = proposal.with_bar(bar, key=key)
+    return proposal
+
+
 def _terms(effect: Effect) -> Iterator[Callable[[Proposal], Proposal]]:
     if effect.x is None or effect.bar is None:
-        yield lambda own: own.with_bar(Bar(((),), tuple(x.node for x in effect.by), True))
+        yield lambda own: _with_intercepts(own, Bar(((),), tuple(x.node for x in effect.by), True))
         return
     x, bar = effect.x, effect.bar
     far = x.levels is None and max(x.values.min(), -x.values.max()) > np.ptp(x.values)

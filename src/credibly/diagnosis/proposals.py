@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from credibly.design import MAIN, Formulas
 from credibly.errors import ModelError, ModelWarning
 from credibly.families import Family
 from credibly.families.builtin import BUILT_IN
+from credibly.families.mixtures import Mixture
 from credibly.formula import expressions
 from credibly.formula.algebra import Bar, Product, Side
 from credibly.formula.expressions import Expression
@@ -19,31 +21,83 @@ from credibly.formula.left_side import parse_left
 from credibly.formula.tokens import tokenise
 from credibly.regression import Model
 
-SCATTER = ("sigma", "shape", "phi", "alpha", "disc")  # a family's first of these sets its scatter
+SCATTER = (
+    "sigma",
+    "shape",
+    "phi",
+    "alpha",
+    "kappa",
+    "disc",
+)  # a family's first of these sets its scatter
 _INTERCEPT = Side(((),), (), ())
 
 
 def scatter_of(family: Family) -> str | None:
     """The parameter that sets the scatter. A user's family is taken to list it first."""
     named = [name for name in SCATTER if name in family.parameters]
-    return next(iter(named or ([] if family.built_in else family.parameters)), None)
+    return next(
+        iter(
+            named or ([] if family.built_in or isinstance(family, Mixture) else family.parameters)
+        ),
+        None,
+    )
+
+
+class Arguments(NamedTuple):
+    """A whole model, as `Model` takes it."""
+
+    texts: tuple[str, ...]
+    families: tuple[Family, ...]  # one for each outcome
+    nonlinear: bool = False
+
+    @property
+    def formula(self) -> str | list[str]:
+        return self.texts[0] if len(self.texts) == 1 else list(self.texts)
+
+    @property
+    def family(self) -> Any:
+        """Each by its name, if that says everything."""
+        named = [own.name if BUILT_IN.get(own.name) is own else own for own in self.families]
+        return named[0] if len(named) == 1 else named
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        names = (
+            f"{own.name} ({own.link} link)"
+            if BUILT_IN.get(own.name, own).link != own.link
+            else own.name
+            for own in self.families
+        )
+        return *self.texts, f"family: {', '.join(names)}"
+
+
+def alone(proposal: "Proposal") -> Arguments:
+    return Arguments(proposal.texts, (proposal.family,), proposal.trees.curve is not None)
 
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
+    """One outcome's formulas and family. `write` puts them in the whole model."""
+
     trees: Formulas
     family: Family
     table: pd.DataFrame
+    write: Callable[["Proposal"], Arguments]
+    is_mended: bool = False
 
     @property
-    def formula(self) -> str | list[str]:
-        texts = self.trees.texts
-        return texts[0] if len(texts) == 1 else list(texts)
+    def texts(self) -> tuple[str, ...]:
+        return self.trees.texts
 
     @property
-    def family_argument(self) -> str | Family:
-        """Its name, if that says everything."""
-        return self.family.name if BUILT_IN.get(self.family.name) is self.family else self.family
+    def arguments(self) -> Arguments:
+        return self.write(self)
+
+    @property
+    def bars(self) -> list[Bar]:
+        """Of the first formula, or of a non-linear one's parameters."""
+        keys = self.trees.curve.parameters if self.trees.curve else [MAIN]
+        return [bar for key in keys for bar in self.trees.sides[key].bars]
 
     @property
     def main(self) -> Side:
@@ -85,16 +139,16 @@ class Proposal:
         trees = self.trees if same else self.trees.with_parts(self.trees.left, kept)
         return replace(self, family=family, trees=trees)
 
-    def model(self) -> Model:
-        with warnings.catch_warnings(action="ignore", category=ModelWarning):
-            return Model(self.formula, self.table, self.family)
-
     def first_valid(self, *changes: Callable[[Self], Self]) -> Self:
         """After the first of these changes that `Model` accepts, or as it is if it accepts none."""
         for change in changes:
-            try:
-                (changed := change(self)).model()
-            except ModelError:
-                continue
-            return changed
+            with (
+                suppress(ModelError),
+                warnings.catch_warnings(action="ignore", category=ModelWarning),
+            ):
+                own = (changed := change(self)).arguments
+                if own != self.arguments:
+                    options = {"matrices": self.trees.matrices, "nonlinear": own.nonlinear}
+                    Model(own.formula, self.table, own.family, **options)  # type: ignore[arg-type]
+                    return replace(changed, is_mended=True)
         return self

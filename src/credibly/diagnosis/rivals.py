@@ -21,7 +21,7 @@ from credibly.diagnosis.proposals import Proposal, scatter_of
 from credibly.diagnosis.residuals import central_inputs, quantile_residuals, scores
 from credibly.diagnosis.working import Effects, Working
 from credibly.errors import CheckFailed, ModelError, ModelWarning
-from credibly.families import Family
+from credibly.families import Family, registry
 from credibly.families.builtin import BUILT_IN
 from credibly.families.family import TRIALS
 from credibly.formula.expressions import variables
@@ -106,6 +106,7 @@ class Rival:
 class Contest:
     case: Case
     skew: int = 0  # the side to which the residuals are skewed, if they are
+    humped: bool = False  # whether their tails are light, as with two modes
     ends: tuple[float | None, float | None] = (None, None)  # at which outcomes pile up
 
     @cached_property
@@ -191,6 +192,8 @@ class Contest:
 
     def _choices(self) -> Iterator[tuple[Family, str | None]]:
         own, left = self.case.proposal.family, self.case.proposal.trees.left
+        if self.humped and not self.discrete:
+            yield registry.find("mixture(normal, normal)"), None
         if own.categories:
             return
         names = list(self._names())
@@ -237,7 +240,7 @@ class Contest:
             return
         if whole and distinct <= MOST_CATEGORIES:  # a density could pile onto the few values
             return
-        if 0 <= y.min() and y.max() <= 1:
+        if y.min() >= 0 and y.max() <= 1:
             yield f"{'zero_one_inflated_' if y.max() == 1 else 'zero_inflated_' * zeros}beta"
         if y.min() == 0 and not whole:
             yield from ("hurdle_lognormal", "hurdle_gamma")

@@ -1,6 +1,6 @@
 """`diagnose`: every check, with causes put before their symptoms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -8,21 +8,22 @@ from typing import NamedTuple
 import pandas as pd
 import xarray as xr
 
-from credibly.design import MAIN
+from credibly.design import MAIN, as_frame
 from credibly.diagnosis import trust
 from credibly.diagnosis.case import Case, Sample
 from credibly.diagnosis.distribution import distribution
 from credibly.diagnosis.findings import ALARM, Finding
 from credibly.diagnosis.groups import groups
 from credibly.diagnosis.mean import curve, interaction
+from credibly.diagnosis.outcomes import Outcome, outcomes
 from credibly.diagnosis.outliers import outliers
 from credibly.diagnosis.proposals import Proposal
 from credibly.diagnosis.serial import serial
 from credibly.diagnosis.spread import spread
 from credibly.errors import ModelError
-from credibly.model.inference_data import draws_group, is_mixed
-from credibly.model.joint.views import by_observed_outcome
+from credibly.model.inference_data import draws_group
 from credibly.posterior.predictive import Predictive
+from credibly.regression import Model
 from credibly.resources import Seed, one_blas_thread, whole_seed
 
 _OF_RESIDUALS: dict[str, Callable[[Case], Finding]] = {
@@ -35,6 +36,15 @@ _OF_RESIDUALS: dict[str, Callable[[Case], Finding]] = {
     "outliers": outliers,
 }
 CHECKS = ("computation", "priors", "coverage", *_OF_RESIDUALS)
+_FAULTS = {
+    "distribution": "wrong family",
+    "spread": "uneven scatter",
+    "curve": "missing curve",
+    "interaction": "missing interaction",
+    "groups": "missing varying effect",
+    "serial": "correlated errors",
+    "outliers": "outliers",
+}
 MOST_MENDS = 7
 RIVAL = 0.7  # a fault that costs this share of the likeliest cause's could as well be the cause
 MOST_CATEGORIES = 6  # whose linear predictors are examined
@@ -44,11 +54,11 @@ EXPLAINED = 0.3  # a fault is a symptom if an earlier mend leaves less than this
 class Row(NamedTuple):
     finding: Finding
     proposal: Proposal | None = None
-    cause: str = ""  # the check whose fault may explain this one's
 
 
-@by_observed_outcome
-def diagnose(idata: xr.DataTree, data: object = None, *, seed: Seed = None) -> pd.DataFrame:
+def diagnose(
+    idata: xr.DataTree, data: object = None, *, outcome: str | None = None, seed: Seed = None
+) -> pd.DataFrame:
     """What is wrong with a model, and what to fit instead.
 
     Parameters
@@ -58,6 +68,8 @@ def diagnose(idata: xr.DataTree, data: object = None, *, seed: Seed = None) -> p
     data
         The whole table that the model was fitted to. Its other columns are then tried as groups
         and as times.
+    outcome
+        One of several. Without it, the table's index has a first level for them all.
     seed
         For the checks' simulations. By default the fit's own, so a fit always gives one table.
 
@@ -74,20 +86,25 @@ def diagnose(idata: xr.DataTree, data: object = None, *, seed: Seed = None) -> p
     >>> first = found.iloc[0]
     >>> mended = cr.Model(first["formula"], table, first["family"]).fit()
     """
-    return tabulated(examine(idata, data, seed))
+    found = outcomes(idata, outcome)
+    tables = {name: tabulated(examine(own, data, seed)) for name, own in found.items()}
+    return pd.concat(tables, names=["outcome"]) if len(tables) > 1 else tables.popitem()[1]
 
 
 def tabulated(rows: dict[str, Row]) -> pd.DataFrame:
     cells = [
-        (own.verdict, own.text, mend and mend.formula, mend and mend.family_argument)
-        for own, mend, _ in rows.values()
+        (own.verdict, own.text, mend and mend.arguments.formula, mend and mend.arguments.family)
+        for own, mend in rows.values()
     ]
     index = pd.Index(list(rows), name="check")
     return pd.DataFrame(cells, index, ["verdict", "finding", "formula", "family"], dtype=object)
 
 
-def examine(idata: xr.DataTree, data: object = None, seed: Seed = None) -> dict[str, Row]:
+def examine(
+    outcome: Outcome, data: object = None, seed: Seed = None, skipped: Collection[str] = ()
+) -> dict[str, Row]:
     """Each check's finding, with its evidence, in the order of the table."""
+    idata = outcome.fit
     if draws_group(idata) != "posterior":
         raise ModelError(
             "A diagnosis needs a posterior, but these are prior draws. Pass model.fit()."
@@ -95,14 +112,14 @@ def examine(idata: xr.DataTree, data: object = None, seed: Seed = None) -> dict[
     seed = whole_seed(int(idata.attrs.get("seed", 0)) if seed is None else seed)
     fitted = Predictive(idata, response=True, seed=seed)
     # Unlike models have no one formula to mend, so the heaviest stands for them.
-    single = max(fitted.members, key=lambda own: len(own[0]))[1] if is_mixed(idata) else fitted
+    single = max(fitted.members, key=lambda own: len(own[0]))[1] if fitted.members else fitted
     with one_blas_thread():
         sample = Sample.of(single, data)
-        case, findings = _first_look(sample)
+        case, findings = _first_look(sample, _as_it_stands(outcome, sample, data))
         rows = _by_cause(case, findings)
         whole = {
-            "computation": _guarded(lambda: trust.computation(idata)),
-            "priors": _guarded(lambda: trust.priors(idata, sample.model)),
+            "computation": _guarded(lambda: trust.computation(outcome.whole)),
+            "priors": _guarded(lambda: trust.priors(outcome.whole)),
             "coverage": _guarded(lambda: trust.coverage(fitted)),
         }
     failed = [name for name, row in rows.items() if row.proposal]
@@ -113,7 +130,7 @@ def examine(idata: xr.DataTree, data: object = None, seed: Seed = None) -> dict[
     # Draws that cannot be trusted undermine every other check.
     failed = ["computation", *failed, "coverage", "priors"]
     order = [*(name for name in failed if rows[name].proposal), *CHECKS]
-    return {name: rows[name] for name in dict.fromkeys(order)}
+    return {name: rows[name] for name in dict.fromkeys(order) if name not in skipped}
 
 
 def _guarded(check: Callable[[], Finding]) -> Finding:
@@ -123,11 +140,18 @@ def _guarded(check: Callable[[], Finding]) -> Finding:
         return Finding("not settled", f"This could not be checked. {error}")
 
 
-def _first_look(sample: Sample) -> tuple[Case, dict[str, Finding]]:
+def _as_it_stands(outcome: Outcome, sample: Sample, data: object) -> Proposal:
+    table = sample.table
+    if outcome.whole is not outcome.fit:  # the other outcomes need their own columns and rows
+        table = Model.from_fit(outcome.whole).data if data is None else as_frame(data)
+    return Proposal(sample.model.spec.design.trees, sample.model.family, table, outcome.write)
+
+
+def _first_look(sample: Sample, proposal: Proposal) -> tuple[Case, dict[str, Finding]]:
     """Unordered categories have a linear predictor each, and the worst is followed up."""
     slots = [own.slot for own in sample.model.spec.parameters.linears if own.key == MAIN]
     slots = slots[:MOST_CATEGORIES] or list(sample.model.spec.likelihood.slots[:1])
-    cases = [Case.of(sample, slot, ALARM / len(slots)) for slot in slots]
+    cases = [Case.of(sample, proposal, slot, ALARM / len(slots)) for slot in slots]
     looks = [(case, {name: _checked(name, case) for name in _OF_RESIDUALS}) for case in cases]
     return max(looks, key=lambda look: max(own.strength for own in look[1].values()))
 
@@ -185,5 +209,7 @@ def _gist(finding: Finding) -> str:
 
 
 def _symptom(finding: Finding, cause: str) -> Row:
-    text = f"{_gist(finding)} That may follow from the fault in {cause}: mend it, and check again."
-    return Row(Finding("not settled", text, finding.evidence), cause=cause)
+    text = (
+        f"{_gist(finding)} That may follow from the {_FAULTS[cause]}: mend that, and check again."
+    )
+    return Row(Finding("not settled", text, finding.evidence))

@@ -13,7 +13,7 @@ from credibly.diagnosis.findings import ALARM, Evidence, Finding, series, share
 from credibly.draws.psis import LEAST_DRAWS, WORST_K
 from credibly.engines.diagnosis import WORST_R_HAT
 from credibly.errors import ModelWarning
-from credibly.model.inference_data import is_average
+from credibly.model.inference_data import is_average, is_pooled
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.summary import summary
 from credibly.posterior.weights import are_counts, row_weights
@@ -72,13 +72,19 @@ def faults(summary: pd.DataFrame, divergences: int) -> list[str]:
     return found
 
 
-def priors(idata: xr.DataTree, model: Model) -> Finding:
+def has_proper_prior(model: Model) -> bool:
+    return any(not isinstance(prior, Prior) or prior.proper for prior in model.priors.values())
+
+
+def priors(idata: xr.DataTree) -> Finding:
     """A default that leans on an sd or a correlation is usual among few groups, and no fault."""
     if is_average(idata):
         return Finding("not settled", "An average has no one set of priors to vary.")
+    if is_pooled(idata):
+        return Finding("not settled", "Check the priors in one of the fits that were pooled.")
     if idata.attrs.get("approximate"):
         return Finding("not settled", "Sensitivity to the priors needs an exact fit.")
-    if all(isinstance(prior, Prior) and not prior.proper for prior in model.priors.values()):
+    if not has_proper_prior(model := Model.from_fit(idata)):
         return Finding(
             "not settled", "Every prior is flat, so none can be made stronger or weaker."
         )
@@ -88,7 +94,7 @@ def priors(idata: xr.DataTree, model: Model) -> Finding:
         return Finding("pass", "Slightly stronger or weaker priors hardly move the estimates.")
     scales = [name for name in moves.index if "sd(" in name]
     given = {name for name, prior in model.priors.items() if not prior.default}
-    slopes = {label for own in model.spec.parameters.linears for label in own.labels}
+    slopes = {*model.slopes}
     own = [name for name in moves.index if {name, name.partition("[")[0]} & given]
     decided = [name for name in moves.index if name in slopes and moves[name] >= DECISIVE]
     size = f"(sensitivity up to {moves[own or decided or moves.index].max():.2f}; {NOTABLE} is notable)"

@@ -9,8 +9,8 @@ import xarray as xr
 
 from credibly.diagnosis import examine
 from credibly.diagnosis.findings import Evidence, Finding
-from credibly.errors import ModelError, unknown
-from credibly.model.joint.views import by_observed_outcome
+from credibly.diagnosis.outcomes import outcomes
+from credibly.errors import ModelError, listing, unknown
 from credibly.plots import style
 from credibly.plots.labels import label, legend, name_ticks
 from credibly.resources import Seed
@@ -18,12 +18,12 @@ from credibly.resources import Seed
 MOST_MARKED = 100  # points, beyond which they are drawn small
 
 
-@by_observed_outcome
 def plot_diagnosis(
     idata: xr.DataTree,
     data: object = None,
     check: str | Iterable[str] | None = None,
     *,
+    outcome: str | None = None,
     seed: Seed = None,
     ax: Any = None,
 ) -> Any:
@@ -34,7 +34,7 @@ def plot_diagnosis(
 
     Parameters
     ----------
-    idata, data, seed
+    idata, data, outcome, seed
         As for `diagnose`.
     check
         The rows of the diagnosis to draw, such as `"curve"`.
@@ -45,7 +45,10 @@ def plot_diagnosis(
     --------
     >>> cr.plot_diagnosis(idata, table)
     """
-    findings = {name: row.finding for name, row in examine(idata, data, seed).items()}
+    first, *others = (found := outcomes(idata, outcome)).values()
+    if others:
+        raise ModelError(f"This draws one outcome. Say which: outcome= takes {listing(found)}.")
+    findings = {name: row.finding for name, row in examine(first, data, seed).items()}
     pictured = {name: own for name, own in findings.items() if own.evidence}
     failed = [name for name, own in pictured.items() if own.verdict == "fail"]
     names = (

@@ -7,11 +7,12 @@ import pandas as pd
 from credibly.averaging import top_models
 from credibly.averaging.results import stored_models
 from credibly.checks.sensitivity import sensitivity
-from credibly.model import Spec
+from credibly.diagnosis.findings import series
+from credibly.model import Spec, display
 from credibly.plots.averaging import plot_inclusion
-from credibly.reporting.computation import diagnostics
+from credibly.reporting.computation import computation
 from credibly.reporting.description import INTRODUCTION, describe
-from credibly.reporting.parts import Finding, Section, percent, series
+from credibly.reporting.parts import Finding, Picture, Section, percent
 from credibly.reporting.subject import Subject
 
 BEST = 10  # models that are listed
@@ -29,6 +30,10 @@ class Average(Subject):
     def term_weights(self) -> dict[str, float]:
         return stored_models(self.idata)["inclusion"].to_series().to_dict()
 
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        return ("priors",)
+
 
 class AverageOfFits(Average):
     @property
@@ -39,6 +44,10 @@ class AverageOfFits(Average):
     def has_one_link(self) -> bool:
         return False
 
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        return "priors", "computation"
+
 
 def largest_model(section: Section, subject: Subject) -> None:
     section.say(INTRODUCTION)
@@ -48,19 +57,21 @@ def largest_model(section: Section, subject: Subject) -> None:
     )
     if not (own_priors := subject.idata.attrs["evidence"] == "marginal"):
         section.say("Their weights use no priors of the analyst's, so none are shown.")
-    describe(section, subject.model.spec, subject.model.rows, priors=own_priors)
+    describe(section, subject.model.sections(), priors=own_priors)
 
 
 def each_model(section: Section, subject: Subject) -> None:
     section.say(INTRODUCTION)
     models = stored_models(subject.idata)
     for name, text in zip(models["name"].values, models["specification"].values, strict=True):
-        describe(section, Spec.from_json(str(text)), subject.model.rows, f"{name}: ")
+        describe(
+            section, display.sections(Spec.from_json(str(text)), subject.model.rows), f"{name}: "
+        )
 
 
 def pooled_computation(section: Section, subject: Subject) -> None:
     section.decline("An average of fits does not keep the checks of each fit's computation.")
-    diagnostics(section, subject)
+    computation(section, subject)
 
 
 def no_sensitivity(section: Section, subject: Subject) -> None:
@@ -89,13 +100,14 @@ def weighed(section: Section, subject: Subject) -> None:
     first = best.iloc[0]
     text = f"The results average over several models. The heaviest ({first['name']}) has"
     section.findings.append(
-        Finding("result", f"{text} {percent(first['probability'], 0)} of the weight.")
+        Finding("result", f"{text} {percent(first['probability'], 0)} of the weight.", "Models")
     )
     models = stored_models(subject.idata)
     free = models["inclusion"].to_series()[models["forced"].values == 0]
     if len(free):
-        section.findings.append(Finding("result", inclusion_in_words(free)))
-        section.draw("The weight of the models that have each term.", plot_inclusion(subject.idata))
+        figure = plot_inclusion(subject.idata)
+        picture = Picture.of("The weight of the models that have each term.", figure)
+        section.findings.append(Finding("result", inclusion_in_words(free), "Terms", picture))
 
 
 def inclusion_in_words(inclusion: pd.Series) -> str:
@@ -131,7 +143,9 @@ def other_weightings(section: Section, subject: Subject) -> None:
     )
     crossing = ranges.index[(ranges["low"] < 0.5) & (ranges["high"] >= 0.5)]
     section.findings.append(
-        Finding("caution", f"Whether to include {series(crossing)} depends on the weighting.")
+        Finding("caution", f"Whether to include {series(crossing)} depends on it.", "Weighting")
         if len(crossing)
-        else Finding("passed", f"{len(table) - 1} other weightings favour the same terms.")
+        else Finding(
+            "passed", f"{len(table) - 1} other weightings favour the same terms.", "Weighting"
+        )
     )

@@ -1,25 +1,48 @@
 """Each predictor's association with the outcome, in the outcome's own units."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from credibly.design import MAIN
-from credibly.draws.tables import COLUMNS, brief, spread
+from credibly.diagnosis.findings import series
+from credibly.draws.tables import COLUMNS, spread
 from credibly.errors import ModelError, warn
-from credibly.families.family import TRIALS
-from credibly.plots.labels import number
+from credibly.formula.expressions import variables
+from credibly.model.joint.uncertain import PLACE
+from credibly.plots.effects import plot_effects
 from credibly.posterior.effects import contrasted
-from credibly.posterior.scenarios import QUARTILES, scenarios, spanning
-from credibly.posterior.weights import trial_weights
-from credibly.reporting.parts import Finding, Section, as_is, series, with_estimates
+from credibly.posterior.roles import Roles
+from credibly.posterior.scenarios import scenarios
+from credibly.reporting import shapes, wording
+from credibly.reporting.parts import Finding, Picture, Section, as_is, with_estimates
 from credibly.reporting.subject import Subject
 
 MOST_PREDICTORS = 30
-MOST_LEVELS = 30  # of one factor
+MOST_LEVELS = 30  # of one factor, in the table
 MOST_TOLD = 8  # predictors among the findings
 MOST_SPELT = 3  # comparisons of one predictor that each get a sentence
+MOST_CELLS = 150  # of an interaction that is told
+_BENDING = (
+    "s",
+    "t2",
+    "gp",
+    "rw",
+    "mo",
+    "poly",
+    "bs",
+    "ns",
+    "^",
+    "abs",
+    "sin",
+    "cos",
+    "pmin",
+    "pmax",
+)
+_NO_PREDICTORS = ("ar", "ma", "arma", "unstr", "car")
 
 
 def comparisons(section: Section, subject: Subject) -> None:
@@ -56,28 +79,121 @@ def comparisons(section: Section, subject: Subject) -> None:
     whole, keys = pd.concat(tables.values(), ignore_index=True), ["name", "before", "after"]
     whole.loc[whole.duplicated(keys), keys] = ""  # the further categories of one comparison
     section.tabulate(
-        f"Differences in {_measure(subject)}" + ", in percentage points" * _in_points(subject),
+        f"Differences in {wording.measure(subject)}"
+        + ", in percentage points" * wording.in_points(subject),
         with_estimates(whole),
         {"name": ("Predictor", str), "before": ("From", str), "after": ("To", str)}
-        | ({"category": (subject.outcome, str)} if _by_category(subject) else {})
+        | ({"category": (subject.outcome, str)} if wording.by_category(subject) else {})
         | {
             "estimate": ("Difference", as_is),
             "lower": (f"{subject.level} from", as_is),
             "upper": ("to", as_is),
         },
     )
-    for name in list(tables)[:MOST_TOLD]:
-        section.findings += [Finding("result", text) for text in _told(tables[name], subject)]
-    if untold := [name for name in predictors if name not in list(tables)[:MOST_TOLD]]:
+    told = list(tables)[:MOST_TOLD]
+    section.tell(_findings(subject, {name: tables[name] for name in told}))
+    if untold := [name for name in predictors if name not in told]:
         section.findings.append(Finding("result", f"For {series(untold)}, see the tables below."))
+
+
+def _findings(subject: Subject, tables: dict[str, pd.DataFrame]) -> Iterator[Finding]:
+    """Interactions come first. One that is clear takes the place of its predictors' averages."""
+    bent, left = _bent(subject), dict(tables)
+    for names in list(_interactions(subject, list(tables), bent))[:MOST_TOLD]:
+        try:
+            text, clear = shapes.interaction(subject, names, names[0] in bent)
+        except ModelError as error:
+            warn(f"The interaction of {series(names)} could not be described. {error}")
+            continue
+        yield Finding("result", text, " × ".join(names), _picture(subject, names))
+        left = {name: table for name, table in left.items() if not (clear and name in names)}
+    for name, table in left.items():
+        many = len(table.drop_duplicates(["before", "after"])) > MOST_SPELT
+        text = (
+            shapes.curve(subject, name)
+            if name in bent
+            else shapes.levels(subject, name)
+            if many
+            else " ".join(_told(table, subject))
+        )
+        unordered = many and not _in_order(subject.model.frame[name])
+        yield Finding("result", text, name, _picture(subject, [name], sort=unordered or None))
+
+
+def _in_order(column: pd.Series) -> bool:
+    return (
+        column.dtype != "category"
+        or column.cat.ordered
+        or column.cat.categories.dtype.kind in "ifM"
+    )
+
+
+def _picture(subject: Subject, names: list[str], sort: bool | None = None) -> Picture | None:
+    kind, rating = wording.kind(subject), subject.model.family.support == "ordered" and names[1:]
+    with suppress(ModelError):  # the sentence stands without it
+        figure = plot_effects(
+            subject.pictured,
+            names,
+            kind="rating" if rating else kind,
+            prob=subject.prob,
+            sort=sort,
+            seed=subject.seed,
+        )
+        return Picture.of(f"What the model predicts at each value of {series(names)}.", figure)
+    return None
+
+
+def _bent(subject: Subject) -> set[str]:
+    """The columns along which an effect may turn, or rise unevenly."""
+    trees, frame = subject.model.spec.design.trees, subject.model.frame
+    nodes = (node for own in trees.sides[MAIN].expressions(groups=False) for node in own.walk())
+    own = (
+        arg
+        for node in nodes
+        if node.op in _BENDING
+        for key, arg in node.args.items()
+        if key not in ("by", "gr")
+    )
+    names = {*variables(own), *variables(trees.known.values())}
+    return {name for name in names if frame[name].dtype != "category" and frame[name].nunique() > 2}
+
+
+def _interactions(subject: Subject, names: list[str], bent: set[str]) -> Iterator[list[str]]:
+    """The largest sets of two or three predictors that share a term, the focal one first."""
+    trees, frame = subject.model.spec.design.trees, subject.model.frame
+    sides = [side for key, side in trees.sides.items() if key == MAIN or trees.curve]
+    known = variables(trees.known.values())
+    terms = [term for side in sides for term in side.terms if term]
+    shared = [{*variables(term), *known} for term in terms if term[0].op not in _NO_PREDICTORS]
+    found = [
+        own
+        for size in (3, 2)
+        for own in combinations(names, size)
+        if any(s >= {*own} for s in shared)
+    ]
+    for own in found:
+        sizes = {name: len(shapes.compared_values(subject, name)) for name in own}
+        if (
+            not any({*own} < {*other} for other in found)
+            and np.prod([*sizes.values()]) <= MOST_CELLS
+        ):
+            yield sorted(
+                own, key=lambda k: (k not in bent, frame[k].nunique() <= sizes[k], sizes[k])
+            )
 
 
 def _predictors(subject: Subject) -> list[str]:
     """In the formula's order. An average's likeliest come first, as do the clearest of too many."""
-    names, spec = subject.model.predictors, subject.model.spec
-    keys = [k for k in spec.design.predictors if k == MAIN or _moves_the_mean(subject, k)]
-    used = {name for k in keys for t in spec.design.predictors[k].fixed for name in t.variables}
-    names = tuple(name for name in names if name in used)
+    spec = subject.model.spec
+    trees, particular = spec.design.trees, Roles(spec).particular
+    sides = [side for k, side in trees.sides.items() if k == MAIN or _moves_the_mean(subject, k)]
+    terms = [term for side in sides for term in side.terms if term]
+    nodes = [node for term in terms if term[0].op not in _NO_PREDICTORS for node in term]
+    names = [
+        name
+        for name in variables([*trees.known.values(), *nodes])
+        if name not in {*particular, PLACE}
+    ]
     if subject.term_weights is not None:
         scores, otherwise = subject.term_weights, 1
     elif len(names) > MOST_PREDICTORS:
@@ -85,30 +201,34 @@ def _predictors(subject: Subject) -> list[str]:
         held = spec.parameters.listed
         scores, otherwise = {own.name: z[list(own.labels)].max() for own in held}, 0
     else:
-        return list(names)
+        return names
     best = dict.fromkeys(names, 0.0)
     for term in spec.design.predictors[MAIN].fixed:
-        for name in term.variables:
+        for name in term.variables & best.keys():
             best[name] = max(best[name], scores.get(term.name, otherwise))
     return sorted(names, key=best.__getitem__, reverse=True)
 
 
 def _moves_the_mean(subject: Subject, parameter: str) -> bool:
     """Whether a parameter with a formula of its own bears on the mean, as zi does."""
-    likelihood, trial = subject.model.spec.likelihood, np.array([[0.3, 0.7]])
+    spec, trial = subject.model.spec, np.array([[0.3, 0.7]])
+    if spec.curve and parameter in spec.curve.parameters:
+        return True
+    likelihood = spec.likelihood
     inputs = dict.fromkeys([*likelihood.slots, *likelihood.scalars, *likelihood.data], trial[:, :1])
     means = likelihood.closed_form("mean", inputs | {parameter: trial})
-    return _has_mean(subject) and (likelihood.truncated or means is None or np.ptp(means) > 1e-12)
+    moves = likelihood.truncated or means is None or np.ptp(means) > 1e-12
+    return wording.kind(subject) == "mean" and moves
 
 
 def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.DataFrame, str]]:
-    kind = "mean" if _has_mean(subject) else "linear"
+    kind = wording.kind(subject)
     for name in names:
-        values = _values(subject.model.frame[name], trial_weights(subject.model.rows))
+        values = shapes.compared_values(subject, name)
         if len(set(values)) < 2:
             continue
         if len(values) > MOST_LEVELS:
-            warn(f"Only the first {MOST_LEVELS} of {name}'s {len(values):,} levels are compared.")
+            warn(f"The table compares the first {MOST_LEVELS} of {name}'s {len(values):,} levels.")
             values = values[:MOST_LEVELS]
         try:
             asked = scenarios(subject.thinned, name, values, None, kind, None, subject.seed, ())
@@ -116,8 +236,8 @@ def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.Data
         except ModelError as error:
             warn(f"{name} could not be compared. {error}")
             continue
-        labels, each = np.array(_labels(values), object), len(table) // len(after)
-        ends = (table[COLUMNS] * (100 if _in_points(subject) else 1)).assign(
+        labels, each = np.array(wording.labels(values), object), len(table) // len(after)
+        ends = (table[COLUMNS] * (100 if wording.in_points(subject) else 1)).assign(
             name=name,
             before=labels[before].repeat(each),
             after=labels[after].repeat(each),
@@ -126,90 +246,12 @@ def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.Data
         yield name, ends, asked.groups
 
 
-def _values(column: pd.Series, weights: np.ndarray) -> list:
-    if column.dtype == "category":
-        return column.drop_duplicates().sort_values().tolist()
-    return spanning(column, QUARTILES, weights)
-
-
-def _labels(values: list) -> list[str]:
-    if all(isinstance(value, float) for value in values):
-        gap = float(np.diff(sorted(values)).min(initial=np.inf))
-        return [f"{v:.0f}" if v.is_integer() and abs(v) < 1e12 else number(v, gap) for v in values]
-    return [brief(value) for value in values]
-
-
-def _has_mean(subject: Subject) -> bool:
-    """A mean that has no formula may take milliseconds a row, and so minutes in all."""
-    family = subject.model.family
-    closed = family.mean is not None and "quantile" not in family.constants
-    return closed or _in_points(subject) or not subject.has_one_link
-
-
-def _by_category(subject: Subject) -> bool:
-    return bool(subject.model.spec.likelihood.levels)
-
-
-def _in_points(subject: Subject) -> bool:
-    return _by_category(subject) or _per_trial(subject) or subject.model.family.support == "binary"
-
-
-def _per_trial(subject: Subject) -> bool:
-    return TRIALS in subject.model.spec.likelihood.data
-
-
-def _measure(subject: Subject, category: str = "") -> str:
-    if not _has_mean(subject):
-        if quantile := subject.model.family.constants.get("quantile"):
-            return f"the {quantile:g} quantile of {subject.outcome}"
-        link, main = subject.model.family.link, subject.model.family.main
-        side = main if link == "identity" else f"{link}({main})"
-        return f"the model's {side} for {subject.outcome}"
-    if not _in_points(subject):
-        return f"the average of {subject.outcome}"
-    if _per_trial(subject):
-        return f"the chance that a trial counts towards {subject.outcome}"
-    if not _by_category(subject):
-        category = (subject.model.spec.design.response.levels or ("0", "1"))[1]
-    return f"the chance that {subject.outcome} is {category or 'in each category'}"
-
-
 def _told(table: pd.DataFrame, subject: Subject) -> Iterator[str]:
-    if len(table) > MOST_SPELT and subject.model.family.support == "ordered":
-        table = table[table["category"] == table["category"].iloc[-1]]  # it shows the direction
-    if len(table) <= MOST_SPELT:
-        for _, row in table.iterrows():
-            yield sentence(
-                row, _measure(subject, row["category"]), subject.level, _in_points(subject)
-            )
-        return
-    # Naming the largest of many would overstate it, so they are only counted.
-    clear, first = ((table["lower"] > 0) | (table["upper"] < 0)).sum(), table.iloc[0]
-    measure = _measure(subject, first["category"] if table["category"].nunique() == 1 else "")
-    other = "other" if table["after"].nunique() > 1 else f"{first['after']} rather"
-    yield (
-        f"Where {first['name']} is {other} than {first['before']}, {measure} is clearly different "
-        f"in {clear or 'none'} of {len(table)} comparisons ({subject.level} intervals). "
-        "The table of comparisons has each."
-    )
-
-
-def sentence(row: pd.Series, measure: str, level: str, points: bool) -> str:
-    """One comparison in words. It names a direction only if the whole interval has it."""
-    ends, error = row[["lower", "upper"]].abs(), (row["upper"] - row["lower"]) / 4
-    centre = row["median"] if np.isnan(row["mean"]) else row["mean"]
-    mean, lower, upper = (number(value, error) for value in (abs(centre), *ends))
-    unit = " percentage points" * points
-    start = f"Where {row['name']} is {row['after']} rather than {row['before']}, {measure}"
-    if row["lower"] > 0:
-        return f"{start} is about {mean}{unit} higher ({level} interval {lower} to {upper})."
-    if row["upper"] < 0:
-        return f"{start} is about {mean}{unit} lower ({level} interval {upper} to {lower})."
-    if row["lower"] and row["upper"]:
-        span = f"from {lower}{unit} lower to {upper} higher"
-        return f"{start} shows no clear difference: the {level} interval is {span}."
-    # Only an average, whose models may leave the predictor out, has an end at exactly zero.
-    if row["lower"] or row["upper"]:
-        far = f"{upper}{unit} higher" if row["upper"] else f"{lower}{unit} lower"
-        return f"{start} may be the same, or up to {far} ({level} interval)."
-    return f"{start} is the same under the models that have nearly all the weight."
+    """Of many categories, the highest shows the direction; or else the one that changes most."""
+    if len(table) > MOST_SPELT:
+        ordered = subject.model.family.support == "ordered"
+        shown = table["category"].iloc[-1 if ordered else table["median"].abs().argmax()]
+        table = table[table["category"] == shown]
+    for _, row in table.iterrows():
+        measure = wording.measure(subject, row["category"])
+        yield wording.sentence(row, measure, subject.level, wording.in_points(subject))

@@ -3,11 +3,12 @@
 import platform
 from importlib.metadata import version
 
-from credibly.design import Rows
-from credibly.model import Spec, display
+from credibly.diagnosis.findings import series
+from credibly.model import display
 from credibly.reporting.parts import MOST_ROWS, Section, Table
 from credibly.reporting.subject import Subject
 
+MOST_NAMED = 60  # parameters that share a prior
 LIBRARIES = ("pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy", "pandas")
 INTRODUCTION = (
     "The formula names the outcome, left of the ~, and what predicts it. The priors say which "
@@ -18,14 +19,25 @@ INTRODUCTION = (
 
 def model(section: Section, subject: Subject) -> None:
     section.say(INTRODUCTION)
-    describe(section, subject.model.spec, subject.model.rows)
+    describe(section, subject.model.sections())
 
 
-def describe(section: Section, spec: Spec, rows: Rows, name: str = "", priors: bool = True) -> None:
-    for heading, lines in display.sections(spec, rows).items():
+def describe(
+    section: Section, described: dict[str, display.Section], name: str = "", priors: bool = True
+) -> None:
+    for heading, lines in described.items():
         if priors or heading != "Priors":
+            lines = _merged(lines) if heading == "Priors" else lines
             omitted = len(lines[MOST_ROWS:])
             section.parts.append(Table(name + heading, (), lines[:MOST_ROWS], omitted=omitted))
+
+
+def _merged(lines: display.Section) -> display.Section:
+    """Equal priors on one line."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    for name, *prior in lines:
+        names.setdefault(tuple(prior), []).append(name)
+    return [(series(own, MOST_NAMED), *prior) for prior, own in names.items()]
 
 
 def provenance(section: Section, subject: Subject) -> None:

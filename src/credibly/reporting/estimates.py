@@ -12,7 +12,7 @@ def estimates(section: Section, subject: Subject) -> None:
         f"Given the model, each parameter lies in its interval with probability {subject.level}. "
         "A slope is the change for one unit of its predictor; a name in square brackets is a "
         "level of a factor. Any sigma is the scatter of single rows, and any sd(…) the spread "
-        "between groups. The equations above give the scale of each: under a log or logit, it is "
+        "between groups. The equations below give the scale of each: under a log or logit, it is "
         "not the outcome's own."
     )
     columns = {
@@ -34,7 +34,7 @@ def estimates(section: Section, subject: Subject) -> None:
         shading = (
             "A bar at zero is the weight of the models that leave the term out."
             if "inclusion" in table
-            else f"The {subject.level} interval is shaded."
+            else f"Each shows its {subject.level} interval."
         )
         section.draw(
             f"The plausible values of each parameter. {shading}",

@@ -6,30 +6,37 @@ from importlib.resources import files
 
 import xarray as xr
 
+from credibly.diagnosis.columns import table_of
+from credibly.diagnosis.findings import series
 from credibly.draws import tables
 from credibly.errors import ModelError, ModelWarning
 from credibly.model.inference_data import draws_group, is_average
+from credibly.model.joint.spec import Joint
 from credibly.plots.style import unshown
 from credibly.posterior.storage import Location, destination, replacing
 from credibly.reporting import averages, description, estimates, predictions
+from credibly.reporting.checks import diagnosis
 from credibly.reporting.comparisons import comparisons
 from credibly.reporting.computation import computation
 from credibly.reporting.parts import Finding, Section
 from credibly.reporting.sensitivity import sensitivity
 from credibly.reporting.subject import Subject
+from credibly.reporting.variation import correlations, variation
 from credibly.resources import Seed, whole_seed
 
 type Writer = Callable[[Section, Subject], None]
 
 _SECTIONS: dict[str, Writer | None] = {
-    "Model and priors": description.model,
+    "Diagnosis": diagnosis,
     "Models weighed": None,
     "Comparisons": comparisons,
+    "Variation": variation,
+    "Correlations": correlations,
     "Estimates": estimates.estimates,
-    "Computation": computation,
     "Predictive checks": predictions.checks,
-    "Coverage": predictions.covering,
+    "Computation": computation,
     "Sensitivity": sensitivity,
+    "Model and priors": description.model,
     "Seed and versions": description.provenance,
 }
 _OF_AVERAGE = _SECTIONS | {
@@ -38,16 +45,20 @@ _OF_AVERAGE = _SECTIONS | {
     "Sensitivity": averages.other_weightings,
 }
 _OF_FITS = _OF_AVERAGE | {
+    "Variation": None,
     "Model and priors": averages.each_model,
     "Computation": averages.pooled_computation,
     "Sensitivity": averages.no_sensitivity,
 }
-_NEED_ROWS = (comparisons, predictions.checks, predictions.covering, sensitivity)
+_TONES = ("result", "failed", "caution", "unchecked", "passed")
+_BY_OUTCOME = (comparisons, variation)
+_NEED_ROWS = (diagnosis, comparisons, predictions.checks, sensitivity)
 
 
 def report(
     idata: xr.DataTree,
     path: Location,
+    data: object = None,
     *,
     title: str | None = None,
     prob: float = tables.PROB,
@@ -63,6 +74,8 @@ def report(
         A fit or an average.
     path
         The file to write.
+    data
+        The whole table that the model was fitted to, as for `diagnose`.
     title
         The page's heading. By default it names the outcome.
     prob
@@ -85,29 +98,38 @@ def report(
         kind, writers = (
             (averages.AverageOfFits, _OF_FITS) if of_fits else (averages.Average, _OF_AVERAGE)
         )
-    subject = kind(idata, prob, whole_seed(own if seed is None else seed))
+    subject = kind(idata, prob, whole_seed(own if seed is None else seed), data)
     subject.summary  # noqa: B018  (a fit that cannot be summarised is an error, not a gap)
+    parts = subject.each_outcome()
+    table_of(parts[0].model, data)  # as are other rows than the fitted ones
     with unshown():
-        sections = [_written(heading, own, subject) for heading, own in writers.items() if own]
-    page = _rendered(title or f"A Bayesian regression of {subject.outcome}", subject, sections)
+        sections = [
+            _written(heading, own, parts if own in _BY_OUTCOME else [subject])
+            for heading, own in writers.items()
+            if own
+        ]
+    title = title or f"A Bayesian regression of {series(own.outcome for own in parts)}"
+    page = _rendered(title, subject, sections)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
 
 
-def _written(heading: str, writer: Writer, subject: Subject) -> Section:
+def _written(heading: str, writer: Writer, subjects: list[Subject]) -> Section:
     """A section. What the library refuses or warns of is for the reader, so it goes on the page."""
     section = Section(heading)
     with warnings.catch_warnings(record=True, action="always", category=ModelWarning) as caught:
         try:
-            if writer in _NEED_ROWS and not len(subject.model.rows):
-                raise ModelError("The fit has no rows.")
-            writer(section, subject)
+            for subject in subjects:
+                if writer in _NEED_ROWS and not len(subject.model.rows):
+                    raise ModelError("The fit has no rows.")
+                section.outcome = subject.outcome if len(subjects) > 1 else ""
+                writer(section, subject)
         except ModelError as error:
             section.decline(f"{heading} could not be completed. {error}")
     for kind, text in dict.fromkeys((one.category, str(one.message)) for one in caught or ()):
         if issubclass(kind, ModelWarning):
             section.say(text)
-            section.findings.append(Finding("caution", text))
+            section.findings.append(Finding("unchecked", text, heading))
         else:
             warnings.warn(text, kind, stacklevel=3)
     return section
@@ -121,18 +143,16 @@ def _rendered(title: str, subject: Subject, sections: list[Section]) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["kind"] = lambda part: type(part).__name__
-    findings = [(own, place) for place, one in enumerate(sections, 1) for own in one.findings]
-    design = subject.model.spec.design
+    model, findings = subject.model, [own for one in sections for own in one.findings]
+    dropped = (model.spec if isinstance(model.spec, Joint) else model.spec.design).dropped
+    families = model.family if isinstance(model.family, list) else [model.family]
+    by_tone = {tone: [own for own in findings if own.tone == tone] for tone in _TONES}
     return environment.from_string(source).render(
         title=title,
         formulas=subject.formulas,
+        family=series(own.name for own in families) if subject.formulas else "",
         rows=f"{len(subject.model.rows):,}",
-        dropped=f"{design.dropped:,}" if design.dropped else "",
-        results=[pair for pair in findings if pair[0].tone == "result"],
-        checks=sorted(
-            (pair for pair in findings if pair[0].tone != "result"),
-            key=lambda pair: pair[0].tone != "caution",
-        ),
-        cautions=sum(finding.tone == "caution" for finding, _ in findings),
-        sections=sections,
+        dropped=f"{dropped:,}" if dropped else "",
+        sections=[own for own in sections if own.parts],
+        **by_tone,
     )

@@ -5,7 +5,7 @@ import io
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,13 +16,6 @@ from credibly.plots.labels import number
 MOST_ROWS = 2000  # of one table
 DPI = 144
 MARK = " (median)"
-
-
-class Finding(NamedTuple):
-    """One sentence or two for the top of the page."""
-
-    tone: Literal["result", "passed", "caution", "unchecked"]
-    text: str
 
 
 class Text(NamedTuple):
@@ -42,20 +35,43 @@ class Picture(NamedTuple):
     png: str  # in base 64
     width: int  # in CSS pixels
 
+    @classmethod
+    def of(cls, caption: str, figure: Any) -> Self:
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=DPI, metadata={"Software": None})
+        encoded = base64.b64encode(picture.getvalue()).decode()
+        return cls(caption, encoded, round(90 * figure.get_figwidth()))
+
+
+class Finding(NamedTuple):
+    """A few sentences for the top of the page."""
+
+    tone: Literal["result", "passed", "failed", "caution", "unchecked"]
+    text: str
+    heading: str = ""
+    picture: Picture | None = None
+    mend: tuple[str, ...] = ()  # the lines of the model to fit instead
+
 
 @dataclass
 class Section:
     title: str
     parts: list[Text | Table | Picture] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    outcome: str = ""  # the one that is being written about, if there are several
 
     def say(self, text: str) -> None:
-        self.parts.append(Text(text))
+        if Text(text) not in self.parts:
+            self.parts.append(Text(text))
+
+    def tell(self, findings: Iterable[Finding]) -> None:
+        whose = f"{self.outcome}: " * bool(self.outcome)
+        self.findings += [own._replace(heading=whose + own.heading) for own in findings]
 
     def decline(self, reason: str) -> None:
         """Say, here and among the findings, why this section has no result."""
         self.say(reason)
-        self.findings.append(Finding("unchecked", reason))
+        self.findings.append(Finding("unchecked", reason, self.title))
 
     def tabulate(self, caption: str, frame: pd.DataFrame, columns: Mapping[str, Any]) -> None:
         """Show `columns`, which maps each one to its heading, or to (heading, format)."""
@@ -68,10 +84,7 @@ class Section:
         self.parts.append(Table(caption, head, rows, numeric, len(frame) - len(shown)))
 
     def draw(self, caption: str, figure: Any) -> None:
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=DPI, metadata={"Software": None})
-        encoded = base64.b64encode(picture.getvalue()).decode()
-        self.parts.append(Picture(caption, encoded, round(90 * figure.get_figwidth())))
+        self.parts.append(Picture.of(caption, figure))
 
 
 def with_precision(frame: pd.DataFrame, columns: Iterable[str], errors: pd.Series) -> pd.DataFrame:
@@ -104,11 +117,3 @@ def percent(share: float, decimals: int = 1) -> str:
 
 def fixed(decimals: int) -> Callable[[float], str]:
     return lambda value: "–" if math.isnan(value) else f"{value:,.{decimals}f}"
-
-
-def series(names: Iterable[str], most: int = 6) -> str:
-    """`a, b and c`, or `a, b and 5 more`."""
-    listed = list(names)
-    if len(listed) > most:
-        listed = [*listed[: most - 1], f"{len(listed) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(listed[:-1]), *listed[-1:]]))

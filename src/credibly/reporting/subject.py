@@ -1,12 +1,15 @@
 """The fit that a report is about, and the facts that its sections share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import pandas as pd
 import xarray as xr
 
+from credibly.model.inference_data import is_joint
+from credibly.model.joint.views import views
 from credibly.posterior.summary import summary
 from credibly.regression import Model
 
@@ -19,6 +22,7 @@ class Subject:
     idata: xr.DataTree
     prob: float
     seed: int
+    data: object = None  # the user's whole table
 
     @cached_property
     def model(self) -> Model:
@@ -41,7 +45,8 @@ class Subject:
 
     @property
     def formulas(self) -> Sequence[str]:
-        return self.model.spec.design.formulas
+        formula = self.model.formula
+        return [formula] if isinstance(formula, str) else formula
 
     @property
     def has_one_link(self) -> bool:
@@ -69,4 +74,23 @@ class Subject:
 
     @cached_property
     def thinned(self) -> xr.DataTree:
-        return self.idata.isel(draw=slice(0, None, self.step))
+        return thinned(self.idata, self.step)
+
+    @cached_property
+    def pictured(self) -> xr.DataTree:
+        """With as many draws as a picture can show."""
+        return thinned(self.idata, max(self.step, self.draws // FEWEST_DRAWS))
+
+    def each_outcome(self) -> list[Self]:
+        """As ordinary fits."""
+        fits = views(self.idata).values() if is_joint(self.idata) else ()
+        return [replace(self, idata=own) for own in fits] or [self]
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        """The checks that other sections make in their own way."""
+        return ()
+
+
+def thinned(idata: xr.DataTree, step: int) -> xr.DataTree:
+    return idata.isel(draw=slice(0, None, step))
