@@ -186,7 +186,8 @@ def _show_diagnosis(table: "pd.DataFrame", title: str = "Diagnosis") -> None:
         lead = f"{name:<13}{row['verdict']:<13}"
         indent = " " * len(lead)
         print(textwrap.fill(row["finding"], WIDTH, initial_indent=lead, subsequent_indent=indent))
-        if (formula := row["formula"]) is not None:
+        if row["verdict"] == "fail":
+            formula = row["formula"]
             families = row["family"] if isinstance(row["family"], list) else [row["family"]]
             options = [word for own in families for word in _family_options(own)]
             formulas = [formula] if isinstance(formula, str) else formula

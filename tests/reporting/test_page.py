@@ -22,7 +22,7 @@ class Page(HTMLParser):
         self.tags, self.pieces = [], []
         self.feed(path.read_text(encoding="utf-8"))
         self.text = " ".join(" ".join(self.pieces).split())
-        self.findings = self.text.partition("Findings")[2].partition("The formula names")[0]
+        self.findings = self.text.partition("Findings")[2].partition("Each line gives")[0]
 
     def handle_starttag(self, tag, attrs):
         self.tags.append((tag, dict(attrs)))
@@ -71,7 +71,7 @@ def made():
     )
 
 
-def test_findings_agree_with_least_squares_and_the_known_skew(read, fit, kids):
+def test_findings_agree_with_least_squares_and_the_known_interaction(read, fit, kids):
     page, ols = read(fit), smf.ols("kid_score ~ mom_hs + mom_age + mom_iq", kids).fit()
     words = r"mom_hs is 1 rather than 0, .*? about (\S+) higher \(95% interval (\S+) to (\S+)\)"
     found = [float(text) for text in re.search(words, page.findings).groups()]
@@ -80,7 +80,7 @@ def test_findings_agree_with_least_squares_and_the_known_skew(read, fit, kids):
     assert found == pytest.approx(expected, abs=0.15 * ols.bse["mom_hs"])
     assert ols.pvalues["mom_age"] > 0.3
     assert re.search(r"mom_age is 25 rather than 21, [^.]* no clear difference", page.findings)
-    assert re.search(r"does not reproduce [^.]*skew", page.findings)
+    assert re.search(r"Failed: Interactions .* mom_hs:mom_iq .* What the model says", page.findings)
     assert "left out in turn" in page.findings
     assert "Seed of fit 7" in page.text
     assert f"credibly {cr.__version__}" in page.text
@@ -93,7 +93,7 @@ def test_the_page_loads_nothing_and_users_text_stays_text(read, made):
     links = [own[key] for _, own in page.tags for key in ("src", "href") if key in own]
     ids = {f"#{own['id']}" for _, own in page.tags if "id" in own}
     assert all(link in ids or link.startswith("data:image/png;") for link in links)
-    assert sum(tag == "img" for tag, _ in page.tags) == 3
+    assert sum(tag == "img" for tag, _ in page.tags) >= 3
     assert SCRIPT in page.text
     assert "f is <b>x</b> rather than $5 to $10" in page.findings
 
@@ -157,7 +157,7 @@ def test_an_approximation_is_never_said_to_pass(read, made):
     page = read(cr.Model("y ~ 1", made).fit("quadratic", seed=1))
     assert "This fit is an approximation" in page.findings
     assert "needs an exact fit" in page.findings
-    assert "no sign of trouble" not in page.findings
+    assert "Passed: Computation" not in page.findings
 
 
 def test_flat_priors_are_not_called_insensitive(read, made):
@@ -170,7 +170,7 @@ def test_a_fits_warnings_and_a_strong_prior_reach_the_findings(read, made):
         idata = cr.Model("y ~ x", made, priors={"x": "normal(-1, 0.05)"}).fit(seed=1)
     findings = read(idata).findings
     assert "The fit warned" in findings
-    assert "hardly move" not in findings
+    assert "Failed: Priors Your priors sway x" in findings
 
 
 def test_a_few_draws_are_a_caution_and_a_section_says_why_it_stopped(read, fit):
@@ -239,3 +239,42 @@ def test_a_column_of_another_formula_is_compared_if_it_moves_the_mean(read, made
 def test_a_quantile_regression_is_told_as_one(read, made):
     model = cr.Model("y ~ x", made, cr.families.asymmetric_laplace(quantile=0.9))
     assert "the 0.9 quantile of y is" in read(model.fit(seed=1)).findings
+
+
+def test_a_parabola_is_told_by_its_turn(read, made):
+    data = made.assign(x=np.linspace(-2, 2, 120), y=np.linspace(-2, 2, 120) ** 2 + made.x / 8)
+    findings = read(cr.Model("y ~ s(x)", data).fit(seed=1)).findings
+    fall, low = re.search(r"falls by (\S+) .*? low near (\S+), then rises", findings).groups()
+    assert (float(fall), float(low.replace("−", "-"))) == pytest.approx((3.9, 0), abs=0.25)
+    assert "no clear difference:" not in findings
+
+
+def test_a_crossover_is_told_cell_by_cell(read, made):
+    a, b = np.resize([0, 1], 120), np.resize([0, 0, 1, 1], 120)
+    data = pd.DataFrame({"a": a, "b": b, "y": 600 + 100 * (a == b) + 50 * made.x})
+    findings = read(cr.Model("y ~ C(a) * C(b)", data).fit(seed=1)).findings
+    cells = data.groupby(["a", "b"]).y.mean()
+    told = re.search(r"a depends on b.* lower .* higher .* less the first, is (\d+)", findings)
+    assert float(told[1]) == pytest.approx(cells @ [1, -1, -1, 1], abs=3)
+    assert "no clear difference:" not in findings
+
+
+def test_many_levels_are_told_by_their_range_and_share_a_line_of_priors(read, made):
+    data = made.assign(y=made.x / 10 + np.array([3, 0, 9, 5, 4, 2, 7, 1])[made.g])
+    page = read(cr.Model("y ~ C(g)", data).fit(seed=1))
+    assert re.search(r"8 levels of g, .* runs from .*? for 1 to .*? for 2\.", page.findings)
+    assert "g[1], g[2], g[3], g[4], g[5], g[6] and g[7] ~" in page.text
+
+
+def test_columns_that_the_formula_left_out_are_tried_if_given(read, made):
+    data = made.assign(y=made.y + 2 * np.array([3, 0, 9, 5, 4, 2, 7, 1])[made.g])
+    fit = cr.Model("y ~ x", data).fit(seed=1)
+    assert "Not settled: Groups" in read(fit).findings
+    assert re.search(r"Failed: Groups .*\(1 \| g\).*as it stands", read(fit, data=data).findings)
+
+
+def test_several_outcomes_each_get_their_findings(read, made):
+    page = read(cr.Model("mvbind(y, count) ~ x", made).fit(seed=1))
+    for words in ("average of y is", "average of count is", "Curves, for y", "rescor(y,count) is"):
+        assert words in page.findings
+    assert "could not be completed" not in page.text

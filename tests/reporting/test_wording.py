@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 
+from credibly.diagnosis.trust import faults
 from credibly.plots.labels import number
-from credibly.reporting.comparisons import sentence
-from credibly.reporting.computation import faults
 from credibly.reporting.parts import percent
-from credibly.reporting.predictions import held, reproduced
+from credibly.reporting.shapes import turns
+from credibly.reporting.wording import sentence
 
 sizes = st.floats(1e-9, 1e15)
 
@@ -34,23 +34,13 @@ def test_a_direction_is_named_only_if_the_whole_interval_has_it(ends):
     assert ("no clear difference" in text) == (ends[0] < 0 < ends[2])
 
 
-@pytest.mark.parametrize(
-    ("covered", "words"),
-    [([0.5, 0.95], "within chance"), ([0.7, 0.95], "too wide"), ([0.5, 0.8], "too narrow")],
-)
-def test_coverage_is_judged_at_every_probability(covered, words):
-    probs = np.array([0.5, 0.95])
-    columns = {"prob": probs, "expected": probs, "covered": covered}
-    table = pd.DataFrame(columns | {"band_lower": probs - 0.03, "band_upper": probs + 0.03})
-    assert words in held(table, 0.95, loo=True).text
-    assert "too wide" not in held(table, 0.95, loo=False).text
-
-
-@pytest.mark.parametrize(
-    ("p", "tone"), [(0.01, "caution"), (0.5, "passed"), (0.99, "caution"), (np.nan, "unchecked")]
-)
-def test_a_statistic_is_missed_in_either_tail(p, tone):
-    assert reproduced(pd.DataFrame({"name": ["skew"], "p": [p]}, ["skew"]), "y").tone == tone
+@given(st.lists(st.floats(-5, 5), min_size=2, max_size=12), st.floats(0.01, 3))
+def test_a_curves_legs_alternate_and_span_it(heights, noise):
+    draws = heights + noise * np.random.default_rng(0).normal(size=(400, len(heights)))
+    places = turns(draws, 0.95)
+    assert places == sorted({0, *places, len(heights) - 1})
+    signs = np.sign(np.diff(np.median(draws, axis=0)[places]))
+    assert (signs[1:] != signs[:-1]).all()
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ from credibly.posterior.linear_predictor import Arrays, bars
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts, row_weights
 from credibly.regression import Model
-from credibly.terms.block import Field
 
 NUMBERS = 400_000  # draws × rows, within these many draws
 FEWEST_DRAWS, MOST_DRAWS = 16, 100
@@ -92,7 +91,7 @@ class Sample:
         return spec.predictor(inputs) if spec.curve else inputs[slot]
 
     def structure(self, slot: str) -> tuple[np.ndarray, sparse.csr_array, np.ndarray]:
-        """The columns that a predictor was fitted on, as `Working` takes them; and the groups' part.
+        """A predictor's columns as `Working` takes them, and its groups' fitted part.
 
         Independent groups have the covariance that their draws show. Whatever else varies from
         draw to draw, such as a smooth, enters by its principal components.
@@ -105,7 +104,7 @@ class Sample:
         rest = rest - self.offset[:, None]
         total = np.square(rest - rest.mean(axis=1, keepdims=True)).sum()
         for own, term, groups in bars(source.spec, source.rows):
-            if own == slot and not any(isinstance(latent, Field) for latent in term.latents):
+            if own == slot and term.exchangeable:
                 drawn = term.contribution(source.values, groups).T
                 rest, effects = rest - drawn, effects + drawn.mean(axis=1)
                 root = _root(np.stack([source.values[v.name] for v in term.effects], axis=-1))

@@ -13,6 +13,7 @@ from credibly.diagnosis.findings import Evidence, Finding, means, rounded, share
 from credibly.diagnosis.rivals import Contest
 from credibly.diagnosis.spread import MOST_LEVELS
 from credibly.diagnosis.working import Working
+from credibly.families import registry
 from credibly.families.supports import SUPPORTS
 
 # Departures at which the distribution function is off by about two points in a hundred.
@@ -43,26 +44,39 @@ def distribution(case: Case) -> Finding:
     def evidence() -> Evidence:
         return _against_normal(quantiles.draws)
 
-    if not found and (finding := _zeros_by_predictor(case)):
-        return finding
+    if not found and "distribution" not in case.settled and (own := _zeros_by_predictor(case)):
+        return own
     if not found or "distribution" in case.settled:
         checked = "dispersion, zeros, skew" if len(quantiles.zero) else "bounds, skew"
         return Finding("pass", f"No misfit that matters was found in {checked} or tails.", evidence)
     skew = _skew(quantiles.draws)
     side = int(np.sign(skew)) * (abs(skew) > SLIGHT_SKEW)
-    humped = np.abs(quantiles.draws).mean() / quantiles.draws.std() > MEAN_SIZE + SLIGHT_TAILS
-    rival, gain = Contest(case, side, humped, ends).best()
+    rival, gain = Contest(case, side, ends).best()
     text = " ".join(own.text for own in found[:2])
     strength = max(own.score**2 for own in found)
+    if _has_two_modes(case) and (rival is None or _has_two_modes(rival.case(case))):
+        return Finding("fail", text, evidence, strength / 2, strength, _as_mixture)
     if rival is None:
-        return Finding(
-            "fail", text, evidence, 0.0, strength, lambda case: case.mending("distribution")
-        )
+        return Finding("fail", text, evidence, 0, strength, lambda own: own.mending("distribution"))
     if gain >= 1 and not rival.left:
         text += (
             f" The {rival.family.name} family fits better, by {rounded(gain)} in log likelihood."
         )
     return Finding("fail", text, evidence, gain, strength, rival.case, rival.family.name)
+
+
+def _has_two_modes(case: Case) -> bool:
+    """Whether measurements have tails so light that a mixture is what would fit them."""
+    assert case.quantiles is not None
+    scores, sample = case.quantiles.draws, case.sample
+    measured = sample.model.family.support in ("real", "positive") and (sample.y % 1).any()
+    return measured and np.abs(scores).mean() / scores.std() > MEAN_SIZE + 2 * SLIGHT_TAILS
+
+
+def _as_mixture(case: Case) -> Case:
+    part = "lognormal" if case.proposal.family.support == "positive" else "normal"
+    mixture = registry.find(f"mixture({part}, {part})")
+    return case.mending("distribution", lambda own: own.with_family(mixture))
 
 
 def _score(

@@ -149,7 +149,7 @@ def _candidates(case: Case) -> Iterator[Effect]:
     fitted = {}
     for bar in bars:
         names = [bare(node).value if bare(node).op == "column" else None for node in bar.group]
-        if all(name in sample.columns for name in names):
+        if all(name in sample.columns for name in names) and not bar.multiple:
             fitted.setdefault(tuple(sample.columns[str(name)] for name in names), bar)
     for by, bar in () if case.proposal.trees.curve else fitted.items():
         varying = [p for own in bars if own.group == bar.group for p in own.effects]

@@ -1,7 +1,7 @@
 """A model's formulas and family, as trees that a mend changes."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -10,7 +10,7 @@ import pandas as pd
 
 from credibly.design import MAIN, Formulas
 from credibly.errors import ModelError, ModelWarning
-from credibly.families import Family
+from credibly.families import Family, registry
 from credibly.families.builtin import BUILT_IN
 from credibly.families.mixtures import Mixture
 from credibly.formula import expressions
@@ -57,7 +57,7 @@ class Arguments(NamedTuple):
     @property
     def family(self) -> Any:
         """Each by its name, if that says everything."""
-        named = [own.name if BUILT_IN.get(own.name) is own else own for own in self.families]
+        named = [own.name if _is_named(own) else own for own in self.families]
         return named[0] if len(named) == 1 else named
 
     @property
@@ -69,6 +69,14 @@ class Arguments(NamedTuple):
             for own in self.families
         )
         return *self.texts, f"family: {', '.join(names)}"
+
+
+def _is_named(family: Family) -> bool:
+    with suppress(ModelError):
+        return (family.built_in or isinstance(family, Mixture)) and registry.find(
+            family.name
+        ) is family
+    return False
 
 
 def alone(proposal: "Proposal") -> Arguments:
@@ -83,6 +91,7 @@ class Proposal:
     family: Family
     table: pd.DataFrame
     write: Callable[["Proposal"], Arguments]
+    priors: Mapping[str, str]  # those without which a non-linear model is refused
     is_mended: bool = False
 
     @property
@@ -101,12 +110,17 @@ class Proposal:
 
     @property
     def main(self) -> Side:
-        return self.trees.sides[MAIN]
+        return self.trees.sides[self._key]
+
+    @property
+    def _key(self) -> str:
+        """Where terms are added: the first formula, or a non-linear one's first parameter."""
+        return self.trees.curve.parameters[0] if self.trees.curve else MAIN
 
     def node(self, text: str) -> Expression:
         return resolve(expressions.parse(tokenise(text)), self.table.columns)
 
-    def with_side(self, side: Side, key: str = MAIN) -> Self:
+    def with_side(self, side: Side, key: str) -> Self:
         sides = self.trees.sides | {key: side}
         return replace(self, trees=self.trees.with_parts(self.trees.left, sides))
 
@@ -114,14 +128,14 @@ class Proposal:
         self,
         added: Iterable[Product],
         without: Callable[[Product], bool] = lambda term: False,
-        key: str = MAIN,
+        key: str | None = None,
     ) -> Self:
-        side = self.trees.sides.get(key, _INTERCEPT)
+        side = self.trees.sides.get(key := key or self._key, _INTERCEPT)
         kept = [term for term in side.terms if not (term and without(term))]
         return self.with_side(side.joined([*kept, *added], side.bars), key)
 
-    def with_bar(self, bar: Bar, old: Bar | None = None, key: str = MAIN) -> Self:
-        side = self.trees.sides.get(key, _INTERCEPT)
+    def with_bar(self, bar: Bar, old: Bar | None = None, key: str | None = None) -> Self:
+        side = self.trees.sides.get(key := key or self._key, _INTERCEPT)
         bars = [bar if own == old else own for own in side.bars] if old else [*side.bars, bar]
         return self.with_side(side.joined(side.terms, bars), key)
 
@@ -149,6 +163,6 @@ class Proposal:
                 own = (changed := change(self)).arguments
                 if own != self.arguments:
                     options = {"matrices": self.trees.matrices, "nonlinear": own.nonlinear}
-                    Model(own.formula, self.table, own.family, **options)  # type: ignore[arg-type]
+                    Model(own.formula, self.table, own.family, self.priors, **options)  # type: ignore[arg-type]
                     return replace(changed, is_mended=True)
         return self

@@ -21,9 +21,10 @@ from credibly.diagnosis.proposals import Proposal, scatter_of
 from credibly.diagnosis.residuals import central_inputs, quantile_residuals, scores
 from credibly.diagnosis.working import Effects, Working
 from credibly.errors import CheckFailed, ModelError, ModelWarning
-from credibly.families import Family, registry
+from credibly.families import Family
 from credibly.families.builtin import BUILT_IN
 from credibly.families.family import TRIALS
+from credibly.families.mixtures import Mixture
 from credibly.formula.expressions import variables
 from credibly.inference.modes import starts
 from credibly.inference.problem import Problem
@@ -106,7 +107,6 @@ class Rival:
 class Contest:
     case: Case
     skew: int = 0  # the side to which the residuals are skewed, if they are
-    humped: bool = False  # whether their tails are light, as with two modes
     ends: tuple[float | None, float | None] = (None, None)  # at which outcomes pile up
 
     @cached_property
@@ -153,6 +153,8 @@ class Contest:
     def tried(self, family: Family, left: str | None = None) -> Rival | None:
         """None if the family cannot give these outcomes."""
         sample = self.case.sample
+        if isinstance(family, Mixture):
+            return None
         with (
             suppress(ModelError, CheckFailed, np.linalg.LinAlgError),
             warnings.catch_warnings(action="ignore", category=ModelWarning),
@@ -192,9 +194,7 @@ class Contest:
 
     def _choices(self) -> Iterator[tuple[Family, str | None]]:
         own, left = self.case.proposal.family, self.case.proposal.trees.left
-        if self.humped and not self.discrete:
-            yield registry.find("mixture(normal, normal)"), None
-        if own.categories:
+        if own.categories or isinstance(own, Mixture):
             return
         names = list(self._names())
         for family in (BUILT_IN[name] for name in names if name in BUILT_IN):

@@ -123,8 +123,10 @@ def examine(
             "coverage": _guarded(lambda: trust.coverage(fitted)),
         }
     failed = [name for name, row in rows.items() if row.proposal]
+    last = rows[failed[-1]].proposal if failed else case.proposal
     for name, finding in whole.items():
-        rows[name] = Row(finding, case.proposal if finding.verdict == "fail" else None)
+        proposal = case.proposal if name == "computation" else last
+        rows[name] = Row(finding, proposal if finding.verdict == "fail" else None)
     if failed and rows["coverage"].proposal:
         rows["coverage"] = _symptom(whole["coverage"], failed[0])
     # Draws that cannot be trusted undermine every other check.
@@ -144,7 +146,9 @@ def _as_it_stands(outcome: Outcome, sample: Sample, data: object) -> Proposal:
     table = sample.table
     if outcome.whole is not outcome.fit:  # the other outcomes need their own columns and rows
         table = Model.from_fit(outcome.whole).data if data is None else as_frame(data)
-    return Proposal(sample.model.spec.design.trees, sample.model.family, table, outcome.write)
+    spec = sample.model.spec
+    priors = {k: v for k, v in spec.given.items() if spec.curve and k.endswith("_Intercept")}
+    return Proposal(spec.design.trees, spec.family, table, outcome.write, priors)
 
 
 def _first_look(sample: Sample, proposal: Proposal) -> tuple[Case, dict[str, Finding]]:

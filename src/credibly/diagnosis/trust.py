@@ -97,7 +97,8 @@ def priors(idata: xr.DataTree) -> Finding:
     slopes = {*model.slopes}
     own = [name for name in moves.index if {name, name.partition("[")[0]} & given]
     decided = [name for name in moves.index if name in slopes and moves[name] >= DECISIVE]
-    size = f"(sensitivity up to {moves[own or decided or moves.index].max():.2f}; {NOTABLE} is notable)"
+    most = moves[own or decided or moves.index].max()
+    size = f"(sensitivity up to {most:.2f}; {NOTABLE} is notable)"
     if own:
         text = f"Your priors sway {series(own)} {size}. Compare the fit under the default priors."
         return Finding("fail", text)

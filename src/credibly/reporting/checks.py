@@ -39,7 +39,7 @@ def _finding(name: str, row: Row, heading: str) -> Finding:
     mend: tuple[str, ...] = ()
     if own.verdict == "fail" and own.evidence:
         picture = Picture.of(_CAPTION, draw_findings({name: own}, titles=False))
-    if (proposal := row.proposal) and proposal.is_mended:
+    if (proposal := row.proposal) and proposal.is_mended and name != "priors":
         mend = proposal.arguments.lines
     # A doubt about the draws themselves bears on every result.
     doubt = name == "computation" and own.verdict == "not settled"

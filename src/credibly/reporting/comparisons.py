@@ -20,6 +20,7 @@ from credibly.posterior.scenarios import scenarios
 from credibly.reporting import shapes, wording
 from credibly.reporting.parts import Finding, Picture, Section, as_is, with_estimates
 from credibly.reporting.subject import Subject
+from credibly.reporting.wording import Estimate
 
 MOST_PREDICTORS = 30
 MOST_LEVELS = 30  # of one factor, in the table
@@ -252,6 +253,11 @@ def _told(table: pd.DataFrame, subject: Subject) -> Iterator[str]:
         ordered = subject.model.family.support == "ordered"
         shown = table["category"].iloc[-1 if ordered else table["median"].abs().argmax()]
         table = table[table["category"] == shown]
-    for _, row in table.iterrows():
+    repeated, points = table.duplicated(["before", "after"]), wording.in_points(subject)
+    for (_, row), again in zip(table.iterrows(), repeated, strict=True):
         measure = wording.measure(subject, row["category"])
-        yield wording.sentence(row, measure, subject.level, wording.in_points(subject))
+        if again:
+            change = Estimate.of_row(row).as_change(subject.level, points)
+            yield f"{measure[0].upper()}{measure[1:]} {change}."
+        else:
+            yield wording.sentence(row, measure, subject.level, points)

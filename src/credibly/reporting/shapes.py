@@ -155,9 +155,8 @@ def interaction(subject: Subject, names: list[str], bent: bool) -> tuple[str, bo
     single = Estimate.of(differences[:, known][:, 0], subject.prob) if known.sum() == 1 else None
     clear = single.is_clear if single else _chance_of(differences) < 1 - subject.prob
     depends = "depends" if clear else "shows no clear sign of depending"
-    parts = [
-        f"The effect of {name} {depends} on {' and '.join(others)}{' together' * (len(others) > 1)}."
-    ]
+    joined = " and ".join(others) + " together" * (len(others) > 1)
+    parts = [f"The effect of {name} {depends} on {joined}."]
     parts += _in_each_cell(subject, at, draws.reshape(*draws.shape[:2], -1), measure, bent)
     if single and len(names) == 2:
         parts.append(f"The second of these changes, less the first, is {single.as_value()}.")

@@ -36,9 +36,7 @@ def correlations(section: Section, subject: Subject) -> None:
     """Those between several outcomes' errors."""
     names = [name for name in subject.summary["name"] if name.startswith("rescor(")]
     if names and is_joint(subject.idata):
-        text = (
-            f"What the predictors leave unexplained is correlated thus: {_values(subject, names)}"
-        )
+        text = f"Each outcome's error says something of the others': {_values(subject, names)}"
         section.tell([Finding("result", text, "Between the outcomes")])
 
 
