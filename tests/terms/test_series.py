@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, strategies as st
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import signal, stats
-from tests.brms_cases import assert_agrees, model_of
 
 import credibly as cr
 from credibly.posterior.predictive import Predictive
+from tests.brms_cases import assert_agrees, model_of
 
 
 def panel(series=6, times=9, seed=0, phi=0.6):

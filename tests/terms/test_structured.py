@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tests.brms_cases import assert_agrees, model_of
 from hypothesis import given, settings, strategies as st
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import linalg, special, stats
@@ -14,6 +13,7 @@ from credibly.engines.nuts.transport import Transport
 from credibly.inference.modes import starts
 from credibly.inference.problem import Problem
 from credibly.posterior.own_effects import as_new_groups, in_new_group
+from tests.brms_cases import assert_agrees, model_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning", "ignore::RuntimeWarning")
 

@@ -212,10 +212,15 @@ class Chunk:
                 return likelihood.simulate(self.inputs, self.rng)
             return likelihood.simulate({k: v.T for k, v in self.inputs.items()}, self.rng).T
         if kind == "linear":
-            slots = [self._fixed[slot] for slot in likelihood.slots]
             if categories:
+                slots = [self._fixed[slot] for slot in likelihood.slots]
                 return np.stack([np.zeros_like(slots[0]), *slots[: len(categories) - 1]], axis=-1)
-            return slots[0]
+            if self.source.spec.curve and self._spreads:
+                raise ModelError(
+                    "A non-linear formula's average over groups is not its value at their mean. "
+                    "Use kind='mean'."
+                )
+            return self.source.spec.predictor(self._fixed)
         if ratings.is_rating(self.source.spec, kind):
             return ratings.median(self.source.spec, self.draws("mean"))
         return self.centre(kind).values()
