@@ -12,7 +12,8 @@ import pytest
 import credibly as cr
 from credibly import cli
 
-RECIPES = sorted((Path(__file__).parents[1] / "recipes").glob("*.ipynb"))
+FOLDER = Path(__file__).parents[1] / "recipes"
+RECIPES = sorted(FOLDER.glob("[1-8]-*.ipynb"))  # the others are tested in tests/recipes
 RIGHT = "`weekly dose` + `price band`"
 FORMULAS = {
     "1": f"`test score` ~ {RIGHT} + smoker",
@@ -98,9 +99,10 @@ def test_only_its_parameters_know_the_example(recipe):
         assert not re.search(rf"[\"'`]{re.escape(name)}[\"'`]", later)
 
 
-def test_the_command_copies_all_eight_and_keeps_an_edited_one(tmp_path):
+def test_the_command_copies_every_recipe_and_keeps_an_edited_one(tmp_path):
     (tmp_path / RECIPES[0].name).write_text("my work")
     assert cli.main(["recipes", str(tmp_path)]) == 0
-    copies = [path.read_bytes() for path in sorted(tmp_path.iterdir())]
-    assert len(copies) == 8
-    assert copies == [b"my work", *(recipe.read_bytes() for recipe in RECIPES[1:])]
+    copies = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    originals = {path.name: path.read_bytes() for path in FOLDER.glob("*.ipynb")}
+    assert len(originals) >= 8
+    assert copies == originals | {RECIPES[0].name: b"my work"}
