@@ -1,8 +1,10 @@
+import re
 import socket
 import threading
 from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,6 +60,16 @@ def test_every_example_has_credit_and_the_bundled_ones_are_whole():
     assert set(info.index[~info["bundled"]]) == set(DOWNLOADS)
     for name in info.index[info["bundled"]]:
         assert datasets.load(name).notna().all(axis=None)
+
+
+def test_every_bundled_file_is_listed_and_its_licence_has_its_text():
+    bundled = datasets.info().query("bundled")
+    files = (Path(datasets.__file__).parent / "files").glob("*.csv")
+    assert {file.stem for file in files} == set(bundled.index)
+    for licence in set(" OR ".join(bundled["licence"]).split(" OR ")):
+        name = re.sub("-(only|or-later)$", "", licence)
+        text = (Path(__file__).parents[2] / "LICENSES" / f"{name}.txt").read_text()
+        assert f"Version {name.partition('-')[2].removesuffix('.0')}," in text[:200]
 
 
 def test_published_figures():
