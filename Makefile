@@ -5,17 +5,27 @@ CANDIDATES = python3 python3.13 python3.12 python3.14 \
 PYTHON ?= $(shell for python in $(CANDIDATES); do \
 	"$$python" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo "$$python" && break; done)
+ONE_THREAD := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
 
-.PHONY: demo test lint bench sweep
+.PHONY: demo test test-lowest lint bench calibrate sweep
 
 demo: .venv/installed
 	$(BIN)/credibly "kid_score ~ mom_iq + mom_age" --data kidiq
 
 # Beside the shared folder, the examples that are not bundled need no download.
-test: export CREDIBLY_DATA ?= $(abspath $(wildcard ../shared/data/origin))
+test test-lowest: export CREDIBLY_DATA ?= $(abspath $(wildcard ../shared/data/origin))
 test: lint
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(ONE_THREAD) $(BIN)/pytest --numprocesses 2 $(ARGS)
+
+# The oldest version that pyproject.toml allows of each dependency, in an environment of its own.
+test-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --extra dask \
+		pyproject.toml --output-file build/lowest/floors.txt
+	$(BIN)/uv pip install --quiet --python build/lowest/bin/python --editable . --group dev \
+		--constraints build/lowest/floors.txt
+	$(ONE_THREAD) build/lowest/bin/pytest --numprocesses 2 $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -26,9 +36,12 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+calibrate: .venv/installed
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.calibrations $(ARGS)
+
 # R's answers come from Debian's r-cran-lme4, r-cran-glmmtmb and r-cran-jsonlite.
 sweep: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.sweep $(ARGS)
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.sweep $(ARGS)
 
 $(BIN)/uv:
 	@test -n "$(PYTHON)" || { echo "Credibly needs Python 3.12 or newer." \
