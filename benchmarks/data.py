@@ -44,6 +44,26 @@ def mixed(rows, columns, groups):
     return frame.assign(y=frame.y + rng.normal(0, 0.7, groups)[g], g=g)
 
 
+def multilevel(rows, groups, family="bernoulli", slopes=0.0, crossed=0):
+    """Five predictors and groups `g`, whose slopes of `a` may vary, and which may cross `h`."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(rows, 5)).round(4), columns=list("abcde"))
+    eta = -0.5 + frame.to_numpy() @ [0.5, -0.3, 0.2, 0, 0.1]
+    frame["g"] = g = rng.integers(groups, size=rows)
+    eta += rng.normal(0, 0.8, groups)[g]
+    if slopes:
+        eta += rng.normal(0, slopes, groups)[g] * frame["a"].to_numpy()
+    if crossed:
+        frame["h"] = h = rng.integers(crossed, size=rows)
+        eta += rng.normal(0, 0.5, crossed)[h]
+    outcomes = {
+        "bernoulli": lambda: (rng.random(rows) < expit(eta)) * 1,
+        "negative_binomial": lambda: rng.negative_binomial(3, 3 / (3 + np.exp(eta + 1))),
+        "cumulative": lambda: 1 + np.digitize(rng.logistic(eta), [-2, -1, 0, 1]),
+    }
+    return frame.assign(y=outcomes[family]())
+
+
 def outcomes(rows=60):
     """A small design with one response column for each kind of support."""
     rng = np.random.default_rng(1)
