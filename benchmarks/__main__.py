@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help=f"rows, or suites of {', '.join(SUITES)} (default: the first 4)")
+    add("names", nargs="*", help=f"rows, or suites of {', '.join(SUITES)} (default: all)")
     add("--limit", type=float, metavar="S", help="give everyone S seconds, and stop no peer early")
     add("--only", nargs="*", metavar="NAME", help="these contestants, or `peers`; none just prints")
     add(
@@ -28,7 +28,7 @@ def arguments():
         help="where figures gather; a contestant that is not run keeps its last figure",
     )
     args = parser.parse_args()
-    args.names = args.names or [suite for suite in SUITES if suite != "calibration"]
+    args.names = args.names or list(SUITES)
     known = {*SUITES, *(row.name for rows in SUITES.values() for row in rows)}
     if unknown := set(args.names) - known:
         parser.error(

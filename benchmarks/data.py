@@ -64,6 +64,23 @@ def multilevel(rows, groups, family="bernoulli", slopes=0.0, crossed=0):
     return frame.assign(y=outcomes[family]())
 
 
+def experiment(subjects, items):
+    """Every subject answers every item, in one of two conditions."""
+    rng = np.random.default_rng(1)
+    subject, item = np.divmod(np.arange(subjects * items), items)
+    x = (subject + item) % 2 - 0.5
+    eta = 0.5 * x + rng.normal(0, 0.8, subjects)[subject] + rng.normal(0, 0.5, items)[item]
+    return pd.DataFrame(
+        {"y": rng.binomial(1, expit(eta)), "x": x, "subject": subject, "item": item}
+    )
+
+
+def lexical():
+    import credibly as cr
+
+    return cr.datasets.load("lexical")
+
+
 def outcomes(rows=60):
     """A small design with one response column for each kind of support."""
     rng = np.random.default_rng(1)

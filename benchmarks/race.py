@@ -5,11 +5,13 @@ for a line on its input. It then appends `name<TAB>seconds` to `steps` for each 
 creates `done`. Only then does it write `draws` (float64; parameter, chain, draw) or `notes.json`.
 """
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -21,7 +23,7 @@ from arviz_stats.base import array_stats
 from benchmarks.data import warm_up_rows
 
 HERE = Path(__file__).parent
-R_PEERS = {"rstanarm", "lmer", "BMS", "glm"}
+R_PEERS = {"rstanarm", "lmer", "glmmTMB", "clmm", "BMS", "glm"}
 CHAINS = 4
 WARM_UP_LIMIT = 300
 PATIENCE = 12  # seconds that a peer gets even when the target is settled, to give a real figure
@@ -40,7 +42,7 @@ class Contestant:
             self.process = subprocess.Popen(
                 [*command(name), self.folder],
                 cwd=HERE.parent,
-                env=environment(self.folder if row.task == "cold" else None),
+                env=environment(self.folder if row.task == "cold" else None) | checkout(name),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -120,6 +122,19 @@ def environment(empty_cache):
     return env | {"MPLBACKEND": "Agg"}
 
 
+def checkout(name):
+    """A contestant called `credibly-<commit>` imports the package as it stood at that commit."""
+    if not name.startswith("credibly-"):
+        return {}
+    folder = HERE.parent / "build" / name
+    if not (folder / "src").exists():
+        archive = ["git", "archive", name.removeprefix("credibly-"), "src"]
+        files = subprocess.run(archive, cwd=HERE.parent, capture_output=True, check=True).stdout
+        with tarfile.open(fileobj=io.BytesIO(files)) as tar:
+            tar.extractall(folder, filter="data")
+    return {"PYTHONPATH": str(folder / "src")}
+
+
 def worst_ess(values, draws):
     """The smallest bulk effective sample size of any parameter that is not a constant."""
     values = values.reshape(-1, CHAINS, draws)
@@ -135,7 +150,7 @@ def time_limit(name, row, results):
     """Stop a peer once it cannot be the fastest, or once the target is met with room to spare."""
     if name == "credibly":
         return max(row.limit, 300)
-    if row.bambi_target or row.task in ("average", "whole"):
+    if row.bambi_target or row.task in ("average", "whole") or name.startswith("credibly"):
         return row.limit
     limits = [row.limit]
     peers = [r for peer, r in results.items() if peer != "credibly" and "score" in r]

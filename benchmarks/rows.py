@@ -1,7 +1,7 @@
 """What is measured, against whom, and the target for each row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from benchmarks import data
@@ -111,41 +111,44 @@ WORKFLOW = [
     Row("refits-radon", *RADON, 1, BAMBI[:1], 90, "refits"),
 ]
 
-RESPONSES = {
-    "real": ["normal", "student_t", "skew_normal", "exgaussian", "asymmetric_laplace"],
-    "positive": ["lognormal", "shifted_lognormal", "gamma", "exponential", "weibull"],
-    "semipositive": ["hurdle_lognormal", "hurdle_gamma"],
-    "share": ["beta"],
-    "binary": ["bernoulli"],
-    "count | trials(n)": ["binomial", "beta_binomial"],
-    "count": [
-        "poisson",
-        "negative_binomial",
-        "zero_inflated_poisson",
-        "zero_inflated_negative_binomial",
-    ],
-    "rating": ["cumulative", "categorical"],
-}
-NARROW_ENGINES = {
-    "collapsed": ["normal", "lognormal"],
-    "grid": ["normal", "lognormal", "bernoulli", "binomial", "poisson", "exponential"],
-}
-CALIBRATION = [
+RELEASE = "credibly-8235562"  # the package as it stood at that commit
+FIVE = "y ~ a + b + c + d + e + "
+LEXICAL = (
+    data.lexical,
+    "correct ~ frequency * density + (frequency * density | subject) + (1 | item)",
+    "bernoulli",
+)
+
+
+def multilevel(rows, groups, terms, family="bernoulli", **more):
+    return partial(data.multilevel, rows, groups, family, **more), FIVE + terms, family
+
+
+whole = partial(Row, task="whole", peers=("glmmTMB",), limit=90)
+LARGE = [
+    whole("logistic-groups", *multilevel(100_000, 10_000, "(1|g)"), 2),
+    whole("counts-slopes", *multilevel(50_000, 2000, "(a|g)", "negative_binomial", slopes=0.3), 5),
+    whole("logistic-crossed", *multilevel(100_000, 2000, "(1|g) + (1|h)", crossed=500), 1),
+    whole("ordinal-groups", *multilevel(50_000, 2000, "(1|g)", "cumulative"), 5, peers=("clmm",)),
+    whole("logistic-1m", *multilevel(1_000_000, 50_000, "(1|g)"), 2, limit=180, peak_mb=4000),
+    *(
+        replace(row, name=f"{row.name}-release", target=2, peers=(RELEASE,))
+        for row in FITS
+        if row.name in ("VerbAgg", "election88", "InstEval")
+    ),
+    whole("lexical", *LEXICAL, peers=()),
+    Row("lexical-bayes-factor", *LEXICAL, 1, (), task="bayes_factor", scaled_from=("lexical", 2)),
     Row(
-        f"{engine}-{family}",
-        data.outcomes,
-        f"{response} ~ x" + (" + (1|g)" if engine == "collapsed" else ""),
-        family,
-        peers=(),
-        limit=3600,
-        task="calibrate",
-        options={"method": engine},
-    )
-    for engine in ["collapsed", "importance", "grid", "quadratic", "nuts"]
-    for response, families in RESPONSES.items()
-    for family in families
-    if family in NARROW_ENGINES.get(engine, families)
-    and (engine, family) != ("quadratic", "asymmetric_laplace")  # its mode is a corner
+        "refits-crossed",
+        partial(data.experiment, 40, 40),
+        "y ~ x + (1|subject) + (1|item)",
+        "bernoulli",
+        5,
+        (RELEASE,),
+        limit=90,
+        task="refits",
+        options={"simulations": 50},
+    ),
 ]
 
 SUITES = {
@@ -153,5 +156,5 @@ SUITES = {
     "families": FAMILIES,
     "averaging": AVERAGING,
     "workflow": WORKFLOW,
-    "calibration": CALIBRATION,
+    "large": LARGE,
 }

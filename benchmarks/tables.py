@@ -8,6 +8,7 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
+R_PACKAGES = ("rstanarm", "lme4", "glmmTMB", "ordinal", "BMS")
 LEGEND = """\
 Figures are seconds per 1,000 effective draws of the worst parameter, or plain seconds on rows
 marked (s). Peak memory is the main process's, in MB. ">" marks a peer that was stopped: its figure
@@ -101,7 +102,7 @@ def machine():
     packages = ["credibly", "bambi", "pymc", "nutpie", "arviz", "numpy", "numba"]
     versions = [f"Python {platform.python_version()}", *(f"{p} {version(p)}" for p in packages)]
     if shutil.which("Rscript"):
-        script = 'for (p in c("rstanarm", "lme4", "BMS")) cat(p, format(packageVersion(p)), "\\n")'
+        script = f'for (p in c{R_PACKAGES}) cat(p, format(packageVersion(p)), "\\n")'
         found = subprocess.run(["Rscript", "-e", script], capture_output=True, text=True)
         versions += [line.strip() for line in found.stdout.splitlines()]
     processor = models[0] if models else platform.machine()

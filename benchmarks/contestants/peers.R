@@ -24,6 +24,14 @@ tasks <- list(
         chains = if (warming) 1 else 4, iter = if (warming) 20 else 2000)
   },
   lmer = function(data, warming) lme4::lmer(formula, data),
+  glmmTMB = function(data, warming) {
+    if (job$family == "negative_binomial") family <- glmmTMB::nbinom2()
+    glmmTMB::glmmTMB(formula, data, family)
+  },
+  clmm = function(data, warming) {
+    if (warming) data <- transform(head(data, 300), g = g %% 20)
+    ordinal::clmm(formula, transform(data, y = ordered(y), g = factor(g)))
+  },
   BMS = function(data, warming) {
     if (warming) data <- data[1:8]
     search <- if (is.null(job$options$g)) list(mcmc = "enumerate", g = "UIP")

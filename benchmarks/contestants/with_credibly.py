@@ -27,6 +27,24 @@ def fit(job, frame):
         return model_of(job, frame).fit(seed=1)
 
 
+def whole(job, frame):
+    """A fit scored in seconds. Effective draws are counted for up to 1,000 effects of a term."""
+    idata = fit(job, frame)
+
+    def notes():
+        from arviz_stats.base import array_stats
+
+        each = (v.values.reshape(4, 1000, -1) for v in idata.posterior.data_vars.values())
+        some = (v[..., :: v.shape[2] // 1000 + 1].transpose(2, 0, 1) for v in each)
+        ess = min(float(array_stats.ess(v, method="bulk").min()) for v in some)
+        return {
+            "note": f"{idata.attrs['method']}, {ess:,.0f} effective draws",
+            "right": ess >= 1000,
+        }
+
+    return notes
+
+
 def average(job, frame):
     def summary(seed):
         evidence = "g" if job.options else "bic"
@@ -62,23 +80,18 @@ def workflow(job, frame):
 
 
 def refits(job, frame):
-    with job.step("200 refits"):
-        cr.calibrate(model_of(job, frame), simulations=4 if job.warming else 200, seed=1)
+    simulations = job.options.get("simulations", 200)
+    with job.step(f"{simulations} refits"):
+        cr.calibrate(model_of(job, frame), simulations=4 if job.warming else simulations, seed=1)
 
 
-def calibrate(job, frame):
-    with job.step("calibrate"):
-        simulations = 4 if job.warming else 1000
-        table = cr.calibrate(model_of(job, frame), simulations=simulations, seed=1, **job.options)
-    covered, failed = table["covered"], int(table["failed"].iloc[0])
-    least_p = min(table["rank_p"].min(), table.attrs["likelihood_p"])
-    # Four binomial standard errors and a like p, since the suite tests some hundreds of parameters.
-    error = (0.95 * 0.05 / (simulations - failed)) ** 0.5
-    right = bool((covered - 0.95).abs().max() <= 4 * error and least_p > 5e-5)
-    note = f"covered {covered.min():.3f} to {covered.max():.3f}, least rank p {least_p:.2g}"
-    note += f", {failed} declined or failed" * bool(failed)
-    # The quadratic engine is labelled approximate: its row shows by how much.
-    return lambda: {"note": note, "right": right or job.options["method"] == "quadratic"}
+def bayes_factor(job, frame):
+    """Of the first predictor, from the formula on: it needs no fit."""
+    term = job.formula.split()[2]
+    with job.step("Bayes factor"):
+        row = cr.bayes_factor(model_of(job, frame), term, "normal(0, 1)", seed=1).iloc[0]
+    error = float(row["mcse"] / row["bf10"])
+    return lambda: {"note": f"{row['bf10']:.3g} ± {error:.1%}", "right": error <= 0.05}
 
 
 def every_step(frame, folder):

@@ -43,7 +43,7 @@ def main(folder):
         with step("imports"):
             task, frame = importlib.import_module(module).fit, read("timed")
     else:
-        task = getattr(importlib.import_module(module), "fit" if job.task == "whole" else job.task)
+        task = getattr(importlib.import_module(module), job.task)
         job.warming = True
         task(job, read("warm"))
         job.warming, frame = False, read("timed")
