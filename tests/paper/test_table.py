@@ -57,6 +57,19 @@ def test_odds_ratios_are_those_of_the_counts():
     assert "arm: against 'a'" in shown.caption
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "words"),
+    [
+        ("time | cens(censored) ~ karno", "weibull", "ratios of time, not of hazards"),
+        ("time | cens(censored) ~ karno", "cox", "hazard ratios"),
+        ("celltype ~ karno", "categorical", "odds ratios"),
+    ],
+)
+def test_the_caption_says_what_the_ratios_are(formula, family, words):
+    prior = cr.Model(formula, cr.datasets.load("veteran"), family).prior_predictive(50, seed=1)
+    assert f"exponentiated slopes are {words}" in cr.table(prior, exp=True).caption
+
+
 def test_several_outcomes_and_other_formulas_have_their_parts():
     kids = cr.datasets.load("kidiq")
     joint = cr.Model("mvbind(kid_score, mom_iq) ~ mom_hs", kids).fit(draws=100, seed=1)

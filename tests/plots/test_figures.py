@@ -164,6 +164,37 @@ def test_only_a_very_skewed_outcome_gets_a_log_axis(plain, rows):
         cr.plot_effects(plain, "x", log=True)
 
 
+def test_a_logged_predictor_of_wide_range_gets_a_log_axis_with_even_steps(rows):
+    fit = fitted("y ~ log(w) + v", rows.assign(w=np.exp(2 * rows.x), v=np.exp(2 * rows.z)))
+    (axes,) = cr.plot_effects(fit, "w").axes
+    x, y = axes.lines[0].get_data()
+    assert axes.get_xscale() == "log"
+    np.testing.assert_allclose(np.log(x), np.linspace(2 * rows.x.min(), 2 * rows.x.max(), len(x)))
+    np.testing.assert_allclose(np.diff(y, 2), 0, atol=1e-9)
+    assert len(points(axes)) == len(rows)
+    assert cr.plot_effects(fit, "v").axes[0].get_xscale() == "linear"
+
+
+def test_a_group_s_line_is_dotted_beyond_its_rows(rows):
+    fit = fitted("y ~ x + f", rows.assign(x=np.where(rows.f == "c", rows.x.clip(upper=0), rows.x)))
+    *_, whole, dotted, solid = cr.plot_effects(fit, "x", by="f").axes[0].lines
+    assert [line.get_linestyle() for line in (whole, dotted, solid)] == ["-", ":", "-"]
+    assert solid.get_xdata()[-2] < 0 <= solid.get_xdata()[-1] < dotted.get_xdata()[-1]
+
+
+def test_means_along_whole_numbers_are_in_ten_bins(rows):
+    data = rows.assign(age=np.arange(600) % 60, b=rows.y > 0)
+    (axes,) = cr.plot_effects(fitted("b ~ age", data, "bernoulli"), "age").axes
+    np.testing.assert_allclose(points(axes), data.groupby(data.age // 6)[["age", "b"]].mean())
+
+
+def test_a_coefficient_in_small_units_gets_its_own_axis(rows):
+    fit = fitted("y ~ x + z + f", rows.assign(x=1000 * rows.x))
+    _, coarse, fine, _ = cr.plot_posterior(fit, kind="intervals").axes
+    assert (ticks(coarse), ticks(fine)) == (["z", "f[b]", "f[c]"], ["x"])
+    assert -0.001 < fine.get_xlim()[0] < 0 < fine.get_xlim()[1] < 0.002
+
+
 def test_ordered_categories_go_from_dark_to_light(rows):
     fit = fitted("k ~ x", rows.assign(k=pd.qcut(rows.y, 5, labels=False)), "cumulative")
     lines = cr.plot_effects(fit, "x", points=3).axes[0].lines

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from credibly.errors import ModelError
+from credibly.families import Family
 from credibly.model import Spec, display
 from credibly.model.inference_data import draws_group, is_average, is_joint, is_mixed, is_pooled
 from credibly.model.joint import display as joint_display
@@ -25,11 +26,16 @@ _ENGINES = {
     "collapsed": "by integrating the normal coefficients out exactly, importance sampling the "
     "remaining parameters, and drawing the coefficients given those",
     "importance": "by adaptive importance sampling",
+    "quadrature": "by integrating the group effects out with adaptive quadrature, sampling the "
+    "remaining parameters, and drawing the effects given those",
     "hmc": "with Hamiltonian Monte Carlo (Neal 2011)",
     "nuts": f"with {_NUTS}",
     "pymc": f"with {_NUTS}",
     "prior": "from the priors, since there were no rows",
 }
+_PROPER = re.compile(
+    r"\b(bernoulli|cox|dirichlet|gaussian|laplace|mises|poisson|student|tweedie|weibull|wiener)\b"
+)
 _EVIDENCE = {
     "bic": "the Bayesian information criterion",
     "aic": "Akaike's information criterion",
@@ -46,6 +52,15 @@ def methods(idata: xr.DataTree) -> str:
     """The model, priors, computation, diagnostics and versions, as a paragraph of plain text.
 
     It says only what the fit records, and repeats any warning that the fit gave.
+
+    Parameters
+    ----------
+    idata
+        A fit or an average.
+
+    Returns
+    -------
+    str
 
     Examples
     --------
@@ -83,16 +98,29 @@ def _model(idata: xr.DataTree, subject: str, priors: bool = True) -> Iterator[st
     rows, *counts = (line for (line,) in described["Data"])
     yield f"The data were {rows}{f' ({"; ".join(counts)})' if counts else ''}."
     if codings := [f"{name} ({coding})" for name, _, coding in described.get("Codings", ())]:
-        yield f"We coded {_some(codings)}.".replace("(your own", "(our own")
+        brief = (re.sub(r" of .*: differences from the (?=reference)", ", ", k) for k in codings)
+        yield f"The codings were {_some(brief)}.".replace("(your own", "(our own")
     if left_out := described.get(display.LEFT_OUT):
         yield f"Empty cells or nesting left out {_some(name for (name,) in left_out)}."
     yield from _priors(described.get("Priors", [])) if priors else ()
 
 
+def family_name(family: Family) -> str:
+    """As prose spells it."""
+    return _PROPER.sub(lambda name: name[0].capitalize(), family.name.replace("_", " "))
+
+
+def link_name(family: Family) -> str:
+    """The scale of the coefficients. An unordered category's are log odds against the first."""
+    return (
+        "logit" if family.support == "categorical" else "log" if family.log_scale else family.link
+    )
+
+
 def _family(spec: Spec) -> str:
     family = spec.family
-    link = "effects on the log scale" if family.log_scale else f"the {family.link} link"
-    return f"the {family.name.replace('_', ' ')} family and {link}"
+    link = "effects on the log scale" if family.log_scale else f"the {link_name(family)} link"
+    return f"the {family_name(family)} family and {link}"
 
 
 def _some(names: Iterable[str]) -> str:

@@ -10,9 +10,10 @@ import xarray as xr
 from credibly.draws import tables
 from credibly.draws.rounding import MISSING, to_precision
 from credibly.errors import ModelError, check_count, meant, unknown
-from credibly.model import display, parts
+from credibly.model import Spec, display, parts
 from credibly.model.inference_data import draws_group, is_average, is_joint, is_mixed, specification
 from credibly.model.joint.views import views
+from credibly.paper.methods import family_name, link_name
 from credibly.paper.typesetting import Typeset
 from credibly.plots.captions import corner
 from credibly.plots.labels import percent, short
@@ -130,11 +131,29 @@ def _of_fit(idata: xr.DataTree, prob: float, exp: bool, digits: int) -> Block:
     notes = ["these are the priors, before any data" * (draws_group(idata) == "prior")]
     notes += str(found.columns.name or "").split("; ")
     about = _about(idata)
+    if exp and not is_joint(idata):
+        notes.append(_ratios(spec))
     if not is_joint(idata) and (response := spec.design.response).levels:
         notes.append(f"{response.name}: {spec.design.codings[response.name]}")
     index = pd.MultiIndex.from_product([[MODEL], list(about)])
     below = pd.DataFrame({cells.columns[0]: list(about.values())}, index)
     return Block(pd.concat([cells, below]).fillna(""), notes)
+
+
+def _ratios(spec: Spec) -> str:
+    """What exponentiated slopes are. Those of most survival models are not hazard ratios."""
+    link = link_name(spec.family)
+    if spec.family.knots:
+        meaning = "hazard ratios"
+    elif link == "logit":
+        meaning = "odds ratios"
+    elif link != "log":
+        return ""
+    elif spec.likelihood.censored and not spec.likelihood.discrete:
+        meaning = f"ratios of {spec.design.response.name}, not of hazards"
+    else:
+        meaning = "rate ratios" if spec.likelihood.discrete else "ratios"
+    return f"exponentiated slopes are {meaning}"
 
 
 def _about(idata: xr.DataTree) -> dict[str, str]:
@@ -144,8 +163,8 @@ def _about(idata: xr.DataTree) -> dict[str, str]:
     families = [model.family for model in models if not (is_average(idata) and is_mixed(idata))]
     facts = {
         "Outcome": [model.spec.design.response.name for model in models],
-        "Family": [family.name.replace("_", " ") for family in families],
-        "Scale of effects": ["log" if family.log_scale else family.link for family in families],
+        "Family": [family_name(family) for family in families],
+        "Scale of effects": [link_name(family) for family in families],
         "Rows": [f"{len(model.rows):,}" for model in models],
     }
     for model in models:

@@ -18,6 +18,13 @@ def plot_models(idata: xr.DataTree, n: int = 20, *, ax: Any = None) -> Any:
     A term that a model leaves out is black. The rest of its column is coloured by the model's log
     probability. Of more than 60 terms, the most probable are shown.
 
+    Parameters
+    ----------
+    idata
+        An average.
+    n
+        The number of models.
+
     Examples
     --------
     >>> cr.plot_models(cr.average(model), n=10)
@@ -56,6 +63,11 @@ def plot_models(idata: xr.DataTree, n: int = 20, *, ax: Any = None) -> Any:
 
 def plot_inclusion(idata: xr.DataTree, *, ax: Any = None) -> Any:
     """Each term's posterior probability of inclusion, with any Monte Carlo error.
+
+    Parameters
+    ----------
+    idata
+        An average.
 
     Examples
     --------

@@ -22,6 +22,11 @@ def plot_calibration(table: pd.DataFrame, *, ax: Any = None) -> Any:
     is right. With 99% probability all of a flat histogram's bars end in the grey band. A table
     made with `truth=` shows power and coverage instead.
 
+    Parameters
+    ----------
+    table
+        From `calibrate`.
+
     Examples
     --------
     >>> cr.plot_calibration(cr.calibrate(model, seed=1))

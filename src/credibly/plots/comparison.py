@@ -19,9 +19,11 @@ def plot_compare(fits: Any, *, ax: Any = None, **options: Any) -> Any:
     Parameters
     ----------
     fits
-        The table from `compare`, or what `compare` takes, with its `options`.
+        The table from `compare`, or what `compare` takes.
     ax
         Your own axes. A single one gets the elpd.
+    **options
+        As in `compare`.
 
     Examples
     --------
@@ -57,9 +59,10 @@ def plot_bayes_factor(model: Any, *arguments: Any, ax: Any = None, **options: An
     Parameters
     ----------
     model
-        The table from `bayes_factor`, or a model followed by that function's other arguments.
-        Without `priors`, the model's own prior is marked, among nine from an eighth of its width
-        to eight times it.
+        The table from `bayes_factor`, or a model.
+    *arguments, **options
+        After a model, as in `bayes_factor`. Without `priors`, the model's own prior is marked,
+        among nine from an eighth of its width to eight times it.
 
     Examples
     --------

@@ -34,8 +34,14 @@ def plot_coverage(
 ) -> Any:
     """Draw each outcome on its interval, rescaled to [-1, 1]; the widths; and the errors.
 
-    Misses are red diamonds. Unordered categories have no widths or errors. The arguments are
-    `coverage`'s; `by` gives each group its own panels. A single `ax` gets the first panel.
+    Misses are red diamonds. Unordered categories have no widths or errors.
+
+    Parameters
+    ----------
+    idata, prob, data, loo, by, seed, draws
+        As in `coverage`. `by` gives each group its own panels.
+    ax
+        Your own axes, one for each panel. A single one gets the first panel.
 
     Examples
     --------

@@ -14,6 +14,7 @@ from credibly.plots.shapes import is_ordered, parts_of
 from credibly.regression import Model
 
 MOST_LINES = 6  # in one panel
+MOSTLY = 0.8  # of the axis
 
 
 class Layout(NamedTuple):
@@ -43,11 +44,12 @@ class Drawing:
     sideways: bool
     data: Observed | None
     by_category: bool
+    within: list[str]  # the columns that split the fitted rows
 
     def __post_init__(self) -> None:
         self.keys = list(parts_of(self.table, self.layout.lines))
         self.entries: dict[Any, Any] = {}
-        self.any_observed = False
+        self.any_observed = self.any_beyond = False
         frame, ordered = self.model.frame, self.model.spec.family.support == "ordered"
         if not self.by_category:
             ordered = any(is_ordered(frame[name]) for name in self.layout.lines if name in frame)
@@ -89,15 +91,16 @@ class Drawing:
         shift, order = step * (number - (count - 1) / 2), np.argsort(x)
         rows, x = rows.iloc[order], x[order] if self.curve else x[order] + shift
         if self.curve:
+            if not (reached := self._reached(x, where)).all():
+                axes.plot(x, rows["centre"], color=colour, lw=1, ls=":")
+                rows, x, self.any_beyond = rows[reached], x[reached], True
             axes.fill_between(x, rows["lower"], rows["upper"], color=colour, alpha=0.25, lw=0)
             (artist,) = axes.plot(x, rows["centre"], color=colour, lw=1.8)
             if "from" in rows:
                 axes.plot(x, rows[["from", "to"]], color=colour, lw=0.9, ls="--")
         else:
-            few, bars = (
-                len(self.values) <= MOST_NAMED,
-                axes.hlines if self.sideways else axes.vlines,
-            )
+            few = len(self.values) <= MOST_NAMED
+            bars = axes.hlines if self.sideways else axes.vlines
             thin = {"lw": 2.2} if few else {"lw": 0.5, "alpha": 0.5}
             bars(x, rows["lower"], rows["upper"], color=colour, zorder=3, **thin)
             look = {"color": colour, "ms": 6 if few else 1.5, "lw": 1.1, "zorder": 4}
@@ -108,6 +111,18 @@ class Drawing:
         self.entries |= dict.fromkeys(key, artist)
         if self.data:
             self._observed(axes, self.data, where, colour, shift, step)
+
+    def _reached(self, x: np.ndarray, where: dict[str, Any]) -> np.ndarray:
+        """The steps that span the rows of this line's group, or all if it is hardly narrower."""
+        frame = self.model.frame
+        for name in {*self.within} & {*frame} & {*where}:
+            frame = frame[frame[name] == where[name]]
+        own, places = self._places(frame[self.layout.along]), np.arange(len(x))
+        if len(frame) in (0, len(self.model.frame)):
+            return places >= 0
+        first, last = np.searchsorted(x, own.min(), "right") - 1, np.searchsorted(x, own.max())
+        reached = (first <= places) & (places <= last)
+        return reached | (reached.sum() < 2 or reached.mean() > MOSTLY)
 
     def _observed(
         self, axes: Any, data: Observed, where: dict, colour: Any, shift: float, step: float
@@ -120,7 +135,7 @@ class Drawing:
         data = data.at(where, {name: self.table.index.unique(name) for name in where})
         x, ends = self._places(data.frame[self.layout.along]), self._places(self.values)
         inside = (ends.min() <= x) & (x <= ends.max())
-        points = data.where(inside).along(x[inside].astype(float))
+        points = data.where(inside).along(x[inside].astype(float), self.curve)
         places = points["x"].to_numpy().astype(x.dtype if self.curve else float)
         if not self.curve:
             jitter = np.random.default_rng(0).uniform(-1, 1, len(places))
@@ -155,6 +170,8 @@ class Drawing:
         if "from" in self.table:
             dashes = Line2D([], [], color=style.GREY, ls="--", lw=0.9)
             marks[f"{percent(prob)} of new outcomes"] = dashes
+        if self.any_beyond:
+            marks["beyond a group's rows"] = Line2D([], [], color=style.GREY, ls=":", lw=1)
         title = "".join(self.layout.lines)
         lines = [key[0] for key in self.keys if key]
         if entries := dict(zip(short(lines), map(self.entries.get, lines), strict=True)) | marks:

@@ -17,11 +17,7 @@ from credibly.model.spec import Spec
 from credibly.plots import captions, scales, style
 from credibly.plots.effect_panels import MOST_LINES, Drawing, Layout
 from credibly.plots.intervals import MOST_NAMED
-from credibly.plots.labels import (
-    label_figure,
-    percent,
-    wrapped,
-)
+from credibly.plots.labels import label_figure, percent, wrapped
 from credibly.plots.observed import Observed, observed_in
 from credibly.plots.shapes import is_ordered
 from credibly.plots.surface import draw_surface
@@ -36,6 +32,7 @@ from credibly.terms import GroupTerm
 from credibly.terms.errors import Errors
 
 POINTS, POINTS_ON_A_SMOOTH = 25, 80
+LOGARITHMS = ("log", "log2", "log10", "log1p")
 
 
 @by_outcome
@@ -59,7 +56,8 @@ def plot_effects(
 
     Two measurements give a surface. Up to six `by` groups share a panel. More get a panel each, as
     they do when the lines are an outcome's categories. The posterior median is drawn where a few
-    draws rule the mean. The title says what was adjusted for.
+    draws rule the mean. The title says what was adjusted for. A wide-ranging column whose log is
+    in the formula gets a log axis. Beyond a `by` group's own rows, its line is dotted.
 
     Parameters
     ----------
@@ -85,7 +83,7 @@ def plot_effects(
     model = Model.from_fit(idata)
     terms = names_in(model.frame, term, "predictor column")
     points = _points_for(model.spec, terms) if points is None else check_count("points", points, 2)
-    at = _with_steps_along_a_curve(model, terms, at, points)
+    at = _with_own_steps(model, terms, at, points)
     table = effects(idata, term, at, by, kind, prob=prob, points=points, **options)
     treatment = captions.treatment(model.frame, at, by, terms, table.index)
     shown = _Shown(model, table, kind, *treatment, options)
@@ -103,11 +101,16 @@ def plot_effects(
     if sideways:
         values = drawn["centre"].groupby(level=along).mean().sort_values(ascending=False).index
     data = shown.observed(observed) if curve or len(values) <= MOST_NAMED else None
-    drawing = Drawing(model, drawn, layout, values, curve, sideways, data, shown.by_category)
+    within = shown.within if options.get("data") is None else []
+    drawing = Drawing(
+        model, drawn, layout, values, curve, sideways, data, shown.by_category, within
+    )
     unit, (figure, panels) = shown.log_unit(drawn, log), drawing.figure(ax)
+    x_unit = _unit_along(model, along, values) if curve else None
+    along = scales.name_along(panels[0].xaxis, values) + scales.note(x_unit) if curve else along
     for axes in panels:
         shown.set_scale(axes, "x" if sideways else "y", unit)
-    along = scales.name_along(panels[0].xaxis, values) if curve else along
+        scales.set_log(axes, "x", x_unit)
     along += ", in order" * (sideways and len(values) > MOST_NAMED)
     quantity = f"{shown.quantity}, with {percent(prob)} interval{scales.note(unit)}"
     x, y = (quantity, along) if sideways else (along, quantity)
@@ -124,16 +127,33 @@ def _points_for(spec: Spec, terms: list[str]) -> int:
     return POINTS_ON_A_SMOOTH if smooth else POINTS
 
 
-def _with_steps_along_a_curve(model: Model, terms: list[str], at: Any, points: int) -> Any:
-    """A non-linear formula has values between its few doses, which `effects` would pass over."""
-    trees, given = model.spec.design.trees, {} if at is None else at
-    if not (trees.curve and terms and isinstance(given, Mapping)):
+def _unit_along(model: Model, term: str, values: pd.Index | pd.Series) -> float | None:
+    """As `scales.log_unit`, for a column that spans a wide range and whose log the formulas take."""
+    column, trees = model.frame[term], model.spec.design.trees
+    nodes = (node for root in trees.expressions(response=False) for node in root.walk())
+    logged = any(node.op in LOGARITHMS and node.variables == (term,) for node in nodes)
+    if not logged or column.dtype.kind not in "iuf" or min(column.min(), values.min()) < 0:
+        return None
+    wide = column.max() > scales.SPAN * column[column > 0].min()
+    return scales.log_unit(column.to_numpy(float), True, values.min() == 0) if wide else None
+
+
+def _with_own_steps(model: Model, terms: list[str], at: Any, points: int) -> Any:
+    """Steps that are even on a log axis, or that lie between a non-linear formula's few doses."""
+    design, given = model.spec.design, {} if at is None else at
+    if not isinstance(given, Mapping):
         return at
-    column, sides = model.frame[terms[0]], (v for k, v in trees.sides.items() if k != MAIN)
-    taken = {*given, *variables(node for side in sides for node in side.expressions())}
-    if column.name in taken or column.dtype.kind not in "iuf" or column.nunique() < 3:
-        return at
-    return {**given, column.name: np.linspace(column.min(), column.max(), points)}
+    sides = (side for key, side in design.trees.sides.items() if key != MAIN)
+    of_parameters = variables(node for side in sides for node in side.expressions())
+    numbers = [name for name in terms if model.frame[name].dtype.kind in "iuf"]
+    for name in numbers[:1]:
+        column = model.frame[name]
+        if name in given or name in design.codings or column.nunique() < 3:
+            break
+        unit = _unit_along(model, name, column) if len(numbers) == 1 else None
+        if unit is not None or (design.trees.curve and name not in of_parameters):
+            return {**given, name: scales.steps(column.min(), column.max(), points, unit)}
+    return at
 
 
 @dataclass(frozen=True)

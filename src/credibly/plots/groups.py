@@ -7,7 +7,9 @@ import xarray as xr
 
 from credibly.draws import tables
 from credibly.errors import meant, unknown
+from credibly.model.inference_data import specification
 from credibly.model.joint.views import by_outcome
+from credibly.model.parts import COEFFICIENT, kinds
 from credibly.plots import intervals, style
 from credibly.plots.labels import extent, label, label_figure, legend, percent
 from credibly.posterior.coefficients import coefficients
@@ -51,7 +53,7 @@ def plot_groups(
     named = len(levels) <= intervals.MOST_NAMED
     wide, high = extent(style.row_texts(levels if named else []))
     width = (5 if len(parts) == 1 else 3.1) + (wide + 0.3) / min(len(parts) or 1, 4)
-    size = width, 1.7 + max(0.19, high) * len(levels) if named else 4.6
+    size = width, 1.7 + max(0.17, high) * len(levels) if named else 4.6
     figure, panels = style.panels(len(parts), 4, size, ax, sharey=True)
     order = next(iter(parts.values())).index.union(levels, sort=False)
     for axes, (term, part) in zip(panels, parts.items(), strict=True):
@@ -65,9 +67,15 @@ def plot_groups(
         label(axes, x=term)
     label(panels[0], y=name if named else f"{name}, in order")
     title = f"Each {name}'s own coefficient: {centre}, with {percent(prob)} interval"
+    if any(name not in known for name in _coefficients(idata)):
+        title += "; other predictors at zero or their reference"
     label_figure(figure, title, ax=None if ax is None else panels[0])
     legend(figure, {"the groups' average": line}, ax=ax)
     return figure
+
+
+def _coefficients(idata: xr.DataTree) -> list[str]:
+    return [name for name, kind in kinds(specification(idata)).items() if kind == COEFFICIENT]
 
 
 def _begins_row(axes: Any) -> bool:

@@ -1,6 +1,6 @@
 """Estimates as rows of points and intervals."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from credibly.checks import curves
 from credibly.draws import tables
 from credibly.draws.rounding import to_precision
+from credibly.model.parts import COEFFICIENT
 from credibly.plots import style
 from credibly.plots.labels import extent, label, label_figure, percent
 from credibly.resources import slices
@@ -16,6 +17,7 @@ from credibly.resources import slices
 MOST_NAMED = 100  # rows in one panel that each get their name
 MOST_SHAPES = 16  # rows in a figure that each get their density
 INNER = 0.5
+FINER = 15  # times less far from zero than another row, which then squeezes it into a dot
 
 
 def draw_posteriors(
@@ -28,6 +30,8 @@ def draw_posteriors(
         table = table.sort_values(centre, ascending=False)
     parts = dict(iter(table.groupby([kinds.get(name, "") for name in table.index])))
     parts = {kind: parts[kind] for kind in dict.fromkeys(kinds.get(name, "") for name in draws)}
+    if ax is None and kinds:
+        parts = dict(own for kind, part in parts.items() for own in _by_scale(kind, part))
     wide, high = extent(style.row_texts(table.index[:MOST_NAMED]))
     pitch = max(0.36 if shaped else 0.21, high + 0.03)
     heights = [pitch * len(part) if len(part) <= MOST_NAMED else 4 for part in parts.values()]
@@ -41,13 +45,25 @@ def draw_posteriors(
         if shaped:
             _shapes(axes, [draws[name] for name in part.index])
         reach = part["upper"].max() - part["lower"].min()
-        if len(part) > 1 or abs(part[centre].iloc[0]) < 3 * reach or not kinds:
+        near = abs(part[centre].iloc[0]) < 3 * reach
+        if len(part) > 1 or near or not kinds or kind.startswith(COEFFICIENT):
             axes.axvline(0, color=style.GREY, lw=0.8, zorder=0)
         axes.set_title(kind.capitalize(), fontsize="medium", loc="left")
     inner = f"{percent(INNER)} and " * (prob > INNER)
     x = f"posterior {centre}, with {inner}{percent(prob)} interval{'s' * bool(inner)}"
     label_figure(figure, x=x, ax=panels[-1])
     return figure
+
+
+def _by_scale(kind: str, part: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Rows in much smaller units get an axis of their own, or they would seem to be zero."""
+    for heading in (kind, f"{kind} on a finer scale"):
+        reach = part[["lower", "upper"]].abs().max(axis=1)
+        finer = (reach > 0) & (reach < reach.max() / FINER)
+        yield heading, part[~finer]
+        if (part := part[finer]).empty:
+            return
+    yield f"{kind} on the finest scale", part
 
 
 def _described(draws: Mapping[str, np.ndarray], prob: float) -> pd.DataFrame:

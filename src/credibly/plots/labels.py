@@ -20,6 +20,7 @@ _BREAKS = (
     r"(?<=[:,|/(*+])|(?=\[)",
     r"(?<=[^\W_][_.-])(?=[^\W\d])|(?<=[a-z])(?=[A-Z])|(?<=[\u3000-\u9fff])",
 )
+_PHRASES = r"(?<=[,;] )|(?<= )(?=\()"  # better still, if that takes no more lines
 
 
 def wrapped(text: object, inches: float, lines: int = 3) -> str:
@@ -29,7 +30,8 @@ def wrapped(text: object, inches: float, lines: int = 3) -> str:
     """
     width, text = max(int(inches * PER_INCH), 1), " ".join(str(text).split())
     words = _words(text, width)
-    parts = _filled(words, width)
+    by_phrase = _filled(_words(text, width, (_PHRASES, *_BREAKS)), width)
+    parts = min(by_phrase, _filled(words, width), key=len)
     if len(parts) > lines > 1:
         last = "".join(reversed(_filled([*reversed(words)], width - 1)[0])).strip()
         parts[lines - 1 :] = [[f"…{last}"]]

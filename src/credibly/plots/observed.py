@@ -15,7 +15,7 @@ from credibly.posterior.grouping import FEW
 from credibly.regression import Model
 
 MOST_POINTS = 2000
-BINS = 10
+BINS, LEAST_IN_A_BIN = 10, 10
 
 
 class Observed(NamedTuple):
@@ -55,12 +55,12 @@ class Observed(NamedTuple):
                 chosen &= (column == value).to_numpy()
         return self.where(chosen)
 
-    def along(self, x: np.ndarray) -> pd.DataFrame:
-        """What to draw, as `x`, `y` and `exact`, given each row's place."""
+    def along(self, x: np.ndarray, measured: bool) -> pd.DataFrame:
+        """What to draw, as `x`, `y` and `exact`, given each row's level or measurement."""
         points = self.points.assign(x=x)
         if self.how == "rows" or points.empty:
             return points
-        keys = [_bins(points["x"]).to_numpy()]
+        keys = [_bins(points) if measured else x]
         keys += [] if self.how == "means" else [self.frame[self.how].array]
         weighted = points[["x", "y"]].mul(points["weight"], axis=0).assign(total=points["weight"])
         sums = weighted.groupby(keys, observed=True).sum()
@@ -112,9 +112,13 @@ def _is_measured(column: pd.Series) -> bool:
     return column.dtype.kind in "iufmM" and column.nunique() > FEW
 
 
-def _bins(x: pd.Series) -> pd.Series:
-    whole = not (x % 1).any() and x.nunique() <= 100  # as a factor's places are
-    return x if whole or x.nunique() <= FEW else pd.qcut(x, BINS, False, duplicates="drop")
+def _bins(points: pd.DataFrame) -> np.ndarray:
+    """A measurement's few values, or else bins of equally many rows."""
+    x, size = points["x"], max(len(points), points["weight"].sum())
+    if x.nunique() <= FEW:
+        return x.to_numpy()
+    count = int(np.clip(size // LEAST_IN_A_BIN, 3, BINS))
+    return pd.qcut(x, count, False, duplicates="drop").to_numpy()
 
 
 def _median(points: pd.DataFrame) -> float:

@@ -27,7 +27,9 @@ def plot_power(
     Parameters
     ----------
     table
-        The table from `power`, or a pilot followed by that function's other arguments.
+        The table from `power`, or a pilot.
+    *arguments, **options
+        After a pilot, as in `power`.
     names
         The parameters to draw. By default, the first eight coefficients other than intercepts.
     ax

@@ -47,6 +47,12 @@ def functions(unit: float | None) -> tuple[Function, Function]:
     return (lambda y: np.log(np.maximum(y, np.finfo(float).tiny))), np.exp
 
 
+def steps(low: float, high: float, count: int, unit: float | None) -> np.ndarray:
+    """Values that lie evenly along such an axis."""
+    forward, back = functions(unit)
+    return np.r_[low, back(np.linspace(forward(low), forward(high), count))[1:-1], high]
+
+
 def note(unit: float | None) -> str:
     return "" if unit is None else " (log scale, linear near 0)" if unit else " (log scale)"
 

@@ -32,7 +32,10 @@ def plot_updating(
 ) -> Any:
     """Draw the posterior, with its mean and interval, as a fit's rows come in.
 
-    The arguments are those of `updating`, which gives the same as a table.
+    Parameters
+    ----------
+    idata, of, after, prob, executor, seed, **fitting
+        As in `updating`, which gives the same as a table.
 
     Examples
     --------
