@@ -128,7 +128,7 @@ def _points_for(spec: Spec, terms: list[str]) -> int:
 
 
 def _unit_along(model: Model, term: str, values: pd.Index | pd.Series) -> float | None:
-    """As `scales.log_unit`, for a column that spans a wide range and whose log the formulas take."""
+    """As `scales.log_unit`, for a column of wide range whose log the formulas take."""
     column, trees = model.frame[term], model.spec.design.trees
     nodes = (node for root in trees.expressions(response=False) for node in root.walk())
     logged = any(node.op in LOGARITHMS and node.variables == (term,) for node in nodes)
