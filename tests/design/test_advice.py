@@ -114,7 +114,6 @@ def test_a_formula_mended_as_advised_makes_a_model(formula, pattern, mended):
         ("y | cens(cause)", DATA.cause == 2),
         ("Surv(y, cause)", DATA.cause == 2),
         ("Surv(y, a)", DATA.a == "q"),
-        ("Surv(start, y, status)", DATA.status == 2),
     ],
 )
 def test_advice_on_a_status_censors_the_rows_without_the_event(left, event):

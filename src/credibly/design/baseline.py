@@ -4,28 +4,39 @@ import numpy as np
 
 from credibly.terms.scope import Scope
 
-ORDER = 4  # cubic splines
-DEFAULT_SPLINES, MOST_SPLINES = 5, 12
+FEWEST, MOST = 2, 15  # knots, each of which brings one parameter
 KEY = "baseline knots"
 
 
-def knot_names(splines: int) -> tuple[str, ...]:
-    """Their keys in `Rows.data`: the inner knots, and the last. The first is at zero."""
-    return tuple(f"knot[{k}]" for k in range(splines - ORDER + 1))
+def knot_names(count: int) -> tuple[str, ...]:
+    """Their keys in `Rows.data`."""
+    return tuple(f"knot[{k}]" for k in range(count))
 
 
-def place_knots(events: np.ndarray, times: np.ndarray, splines: int) -> list[float]:
-    """At quantiles of the events' times, as far as ties allow, and just after the last time."""
-    last, shares = 1.02 * times.max(initial=0) or 1.0, np.linspace(0, 1, splines - ORDER + 2)[1:-1]
-    events = events[events > 0]
-    for own in (events, np.unique(events)) if len(events) else ():
-        if (np.diff(inner := np.quantile(own, shares)) > 0).all():
-            return [*inner.tolist(), float(last)]
-    return [*(last * shares).tolist(), float(last)]
+def middle(count: int) -> int:
+    """The knot at which the main parameter is the cumulative hazard."""
+    return (count - 1) // 2
+
+
+def place_knots(events: np.ndarray, times: np.ndarray, count: int | None) -> list[float]:
+    """Logs of times: just before the first event, at quantiles of the events, and after all times.
+
+    The quantiles crowd towards the ends, where events are sparse and hazards bend most. By default
+    their number grows as the cube root of the events'. Ties may leave fewer.
+    """
+    events, times = (np.log(own[own > 0]) for own in (events, times))
+    if not len(events):
+        events = times = times if len(times) else np.zeros(1)
+    count = count or int(np.clip(round(1 + len(events) ** (1 / 3)), 3, 9))
+    first, last = events.min(), times.max()
+    margin = (last - first) / 200 or 0.01
+    shares = (1 - np.cos(np.linspace(0, np.pi, count)[1:-1])) / 2
+    inner = np.unique(np.quantile(events, shares))
+    return np.r_[first - margin, inner[(first < inner) & (inner < last)], last + margin].tolist()
 
 
 def knot_columns(scope: Scope) -> dict[str, np.ndarray]:
     """The knots as the rows' data, so that one compiled density serves any table."""
     knots = scope.memory.values.get(KEY, [])
-    names = knot_names(len(knots) + ORDER - 1)
+    names = knot_names(len(knots))
     return {name: np.full(len(scope), knot) for name, knot in zip(names, knots, strict=True)}

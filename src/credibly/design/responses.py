@@ -35,7 +35,7 @@ class Response:
     additions: dict[str, str]  # key of `Rows.data` -> its formula text
     keeps_sigma: bool  # `se(s, sigma=True)`: the known error adds to sigma and does not replace it
     source: str  # the whole left side
-    splines: int = 0  # of a baseline hazard
+    knots: int = 0  # of a baseline hazard
 
 
 def learn_response(left: Left, outcome: Outcome, scope: Scope, *, ordered: bool) -> Response:
@@ -45,9 +45,9 @@ def learn_response(left: Left, outcome: Outcome, scope: Scope, *, ordered: bool)
     if outcome in CODED and not (outcome == "binary" and "trials" in left.additions):
         levels = tuple(scope.memory.recall(_KEY, lambda: _levels(left, outcome, scope, ordered)))
     additions = {key: node.source for key, node in left.additions.items()}
-    splines = _learn_baseline(left, outcome, scope)
+    knots = _learn_baseline(left, outcome, scope)
     name, read = bare(left.y).name, frozenset(left.y.variables)
-    return Response(name, read, levels, additions, left.keeps_sigma, left.source, splines)
+    return Response(name, read, levels, additions, left.keeps_sigma, left.source, knots)
 
 
 def _check_parts(left: Left, outcome: Outcome) -> None:
@@ -64,18 +64,17 @@ def _check_parts(left: Left, outcome: Outcome) -> None:
 
 
 def _learn_baseline(left: Left, outcome: Outcome, scope: Scope) -> int:
-    """Place the knots of a baseline hazard, and say how many splines it has."""
+    """Place the knots of a baseline hazard, and say how many there are."""
     if outcome != "survival":
-        if left.splines is not None:
+        if left.knots is not None:
             raise ModelError("bhaz() sets a baseline hazard, which only family='cox' has.")
         return 0
-    splines = baseline.DEFAULT_SPLINES if left.splines is None else left.splines
-    if not baseline.ORDER <= splines <= baseline.MOST_SPLINES:
-        raise ModelError(f"In bhaz(), df must be from {baseline.ORDER} to {baseline.MOST_SPLINES}.")
-    scope.memory.recall(
-        baseline.KEY, lambda: baseline.place_knots(*events_and_times(left, scope), splines)
+    if left.knots is not None and not baseline.FEWEST <= left.knots <= baseline.MOST:
+        raise ModelError(f"In bhaz(), df must be from {baseline.FEWEST} to {baseline.MOST}.")
+    knots = scope.memory.recall(
+        baseline.KEY, lambda: baseline.place_knots(*events_and_times(left, scope), left.knots)
     )
-    return splines
+    return len(knots)
 
 
 def describe(levels: tuple[str, ...], outcome: Outcome) -> str:

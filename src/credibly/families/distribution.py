@@ -163,10 +163,12 @@ class Distribution:
             )
         return variable
 
-    def log_density(self, values: Mapping[str, Tensor], portable: bool = False) -> Tensor:
+    def log_density(
+        self, values: Mapping[str, Tensor], portable: bool = False, slopes: bool = True
+    ) -> Tensor:
         """Each row's log likelihood, with its censoring and without its weight, for `pt.grad`.
 
-        It is written for Numba, unless `portable`.
+        It is written for Numba, unless `portable`. Without `slopes` it has only its value.
         """
         from credibly.kernels.loops import fused  # it imports Numba
 
@@ -177,7 +179,7 @@ class Distribution:
             for name, value in values.items()
         }
         density = stabilised(self._density(own).logp())
-        inputs = [own[name] for name in self._free]
+        inputs = [own[name] for name in self._free if slopes]
         if not portable and (loop := fused(density, inputs, bool(self.levels))) is not None:
             density = loop
         elif self._forward:

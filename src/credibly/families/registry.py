@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from credibly.design import Outcome, Response
-from credibly.design.baseline import DEFAULT_SPLINES
 from credibly.errors import ModelError, unknown
 from credibly.families.builtin import BUILT_IN
 from credibly.families.family import DEFINED, TRIALS, Family
+from credibly.families.hazards import with_knots
 from credibly.families.likelihood import likelihood_of
 from credibly.families.mixtures import Mixture, mixed, mixture_of, read_mixture
 from credibly.families.supports import SUPPORTS
@@ -76,15 +76,10 @@ def outcome_of(family: Family) -> Outcome:
 def for_response(family: Family, response: Response) -> Family:
     """The family, but a binomial without trials() is a Bernoulli, as in R's glm.
 
-    A baseline hazard gets the number of splines that the formula gives it.
+    A baseline hazard gets the number of knots that were placed for it.
     """
     if family.knots:
-        if family.constants["df"] not in (response.splines, DEFAULT_SPLINES):
-            raise ModelError(
-                f"The baseline's splines are set in the formula: write {response.name} | "
-                f"bhaz(df={family.constants['df']})."
-            )
-        return family(df=response.splines)
+        return with_knots(response.knots)
     if not _is_binomial(family) or TRIALS in response.additions:
         return family
     levels = set(response.levels or ())
@@ -101,6 +96,8 @@ def describe(family: Family) -> dict[str, Any]:
     if isinstance(family, Mixture):
         parts = [describe(own) for own in family.components]
         return {"name": family.name, "components": parts, "order": family.order}
+    if family.knots:
+        return {"name": family.name, "knots": len(family.knots)}
     built_in = family.built_in
     fingerprint = None if built_in else [f"{value:.10g}" for value in _fingerprint(family)]
     found = {"name": family.name, "link": family.link, "fingerprint": fingerprint}
@@ -111,6 +108,8 @@ def recall(description: dict[str, Any]) -> Family:
     """The family that `describe` described, which must be defined in this process."""
     if "components" in description:
         return mixture_of(tuple(map(recall, description["components"])), bool(description["order"]))
+    if "knots" in description:
+        return with_knots(int(description["knots"]))
     name, link, fingerprint = (description[key] for key in ("name", "link", "fingerprint"))
     if fingerprint is None:
         if name not in BUILT_IN:

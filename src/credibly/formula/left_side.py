@@ -21,7 +21,7 @@ class Left:
     keeps_sigma: bool
     scales_weights: bool | None  # None if the formula does not say
     source: str
-    splines: int | None = None  # of a baseline hazard, if the formula says
+    knots: int | None = None  # of a baseline hazard, if the formula says
 
     @property
     def parts(self) -> list[Expression]:
@@ -74,10 +74,10 @@ def parse_left(tree: Expression, columns: Collection[str]) -> Left:
     }
     keeps_sigma = "se" in calls and calls["se"].option("sigma", False, bool)
     scales = calls["weights"].option("scale", None, bool) if "weights" in calls else None
-    splines = calls["bhaz"].option("df", None, int) if "bhaz" in calls else None
+    knots = calls["bhaz"].option("df", None, int) if "bhaz" in calls else None
     if y.op == "cbind" and "trials" in additions:
         additions[TOTAL] = additions.pop("trials")
-    return Left(y, additions, keeps_sigma, scales, tree.source, splines)
+    return Left(y, additions, keeps_sigma, scales, tree.source, knots)
 
 
 def _parts(cbind: Expression, columns: Collection[str]) -> Expression:
@@ -106,7 +106,7 @@ def _binomial(cbind: Expression) -> list[Expression]:
 
 
 def _survival(surv: Expression) -> list[Expression]:
-    """The outcome and addition that R's `Surv(time, status)` stands for.
+    """The outcome and additions that R's `Surv(time, status)` or `Surv(start, stop, status)` mean.
 
     The censoring is a node with the op `Surv`, whose value is the side that is censored.
     """
@@ -119,10 +119,9 @@ def _survival(surv: Expression) -> list[Expression]:
             "'left', 'right' or 'interval' in each row, and lower holds the one time of the others."
         )
     if len(given) == 3 and side in ("right", "counting"):
-        raise ModelError(
-            f"Cannot use Surv() with a start and a stop. For late entry, write "
-            f"Surv({given[1]}, {given[2]}) | trunc(lb={given[0]})."
-        )
+        start, stop, event = (args[key] for key in ("time", "time2", "event"))
+        censoring = replace(surv, op="Surv", args={"x": event}, value="right")
+        return [stop, call("cens", censoring), call("trunc", start)]
     if "time" not in args or len(given) > 2 or side not in ("right", "left"):
         raise ModelError(f"Cannot use {surv.source:.200}. Write Surv(time, status).")
     time, *status = args.values()

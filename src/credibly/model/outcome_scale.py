@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from credibly.design import MAIN, Rows
+from credibly.design.baseline import middle
 from credibly.families import Family, Scale
 from credibly.families.density import LEFT, RIGHT
 from credibly.families.family import TRIALS
@@ -25,9 +26,10 @@ def outcome_scale(family: Family, rows: Rows) -> Scale:
     ceilings = y if (code == 1).all() else np.where(code == 2, upper, y)[code != 1]
     if family.categories or LINKS[family.link].range == UNIT:
         return Scale(0.0 - float(offset.mean()), 1.0, ceilings)
-    if family.knots:  # a constant hazard's integral up to the last knot
-        at_risk = (y - rows.data.get("lb", np.zeros(1)).clip(0)) / rows.data[family.knots[-1]]
-        rate = len(ceilings) / (at_risk @ np.exp(offset) or len(y))
+    if family.knots:  # a constant hazard's integral up to the middle knot
+        end = np.exp(rows.data[family.knots[middle(len(family.knots))]][0])
+        at_risk = (y.clip(0, end) - rows.data.get("lb", np.zeros(1)).clip(0, end)) / end
+        rate = max((ceilings <= end).sum(), 1) / (at_risk @ np.exp(offset) or len(y))
         return Scale(float(np.log(rate)), 1.0, ceilings)
     if family.link == "tan_half":  # its slope is (1 + eta^2) / 2
         centre = float(np.tan(np.angle(np.exp(1j * y).mean()) / 2).clip(-10, 10))
