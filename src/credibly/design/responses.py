@@ -53,8 +53,8 @@ def learn_response(left: Left, outcome: Outcome, scope: Scope, *, ordered: bool)
 def _check_parts(left: Left, outcome: Outcome) -> None:
     if left.parts and outcome != "parts":
         raise ModelError(
-            f"{left.y.source:.200} is a whole in several parts. Use family='multinomial' for counts "
-            "or 'dirichlet' for shares; for separate outcomes, write mvbind()."
+            f"{left.y.source:.200} is a whole in several parts. Use family='multinomial' for "
+            "counts or 'dirichlet' for shares; for separate outcomes, write mvbind()."
         )
     if outcome == "parts" and not left.parts:
         raise ModelError(
