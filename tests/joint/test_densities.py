@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 from scipy import integrate, special, stats
 
 import credibly as cr
-from credibly.inference.joint_quadrature import QuadratureRows
+from credibly.inference.joint.quadrature import QuadratureRows
 from credibly.model.joint.normal_rows import NormalRows
 
 seeds = st.integers(0, 2**32 - 1)

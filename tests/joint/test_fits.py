@@ -35,7 +35,7 @@ def draws(fit, *names):
 @pytest.mark.parametrize("name", ["cars-two-outcomes", "divorce", "nhanes"])
 def test_it_agrees_with_brms_and_compiles_nothing(shared, name):
     fit = model_of(shared, name).fit(seed=1)
-    assert fit.attrs["method"] == "importance"
+    assert fit.attrs["method"] in ("collapsed", "importance")
     assert_agrees(shared, name, fit)
 
 

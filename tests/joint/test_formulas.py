@@ -44,7 +44,7 @@ def test_a_prior_for_one_outcome_overrules_a_class_for_all(gappy):
     found = [str(model.priors[name]) for name in ("y_mi(x)", "y_z", "x_z")]
     assert found == ["normal(0, 1)", "normal(0, 2)", "normal(0, 3)"]
     assert repr(model.with_priors(model.priors)) == repr(model)
-    with pytest.raises(cr.ModelError, match="Did you mean '[xy]_sigma'"):
+    with pytest.raises(cr.ModelError, match=r"Did you mean '[xy]_sigma'"):
         model.with_priors({"sigma": "exponential(1)"})
 
 

@@ -9,15 +9,16 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
 from credibly.design import Rows
+from credibly.errors import ModelError
 from credibly.kernels import Tensor
-from credibly.model import ROW, Variable, escape, graph as single
+from credibly.model import ROW, Variable, dependence, escape, graph as single
 from credibly.model.joint.links import Link
 from credibly.model.joint.parts import Part
 from credibly.model.joint.spec import Joint, JointRows
 from credibly.priors import POSITIVE, REAL, UNIT, univariate
 from credibly.terms.declaring import Graph
 
-RANGES = {"real": REAL, "positive": POSITIVE, "nonnegative": POSITIVE, "unit": UNIT}  # by support
+RANGES = {"real": REAL, "positive": POSITIVE, "unit": UNIT}  # by support
 
 
 class _PartGraph(Graph):
@@ -43,7 +44,20 @@ def sampled(joint: Joint) -> list[Variable]:
     return [variable for variable in joint.parameters.variables if variable not in idle]
 
 
+def obstacle(joint: Joint, rows: JointRows) -> str | None:
+    """A weight is a power of a row's likelihood once its unknown values are integrated out."""
+    for name in filter(joint.is_tied, joint.latents):
+        if (rows[name].rows.weights[joint.unknown_rows(name, rows)] != 1).any():
+            return (
+                f"it cannot weight a row in which {name} is unknown. Repeat each row as often as "
+                "its weight says, or fit imputed tables and join them with cr.pool"
+            )
+    return None
+
+
 def build(joint: Joint, rows: JointRows, graph: Graph | None = None) -> pm.Model:
+    if why_not := obstacle(joint, rows):
+        raise ModelError(f"PyMC has no such model: {why_not}.")
     graph = graph or Graph()
     with pm.Model(coords={ROW: np.arange(len(rows))}, model=None) as model:
         for shared in joint.shared:
@@ -58,7 +72,10 @@ def build(joint: Joint, rows: JointRows, graph: Graph | None = None) -> pm.Model
             held, found = single.inputs(own, part.spec, _counted(graph, joint, name, rows))
             inputs[name] = part.shifted(found, own.values, single.held(own, rows[name].cells), true)
             stored = escape(name) + "_observed" * (escape(name) in model)
-            if not joint.is_tied(name):
+            if dependence.errors_of(part.spec):
+                given = inputs[name] | {"y": held.y, "weights": held.data.get("weights", 1.0)}
+                dependence.observe(stored, part.spec, rows[name].rows, own.values, given)
+            elif not joint.is_tied(name):
                 single.observe(own, stored, part.spec, held, inputs[name])
             elif part.measured:
                 errors = pm.logp(pm.Normal.dist(true[name], held.data["se"]), held.y)

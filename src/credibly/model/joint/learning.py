@@ -12,18 +12,17 @@ from credibly.data.columns import is_text
 from credibly.data.frames import plain
 from credibly.data.intake import warn_of_gaps
 from credibly.design import Rows
-from credibly.errors import ModelError, ModelWarning, listing, unknown, warn
+from credibly.errors import ModelError, ModelWarning, unknown, warn
+from credibly.formula import imputing
 from credibly.formula.tokens import quote, tokenise
-from credibly.model import Spec, dependence
-from credibly.model.joint.graph import RANGES
+from credibly.model import Spec
+from credibly.model.joint import refusals
 from credibly.model.joint.parts import Part
 from credibly.model.joint.spec import Joint, JointRows
 from credibly.model.joint.splitting import Written, measurement, names_in
 from credibly.model.review import reviewed
 
 type Frames = Mapping[str, pd.DataFrame]  # by part, with stand-ins in the gaps
-
-_POOL = "Impute it in several tables, fit each, and join the fits with cr.pool."
 
 
 class _Learnt(NamedTuple):
@@ -47,9 +46,10 @@ def learn(
         return learn_spec(own.texts, table, own.family, nonlinear=bool(nonlinear) and own.has_curve)
 
     every = outcomes + _implied(outcomes, data)
+    _share_weights(every)
     gaps = {name: plain(data, name).isna().to_numpy() for name in _imputed_columns(every, data)}
     learnt, kept = _on_common_rows(every, data, gaps, learn_one)
-    index, dropped = data.index[kept], _tell_of_dropped(data, kept, learnt, gaps)
+    index, dropped = data.index[kept], _tell_of_dropped(formulas, data, kept, learnt, gaps)
     parts, frames, seen, rows = {}, {}, {}, {}
     for place, (own, (spec, frame, numbers)) in enumerate(zip(every, learnt, strict=True)):
         name, implied = spec.design.response.name, place >= len(outcomes)
@@ -62,7 +62,7 @@ def learn(
         seen[name] = ~gaps[names_in(own.y)[0]][kept] if own.imputed else np.ones(len(kept), bool)
     correlated = _correlated(outcomes, list(parts.values()), rescor)
     joint = Joint(tuple(formulas), parts, correlated, dropped=dropped)
-    _check(joint)
+    refusals.check(joint)
     joint, by_part = _uncentred(joint).own_priors(priors)
     for name, part in parts.items():
         with naming(part):
@@ -124,7 +124,7 @@ def _implied(outcomes: list[Written], data: pd.DataFrame) -> list[Written]:
         if is_text(values) or values.dtype.kind not in "if" or values.nunique() == 2:
             raise ModelError(
                 f"{call.source} needs a column of continuous numbers, and {column!r} is not. "
-                + _POOL * (call.value == "mi")
+                + refusals.INSTEAD * (call.value == "mi")
             )
         if call.value == "mi" and not (column in modelled and modelled[column].imputed):
             raise ModelError(
@@ -137,6 +137,14 @@ def _implied(outcomes: list[Written], data: pd.DataFrame) -> list[Written]:
                 f"predictor, and add one formula '{name} | mi(se) ~ 1'."
             )
     return [measurement(call) for call in calls.values()]
+
+
+def _share_weights(every: list[Written]) -> None:
+    """A weight is of the whole row, so the models of an outcome's predictors take its weights."""
+    models = {own.column: own for own in every}
+    for reader in every * len(every):
+        for model in (models[name] for name in reader.reads):
+            model.additions += [] if model.weights else reader.weights
 
 
 def _imputed_columns(every: list[Written], data: pd.DataFrame) -> Iterator[str]:
@@ -211,16 +219,24 @@ def with_stand_ins(values: pd.Series, name: str) -> pd.Series:
 
 
 def _tell_of_dropped(
-    data: pd.DataFrame, kept: np.ndarray, learnt: list[_Learnt], imputed: Mapping[str, np.ndarray]
+    formulas: Sequence[str],
+    data: pd.DataFrame,
+    kept: np.ndarray,
+    learnt: list[_Learnt],
+    imputed: Mapping[str, np.ndarray],
 ) -> int:
     if len(kept) == len(data):
         return 0
     lost = np.ones(len(data), dtype=bool)
     lost[kept] = False
     names = dict.fromkeys(name for own in learnt for name in own.frame if name not in imputed)
-    gaps = {name: lost & plain(data, name).isna().to_numpy() for name in names}
-    blank = lost & ~np.logical_or.reduce(list(gaps.values()))
-    return warn_of_gaps(data, gaps | {"blank text": blank})
+    columns = {name: plain(data, name) for name in names}
+    gaps = {name: lost & values.isna().to_numpy() for name, values in columns.items()}
+    gaps["blank text"] = lost & ~np.any([lost & False, *gaps.values()], axis=0)
+    trees = [own.spec.design.trees for own in learnt]
+    return warn_of_gaps(
+        data, gaps, lambda: imputing.advice(trees, columns, gaps, formulas, imputed)
+    )
 
 
 def _correlated(
@@ -235,56 +251,6 @@ def _correlated(
         kinds = {"normal", "student_t"}
         sets = {k: v for k, v in sets.items() if {part.spec.family.name for part in v} <= kinds}
     for members in sets.values():
-        _check_residuals(members)
+        refusals.check_residuals(members)
     every = [*sets.values(), [part for part in parts if part.implied]]
     return tuple(tuple(part.name for part in members) for members in every if len(members) > 1)
-
-
-def _check_residuals(parts: list[Part]) -> None:
-    specs = [part.spec for part in parts]
-    additions = [spec.design.response.additions for spec in specs]
-    faults = {
-        "two outcomes or more": len(parts) < 2,
-        "outcomes that are all normal or all t, with no cens() or trunc()": (
-            {part.noise for part in parts} not in ({"normal"}, {"student_t"})
-        ),
-        "mi(se) in place of se()": any(
-            "se" in own and not part.measured for own, part in zip(additions, parts, strict=True)
-        ),
-        "the same weights for each outcome": len({own.get("weights") for own in additions}) > 1,
-        "one nu for all the rows and outcomes": (
-            any("nu" in spec.design.predictors for spec in specs)
-            or len({spec.family.constants.get("nu") for spec in specs}) > 1
-        ),
-    }
-    if wanted := next((text for text, faulty in faults.items() if faulty), None):
-        raise ModelError(
-            f"To correlate the residuals of {listing(part.name for part in parts)}, the model "
-            f"needs {wanted}. For independent residuals, pass rescor=False."
-        )
-
-
-def _check(joint: Joint) -> None:
-    joint.order  # noqa: B018  (refuse a circle)
-    for name, part in joint.parts.items():
-        spec, tied = part.spec, joint.is_tied(name)
-        if name in joint.read and (spec.likelihood.discrete or spec.family.support not in RANGES):
-            raise ModelError(
-                f"mi({name}) needs a continuous family, and {spec.family.name} is not. {_POOL}"
-            )
-        if name in joint.read and (spec.likelihood.censored or spec.likelihood.truncated):
-            raise ModelError(f"mi({name}) cannot have cens() or trunc() in its formula. {_POOL}")
-        if part.measured and part.noise != "normal":
-            raise ModelError(f"{name} | mi(se) needs the normal family, with no cens() or trunc().")
-        if (errors := dependence.errors_of(spec)) and (tied or part.reads or part.imputed):
-            raise ModelError(
-                f"{errors.source} makes the rows of {name} depend on each other, so it cannot go "
-                "with mi(), me() or residuals that are correlated across outcomes."
-            )
-        if spec.likelihood.observed:
-            raise ModelError(
-                f"The {spec.family.name} family has several numbers in each row, so it cannot go "
-                "with other outcomes, mi() or me()."
-            )
-        if part.reads and spec.design.trees.curve:
-            raise ModelError(f"A non-linear formula cannot hold mi() or me(). {_POOL}")

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from credibly.model import dependence
+from credibly.design import Rows
+from credibly.model import Spec, dependence
 from credibly.model.joint.normal_rows import (
     NONE,
     Arrays,
@@ -48,9 +49,20 @@ def log_density(
             total += _normal_density(piece, names, values, rows, true)
         for name in (name for name in own if not any(name in names for names in sets)):
             part = joint.parts[name]
-            inputs = part.inputs(joint.own_values(part, values), rows[name], true)
+            own_values = joint.own_values(part, values)
+            inputs = part.inputs(own_values, rows[name], true)
+            if dependence.errors_of(part.spec):
+                inputs = _given_earlier(part.spec, own_values, rows[name].rows, inputs)
             total += np.where(rows[name].seen, part.spec.likelihood.logp(inputs), 0)
     return total
+
+
+def _given_earlier(spec: Spec, values: Arrays, rows: Rows, inputs: Arrays) -> Draws:
+    """The inputs under dependent errors, whose densities then add up to the joint one."""
+    errors, order, timeline = dependence.Sequenced.of(spec, rows)
+    series, back = errors.filter(timeline, errors.coefficients(values)), order.argsort()
+    means = series.forward(dependence.standardised(spec, inputs, inputs["y"])[:, order], True)
+    return dependence.conditioned(spec, inputs, means[:, back], series.sds[:, back])
 
 
 def _normal_density(
@@ -89,10 +101,13 @@ def simulate(
         if name in noise:
             location, scale = location_and_scale(part, inputs)
             true[name] = location + scale * noise[name]
-        elif part.reads:
-            true[name] = part.spec.likelihood.simulate(inputs, rng)
+        elif dependence.errors_of(part.spec):
+            plain = part.spec.row_inputs(own, blank)
+            drawn = dependence.simulate(part.spec, own, blank, rng)
+            errors = dependence.standardised(part.spec, plain, drawn)
+            true[name] = dependence.outcomes(part.spec, inputs, errors)
         else:
-            true[name] = dependence.simulate(part.spec, own, blank, rng)
+            true[name] = part.spec.likelihood.simulate(inputs, rng)
         observed[name] = rng.normal(true[name], blank.data["se"]) if part.measured else true[name]
     return true, observed
 

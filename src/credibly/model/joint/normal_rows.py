@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
+from credibly.model.dependence import errors_of
 from credibly.model.joint.parts import Part, PartRows
 from credibly.model.joint.spec import Joint, JointRows
 
@@ -25,6 +26,8 @@ NONE: Arrays = {}
 def is_normal(joint: Joint) -> bool:
     """Whether the values of all these parts are jointly normal, or jointly t, in each row."""
     parts = joint.parts.values()
+    if any(errors_of(part.spec) for part in parts):
+        return False
     if all(part.noise == "student_t" for part in parts):
         return not joint.read and [len(own) for own in joint.correlated] == [len(parts)]
     return all(part.noise == "normal" and _is_linear(part) for part in parts)
@@ -71,7 +74,7 @@ class Belief:
         return sum(
             slope * self.loadings[name]
             for linear, term in part.uncertain.items()
-            for (name, *_), slope in term.slopes(values, own.cells[linear.key])
+            for name, slope in term.linear_slopes(values, own.cells[linear.key])
             if name in self.loadings
         )
 
@@ -175,10 +178,6 @@ class NormalRows:
         for at, belief in self.beliefs(values, true, posterior=False):
             found[:, at] = belief.log_density(self._freedom(values))
         return found
-
-    @property
-    def size(self) -> int:
-        return len(self.rows)
 
     def total(self, values: Arrays) -> np.ndarray:
         """Each draw's log likelihood, with the rows' weights."""

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from credibly.design import Rows
-from credibly.formula.expressions import bare, column
+from credibly.formula.expressions import Expression, bare
+from credibly.formula.tokens import quote, spell, tokenise
 from credibly.kernels import Tensor
 from credibly.model import Linear, Spec
 from credibly.model.joint.uncertain import Cells, Uncertain
@@ -119,5 +120,14 @@ class Part:
         return found
 
     def marked(self, product: Fixed) -> str:
-        calls = {column(name): f"{call}({name})" for name, call in self.reads.items()}
-        return ":".join(calls.get(node, bare(node).name) for node in product.tree)
+        return ":".join(self._marked_factor(node) for node in product.tree)
+
+    def _marked_factor(self, node: Expression) -> str:
+        if not self.reads.keys() & node.variables:
+            return bare(node).name
+        tokens = tokenise(node.source)
+        calls = (
+            tokenise(f"{self.reads[t.text]}({quote(t.text)})") if t.text in self.reads else [t]
+            for t in tokens
+        )
+        return spell([token for own in calls for token in own], ticks=False)

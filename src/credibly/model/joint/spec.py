@@ -251,7 +251,8 @@ class Joint:
 
     def own_values[T](self, part: Part, values: Mapping[str, T]) -> dict[str, T]:
         """A part's variables, under the names of its own specification."""
-        return {own: values[name] for own, name in self._names[part.name].items()}
+        names = self._names[part.name].items()
+        return {own: values[name] for own, name in names if name in values}
 
     def joint_values[T](self, part: Part, values: Mapping[str, T]) -> dict[str, T]:
         return {self.name_of(part, own): value for own, value in values.items()}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from credibly.errors import ModelError, unknown
 from credibly.families import Family, registry
+from credibly.families.mixtures import Mixture
 from credibly.formula.expressions import Expression, parse
 from credibly.formula.formulas import halves
 from credibly.formula.functions import arguments, function_name
@@ -17,7 +18,6 @@ from credibly.formula.tokens import Token, quote, spell, tokenise
 type Families = str | Family | Sequence[str | Family]
 
 _MARKS = re.compile(r"(?<![^\W_])(mi|me|mvbind)\s*\(")
-_ALGEBRA = ("+", "(", ":", "*", "/", "^", "%in%", "negative", "positive")
 _NAMES = ("name", "ticked")
 
 
@@ -43,6 +43,10 @@ class Written:
         error = [f"se({self.error.source}, sigma=TRUE)"] if self.error else []
         left = " | ".join(filter(None, [self.y.source, " + ".join(self.additions + error)]))
         return [f"{parameter or left} ~ {right}" for parameter, right in self.rights]
+
+    @property
+    def weights(self) -> list[str]:
+        return [text for text in self.additions if re.match(r"(resp_)?weights\(", text)]
 
     @property
     def has_curve(self) -> bool:
@@ -76,11 +80,13 @@ def split(
     """Each outcome with its family and formulas. A parameter's formula follows its outcome's."""
     outcomes: list[Written] = []
     latest: list[Written] = []
+    calls = (node for text in texts for node in _parts(halves(text)[1]) if _called(node) == "mi")
+    predictors = {name for call in calls for name in names_in(call)}
     for place, text in enumerate(texts):
         left, right = halves(text)
         owners, parameter = _owners(left, latest, outcomes, columns, nonlinear)
         if not owners:
-            owners = latest = list(_outcomes(left, family, len(outcomes), place))
+            owners = latest = list(_outcomes(left, family, predictors, len(outcomes), place))
             outcomes += latest
         for own in owners:
             own.rights.append((parameter, _plain(right, own.reads, columns)))
@@ -116,7 +122,19 @@ def _owners(
     return latest, left.source
 
 
-def _outcomes(left: Expression, family: Families, before: int, place: int) -> Iterator[Written]:
+def _family(given: Families, at: int, predictor: bool) -> Family:
+    """One family for all does not reach a predictor under `mi`, unless it suits any numbers."""
+    if isinstance(given, list | tuple):
+        return registry.find(given[min(at, len(given) - 1)] if given else "normal")
+    found = registry.find(given)  # type: ignore[arg-type]
+    general = found.built_in and (found.support, found.link) == ("real", "identity")
+    suits = general and not (isinstance(found, Mixture) or found.columns)
+    return found if suits or not predictor else registry.find("normal")
+
+
+def _outcomes(
+    left: Expression, family: Families, predictors: Collection[str], before: int, place: int
+) -> Iterator[Written]:
     y, *rest = left.operands if left.op == "|" else [left]
     added = [own for node in rest for own in (node.operands if node.op == "+" else [node])]
     marks = [node for node in added if _called(node) == "mi"]
@@ -126,11 +144,10 @@ def _outcomes(left: Expression, family: Families, before: int, place: int) -> It
     bound = _called(y) == "mvbind"
     if bound and (len(y.args) < 2 or not all(map(str.isdigit, y.args))):
         raise ModelError(f"Cannot read {y.source:.200}. Write mvbind(y1, y2).")
-    families = family if isinstance(family, list | tuple) else [family]
     for at, own in enumerate(y.operands if bound else [y], before):
         yield Written(
             own,
-            registry.find(families[min(at, len(families) - 1)] if families else "normal"),
+            _family(family, at, own.op in _NAMES and own.value in predictors),
             [node.source for node in added if node not in marks],
             imputed=bool(marks),
             error=options.get("sdy"),
@@ -145,11 +162,11 @@ def _called(node: Expression) -> str | None:
 def _plain(right: Expression, reads: dict[str, Expression], columns: Collection[str]) -> str:
     """The right side with a plain column for each `mi` and `me`, which are added to `reads`."""
     tokens, plain = tokenise(right.source), set[str]()
-    for node, among_terms in _parts(right, among_terms=True):
+    for node in _parts(right):
         if _called(node) not in ("mi", "me"):
             plain.add(node.value)
             continue
-        column = _column_of(node, among_terms, columns)
+        column = _column_of(node, columns)
         if reads.setdefault(column, node) != node:
             raise ModelError(f"Write either {reads[column].source} or {node.source}, not both.")
         tokens = _replaced(tokens, tokenise(node.source), tokenise(quote(column)))
@@ -161,16 +178,16 @@ def _plain(right: Expression, reads: dict[str, Expression], columns: Collection[
     return spell(tokens)
 
 
-def _parts(node: Expression, among_terms: bool) -> Iterator[tuple[Expression, bool]]:
-    """The names and the `mi` and `me` calls, and whether each is a population term's factor."""
+def _parts(node: Expression) -> Iterator[Expression]:
+    """The names, and the `mi` and `me` calls."""
     if node.op in _NAMES or _called(node) in ("mi", "me"):
-        yield node, among_terms
-        return
-    for operand in node.operands:
-        yield from _parts(operand, among_terms and node.op in _ALGEBRA)
+        yield node
+    else:
+        for operand in node.operands:
+            yield from _parts(operand)
 
 
-def _column_of(call: Expression, among_terms: bool, columns: Collection[str]) -> str:
+def _column_of(call: Expression, columns: Collection[str]) -> str:
     keys = ["x"] if _called(call) == "mi" else ["x", "sdx"]
     args = arguments(call, keys)
     if not args or len(args) < len(keys):
@@ -179,11 +196,6 @@ def _column_of(call: Expression, among_terms: bool, columns: Collection[str]) ->
     if args["x"].op not in _NAMES:
         raise ModelError(
             f"{call.source} must hold a plain column. Make {args['x'].source} a column first."
-        )
-    if not among_terms:
-        raise ModelError(
-            f"{call.source} can be a term, or part of an interaction, but cannot stand inside a "
-            "function or a bar term. For those, fit imputed tables and join them with cr.pool."
         )
     if args["x"].value not in columns:
         raise unknown("column", args["x"].value, columns)

@@ -5,8 +5,8 @@ A design matrix holds a stand-in for each such value. This term adds what the tr
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from math import prod
+from functools import cached_property, reduce
+from operator import add, mul, neg, truediv
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from credibly.data.columns import Numbers
 from credibly.design import Design, Predictor, as_frame
 from credibly.design.learnt import Learnt
 from credibly.errors import ModelError
-from credibly.formula.expressions import column
+from credibly.formula.expressions import Expression, column
+from credibly.formula.functions import ELEMENTWISE
 from credibly.kernels import Tensor
 from credibly.model import Spec, Variable
 from credibly.terms import Fixed, Term
@@ -24,6 +25,11 @@ from credibly.terms.fixed import matrix
 from credibly.terms.scope import Scope
 
 PLACE = "_place"  # a column that tells the fitted rows apart, whatever else is done to them
+
+_OPERATIONS: dict[str, Any] = {
+    **{"I": lambda x: x, "negative": neg, "+": add, "*": mul, "/": truediv, "^": pow},
+    **{name: ELEMENTWISE[name] for name in ("log", "sqrt")},
+}
 
 
 class Cells(NamedTuple):
@@ -56,15 +62,20 @@ class Uncertain(Term):
 
     @property
     def is_linear(self) -> bool:
-        """Whether no two uncertain columns multiply each other."""
-        return all(len(term.variables & self.columns) == 1 for term in self.products)
+        """Whether each product has just one uncertain column, as it stands."""
+        return all([node.op for node in self._factors(t)] == ["column"] for t in self.products)
+
+    def _factors(self, product: Fixed) -> list[Expression]:
+        return [node for node in product.tree if self.columns & {*node.variables}]
 
     def read(self, scope: Scope) -> Cells:
         rest = [
-            replace(t, multipliers=tuple(m for m in t.multipliers if m.node not in self._nodes))
+            replace(
+                t, multipliers=tuple(m for m in t.multipliers if m.node not in self._factors(t))
+            )
             for t in self.products
         ]
-        given = np.column_stack([scope.column(node) for node in self._nodes])
+        given = np.column_stack([scope.column(column(name)) for name in self.names])
         codes = np.full(given.shape, -1)
         for at, name in enumerate(self.names):
             if name in self.stand_ins and self.stand_ins[name].places:
@@ -76,35 +87,55 @@ class Uncertain(Term):
                 codes[same, at] = found[same]
         return Cells(matrix(rest, scope), given, codes)
 
-    @cached_property
-    def _nodes(self) -> tuple:
-        return tuple(map(column, self.names))
+    def _each(self, cells: Cells) -> Iterator[tuple[Fixed, Tensor]]:
+        """Each product, and its columns without their uncertain factors."""
+        ends = np.cumsum([0, *(len(term.labels) for term in self.products)]).tolist()
+        for term, start, end in zip(self.products, ends, ends[1:], strict=False):
+            yield term, cells.others[:, start:end]
 
-    def slopes(
-        self, values: Mapping[str, Tensor], cells: Cells
-    ) -> Iterator[tuple[list[str], Tensor]]:
-        """Each product of uncertain columns, and what multiplies it."""
-        start = 0
-        for term in self.products:
-            coefficient, first = values[self.prefix + term.name], start
-            start += len(term.labels)
+    def slopes(self, values: Mapping[str, Tensor], cells: Cells) -> Iterator[tuple[Fixed, Tensor]]:
+        """Each product, and what multiplies its uncertain factors."""
+        for term, others in self._each(cells):
+            coefficient = values[self.prefix + term.name]
             if term.levels is not None:
-                slope = coefficient @ cells.others[:, first:start].T
+                yield term, coefficient @ others.T
             else:
                 slope = coefficient[..., None]
-                slope = slope * cells.others[:, first] if len(term.tree) > 1 else slope
-            yield [name for name in self.names if name in term.variables], slope
+                yield term, slope * others[:, 0] if len(term.tree) > 1 else slope
+
+    def _change(self, product: Fixed, cells: Cells, true: Mapping[str, Tensor]) -> Tensor:
+        """In a product's uncertain factors, when these values take the stand-ins' place."""
+        given = {name: cells.given[:, at] for at, name in enumerate(self.names)}
+        new, old = (
+            reduce(mul, (_value(node, own) for node in self._factors(product)))
+            for own in (given | dict(true), given)
+        )
+        return new - old
 
     def shift(
         self, values: Mapping[str, Tensor], cells: Cells, true: Mapping[str, Tensor]
     ) -> Tensor:
-        """What the linear predictor gains when these values take the stand-ins' place."""
-        given = {name: cells.given[:, at] for at, name in enumerate(self.names)}
+        """What the linear predictor gains by that."""
         return sum(
-            slope * (prod(true.get(n, given[n]) for n in names) - prod(given[n] for n in names))
-            for names, slope in self.slopes(values, cells)
-            if true.keys() & names
+            slope * self._change(term, cells, true)
+            for term, slope in self.slopes(values, cells)
+            if true.keys() & term.variables
         )
+
+    def matrix(
+        self, predictor: Predictor, X: np.ndarray, cells: Cells, true: Mapping[str, np.ndarray]
+    ) -> np.ndarray:
+        """The design matrix with one value for each row in the stand-ins' place."""
+        X = X.copy()
+        for term, others in self._each(cells):
+            X[:, predictor.columns[term.name]] += others * self._change(term, cells, true)[:, None]
+        return X
+
+    def linear_slopes(
+        self, values: Mapping[str, Tensor], cells: Cells
+    ) -> Iterator[tuple[str, Tensor]]:
+        """`slopes` by their uncertain columns, if it `is_linear`."""
+        return ((self._factors(term)[0].value, own) for term, own in self.slopes(values, cells))
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -128,6 +159,14 @@ class Uncertain(Term):
     @property
     def addends(self) -> list[str]:
         return []
+
+
+def _value(node: Expression, columns: Mapping[str, Tensor]) -> Tensor:
+    """On arrays or on tensors."""
+    if node.op in ("column", "literal"):
+        return columns[node.value] if node.op == "column" else node.value
+    parts = [_value(operand, columns) for operand in node.operands]
+    return _OPERATIONS[node.op](*parts) if len(parts) == 1 else reduce(_OPERATIONS[node.op], parts)
 
 
 def variable_of(name: str, stand_ins: StandIns) -> Variable:

@@ -86,7 +86,10 @@ def _view_on(
 
 def _with_means(frame: pd.DataFrame, name: str, at: np.ndarray, draws: np.ndarray) -> pd.DataFrame:
     column = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, copy=True, na_value=np.nan)
-    column[at] = draws.mean(axis=0)
+    # Tables and plots of effects span the column, and set it to its very ends.
+    known = column[np.isfinite(column)]
+    ends = np.nextafter([known.min(), known.max()], [np.inf, -np.inf]) if len(known) else [None] * 2
+    column[at] = draws.mean(axis=0).clip(*ends)
     return frame.assign(**{name: column})
 
 

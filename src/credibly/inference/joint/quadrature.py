@@ -52,10 +52,6 @@ class QuadratureRows:
             for at, seen, _ in self._normal.patterns
         ]
 
-    @property
-    def size(self) -> int:
-        return len(self.rows)
-
     def _each(self, values: Arrays) -> Iterator[tuple]:
         """By pattern: the belief with the linear predictor in it, and the likelihood of that."""
         own, ((linear, _),) = (
@@ -79,7 +75,7 @@ class QuadratureRows:
         """Each draw's log likelihood."""
         points, weights = special.roots_hermitenorm(self.nodes)
         total = np.zeros(len(next(iter(values.values()))))
-        for _, belief, mean, sd, logp in self._each(values):
+        for at, belief, mean, sd, logp in self._each(values):
             if sd is None:
                 logs = logp(mean)
             else:
@@ -87,17 +83,21 @@ class QuadratureRows:
                 most = terms.max(axis=0)
                 masses = np.tensordot(weights / weights.sum(), np.exp(terms - most), 1)
                 logs = most + np.log(masses)
-            total += (logs + belief.log_density(None)).sum(axis=1)
+            total += (logs + belief.log_density(None)) @ self.rows[self.reader.name].rows.weights[
+                at
+            ]
         return total
 
     def unknown_values(self, values: Arrays, rng: np.random.Generator) -> Draws:
         """The normal parts' unknown values, given all that was observed."""
-        chunks = [self._drawn(some, rng) for some in in_chunks(values, self.size)]
+        chunks = [self._drawn(some, rng) for some in in_chunks(values, len(self.rows))]
         return {name: np.concatenate([own[name] for own in chunks]) for name in chunks[0]}
 
     def _drawn(self, values: Arrays, rng: np.random.Generator) -> Draws:
         names = self._normal.names
-        true = {name: np.empty((len(next(iter(values.values()))), self.size)) for name in names}
+        true = {
+            name: np.empty((len(next(iter(values.values()))), len(self.rows))) for name in names
+        }
         for at, belief, mean, sd, logp in self._each(values):
             if sd is not None:
                 # Evenly spaced quantiles under a random shift, and one picked by its likelihood.

@@ -1,0 +1,1 @@
+"""The posterior of outcomes that are linked, with what is normal integrated out."""
