@@ -1,6 +1,7 @@
 """The integrated and the PyMC densities, against SciPy's on the model written out by hand."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from hypothesis import given, strategies as st
 from scipy import integrate, special, stats
@@ -105,10 +106,12 @@ def test_a_binary_outcome_integrates_and_imputes_as_quadrature_does(gappy):
 def in_pymc(model, point, variables):
     """The sum of some terms of the PyMC model's log density, at values on their own scales."""
     graph = model.to_pymc()
-    graph.rvs_to_transforms |= dict.fromkeys(graph.free_RVs)
-    terms = [graph[name] for name in variables] or graph.potentials + graph.observed_RVs
-    given = {graph.rvs_to_values[rv]: point[rv.name] for rv in graph.free_RVs}
-    return graph.logp(terms).eval(given, mode="FAST_COMPILE", on_unused_input="ignore")
+    terms = [pm.logp(graph[name], point[name]).sum() for name in variables] or [
+        *(own.sum() for own in graph.potentials),
+        *(pm.logp(rv, graph.rvs_to_values[rv]).sum() for rv in graph.observed_RVs),
+    ]
+    given = {rv: point[rv.name] for rv in graph.free_RVs}
+    return sum(terms).eval(given, mode="FAST_COMPILE", on_unused_input="ignore")
 
 
 def test_pymc_has_a_multivariate_t_of_the_completed_rows(gappy):

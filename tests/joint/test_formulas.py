@@ -42,10 +42,15 @@ def test_a_prior_for_one_outcome_overrules_a_class_for_all(gappy):
     priors = {"y_slopes": "normal(0, 2)", "slopes": "normal(0, 3)", "y_mi(x)": "normal(0, 1)"}
     model = cr.Model(["y | mi() ~ mi(x) + z", "x | mi() ~ z"], gappy, priors=priors)
     found = [str(model.priors[name]) for name in ("y_mi(x)", "y_z", "x_z")]
-    assert found == ["normal(0, 1)", "normal(0, 2)", "normal(0, 3)"]
+    assert found == [
+        "normal(0, 1)",
+        "normal(0, 2)",
+        str(cr.Model(model.formula, gappy).priors["x_z"]),
+    ]
     assert repr(model.with_priors(model.priors)) == repr(model)
-    with pytest.raises(cr.ModelError, match=r"Did you mean '[xy]_sigma'"):
-        model.with_priors({"sigma": "exponential(1)"})
+    assert str(model.with_priors({"x": "normal(0, 4)"}).priors["y_mi(x)"]) == "normal(0, 4)"
+    with pytest.raises(cr.ModelError, match=r"Did you mean '[zv]_sigma'"):
+        cr.Model("mvbind(z, v) ~ 1", gappy, priors={"sigma": "exponential(1)"})
 
 
 def test_all_outcomes_lose_the_rows_that_one_cannot_use(gappy):
@@ -60,13 +65,18 @@ def test_all_outcomes_lose_the_rows_that_one_cannot_use(gappy):
         ("y ~ x * f + z", "normal"),
         ("b ~ x + y + (1 | g)", "bernoulli"),
         ("y | se(se) ~ z", "normal"),
+        ("y ~ x + I(x^2) + s(z) + mo(g)", "student_t"),
+        ("se | cens(b) ~ x:z + y", "weibull"),
+        (["v ~ x", "sigma ~ y"], "normal"),
+        ("mvbind(y, v) ~ x", "normal"),
+        (["x ~ z", "y ~ x + z"], "normal"),
     ],
 )
 def test_the_formulas_in_a_warning_keep_every_row(gappy, formula, family):
     with pytest.warns(cr.ModelWarning, match="Dropped") as caught:
         cr.Model(formula, gappy, family)
     formulas = ast.literal_eval(re.search(r"\[.*?\]", str(caught[0].message))[0])
-    assert len(cr.Model(formulas, gappy, [family] + ["normal"] * (len(formulas) - 1)).data) == 80
+    assert len(cr.Model(formulas, gappy, family).data) == 80
 
 
 def test_a_warning_points_to_pool_for_a_factor_and_says_no_more_for_a_few_rows(whole):
@@ -83,7 +93,12 @@ def test_a_warning_points_to_pool_for_a_factor_and_says_no_more_for_a_few_rows(w
         ("v ~ mi(x)", {}, r"Add the formula 'x \| mi\(\) ~ 1'"),
         (["v ~ x", "x | mi() ~ z"], {}, r"Write mi\(x\)"),
         (["v ~ mi(x) + I(x^2)", "x | mi() ~ z"], {}, "both by itself and as"),
-        (["v ~ log(mi(x))", "x | mi() ~ z"], {}, "cr.pool"),
+        (["v ~ log(mi(se))", "se | mi() ~ z"], {}, "lognormal"),
+        (["v ~ s(mi(x))", "x | mi() ~ z"], {}, "cr.pool"),
+        (["v ~ mo(g):mi(x)", "x | mi() ~ z"], {}, "cr.pool"),
+        (["v ~ offset(mi(x))", "x | mi() ~ z"], {}, "cr.pool"),
+        (["v ~ mi(x)", "x | mi() ~ z + v"], {}, "count twice"),
+        (["v ~ mi(x)", "x | mi() + weights(se) ~ z"], {}, "same weights"),
         (["v ~ (mi(x) | g)", "x | mi() ~ z"], {}, "cr.pool"),
         (["v ~ mi(f)", "f | mi() ~ z"], {}, "cr.pool"),
         (["v ~ mi(b)", "b | mi() ~ z"], {}, "cr.pool"),

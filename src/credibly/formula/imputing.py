@@ -7,13 +7,14 @@ import pandas as pd
 
 from credibly.errors import listing
 from credibly.formula.algebra import written
-from credibly.formula.expressions import Expression, variables
-from credibly.formula.formulas import MAIN, Formulas, halves
+from credibly.formula.expressions import Expression, column, variables
+from credibly.formula.formulas import Formulas, halves
 from credibly.formula.functions import TERMS
 from credibly.formula.tokens import Token, quote, spell, tokenise
 
 MANY = 0.1  # of the rows, beyond which the warning has this advice
 POOL = "impute several tables, fit each, and join the fits with cr.pool"
+_CURVES = ("s", "t2", "gp", "mo")
 _IN_SERIES = ("ar", "ma", "arma", "unstr")  # which allow for gaps in the outcome by themselves
 
 
@@ -47,7 +48,14 @@ def advice(
     lost, left = (np.any([gaps[k] for k in names], axis=0).sum() for names in (lacking, hard))
     if left == lost:
         return f"mi() cannot impute {listing(hard)} here. To keep the rows, {POOL}."
-    formulas = _imputing(outcomes, texts, imputable, [*lacking, *imputed])
+    lefts = variables(own.left.y for own in outcomes)
+    formulas = [_with_marks(text, imputable, lefts) for text in texts]
+    known = _predictors(outcomes, columns, {*imputable, *imputed, *lefts})
+    for name in (name for name in imputable if name not in lefts):
+        groups = (f"(1 | {quote(g)})" for own in outcomes for g in _groupings(own))
+        terms = dict.fromkeys([*known, *groups])
+        formulas.append(f"{quote(name)} | mi() ~ {' + '.join(terms) or 1}")
+        known.append(f"mi({quote(name)})")
     if not hard:
         return f"To keep them, use the formulas {formulas}."
     return (
@@ -75,39 +83,55 @@ def _is_imputable(name: str, columns: Mapping[str, pd.Series], formulas: Formula
         return False
     if name in left.y.variables:
         in_series = any(node.op in _IN_SERIES for own in products for node in own)
-        usable = [] if in_series else [left.y]
+        usable = [] if in_series or left.source.startswith("Surv(") else [left.y]
     else:
         plain = (own for own in products if not any(n.op in (*TERMS, "mo") for n in own))
         usable = [node for own in plain for node in own if is_polynomial(node)]
-        if columns[name].dtype.kind not in "if" or columns[name].nunique() <= 2:
+        values = columns[name]
+        if values.dtype.kind not in "if" or values.nunique() <= 2:
+            return False
+        # Each row would get a value of its own, where its group has only one.
+        within = (
+            values.groupby(columns[g].to_numpy()).nunique()
+            for g in _groupings(formulas)
+            if g in columns
+        )
+        if any(counts.max() <= 1 for counts in within):
             return False
     uses = sum(name in node.variables for node in formulas.expressions())
     return uses == sum(node.variables == (name,) for node in usable)
 
 
-def _imputing(
-    outcomes: Sequence[Formulas], texts: Sequence[str], names: list[str], lacking: Collection[str]
+def _groupings(formulas: Formulas) -> list[str]:
+    """The columns that are by themselves the grouping of a bar term."""
+    groups = (bar.group for side in formulas.sides.values() for bar in side.bars)
+    return [own[0].value for own in groups if [node.op for node in own] == ["column"]]
+
+
+def _predictors(
+    outcomes: Sequence[Formulas], columns: Mapping[str, pd.Series], unknown: set[str]
 ) -> list[str]:
-    """A new formula has the first outcome's complete predictors, and those imputed before it."""
-    lefts, found = variables(own.left.y for own in outcomes), []
-    for text in texts:
-        left, right = halves(text)
-        y, source = left.operands[0] if left.op == "|" else left, left.source
-        own = {node.value for node in y.walk() if node.op in ("name", "ticked")}
-        if own & {*names} & {*lefts} and "mi()" not in source:
-            source += f" {'+' if left.op == '|' else '|'} mi()"
-        found.append(f"{source} ~ {_marked(tokenise(right.source), names)}")
-    known = [
-        written(term)
-        for term in outcomes[0].sides[MAIN].terms
-        if len(term) == 1
-        and term[0].op not in (*TERMS, "mo")
-        and not {*term[0].variables} & {*lacking, *lefts}
-    ]
-    for name in (name for name in names if name not in lefts):
-        found.append(f"{quote(name)} | mi() ~ {' + '.join(known) or 1}")
-        known.append(f"mi({quote(name)})")
-    return found
+    """The model's other predictors. To leave one out would say that it is unrelated to the gaps."""
+    sides = (side for own in outcomes for side in own.sides.values())
+    factors = [node for side in sides for term in side.terms for node in term]
+    found = []
+    for node in (*factors, *(node for own in outcomes for node in own.known.values())):
+        if node.op in _CURVES:
+            numbers = (n for n in node.variables if n in columns and columns[n].dtype.kind in "if")
+            found += map(column, node.variables[:1] if node.op == "mo" else numbers)
+        elif node.op not in TERMS:
+            found.append(node)
+    kept = (written((node,)) for node in found if not unknown & {*node.variables})
+    return list(dict.fromkeys(kept))
+
+
+def _with_marks(text: str, names: Collection[str], lefts: Collection[str]) -> str:
+    left, right = halves(text)
+    y, source = left.operands[0] if left.op == "|" else left, left.source
+    own = {node.value for node in y.walk() if node.op in ("name", "ticked")}
+    if own & {*names} & {*lefts} and "mi()" not in source:
+        source += f" {'+' if left.op == '|' else '|'} mi()"
+    return f"{source} ~ {_marked(tokenise(right.source), names)}"
 
 
 def _marked(tokens: list[Token], names: Collection[str]) -> str:

@@ -18,8 +18,8 @@ from credibly.model.inference_data import (
     observed_name,
     specification,
 )
-from credibly.model.joint.views import by_outcome, for_each_outcome, or_jointly
-from credibly.posterior import joint_likelihood, ratings
+from credibly.model.joint.views import by_outcome, or_jointly
+from credibly.posterior import joint_likelihood, joint_prediction, ratings
 from credibly.posterior.answers import draw_labels, labelled, plain
 from credibly.posterior.distributions import Tabulated, distribution
 from credibly.posterior.masses import log_jacobian
@@ -126,7 +126,7 @@ def _outcome_moments(chunk: Chunk, prob: float) -> np.ndarray:
     return np.column_stack([mean, np.where(np.isnan(mean), np.nan, sd), points])
 
 
-@for_each_outcome
+@or_jointly(joint_prediction.posterior_predictive, needs_part=True)
 def posterior_predictive(
     idata: xr.DataTree,
     data: object = None,

@@ -93,7 +93,7 @@ def simulate(
     joint: Joint, values: Arrays, rows: JointRows, rng: np.random.Generator
 ) -> tuple[Draws, Draws]:
     """Each part's true values on every row, and what would be observed of them."""
-    noise, true, observed = _standard_noise(joint, values, len(rows), rng), {}, {}
+    noise, true, observed = standard_noise(joint, values, len(rows), rng), {}, {}
     for name in joint.order:
         part = joint.parts[name]
         own, blank = joint.own_values(part, values), replace(rows[name].rows, y=None)
@@ -112,7 +112,7 @@ def simulate(
     return true, observed
 
 
-def _standard_noise(joint: Joint, values: Arrays, rows: int, rng: np.random.Generator) -> Draws:
+def standard_noise(joint: Joint, values: Arrays, rows: int, rng: np.random.Generator) -> Draws:
     """For the parts whose own simulators would leave out a correlation, or add an error."""
     shape = len(next(iter(values.values()))), rows
     noise = {name: rng.standard_normal(shape) for name, p in joint.parts.items() if p.measured}

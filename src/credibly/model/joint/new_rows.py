@@ -1,17 +1,56 @@
-"""The true values of uncertain predictors on rows that the fit has not seen."""
+"""What is unknown in new rows: their predictors' true values, and new groups' effects."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from credibly.data.frames import plain
+from credibly.design import Design
 from credibly.errors import ModelError
 from credibly.model.joint.likelihood import in_chunks
 from credibly.model.joint.normal_rows import NormalRows, is_normal
 from credibly.model.joint.parts import Part, PartRows
 from credibly.model.joint.spec import Joint, JointRows
 from credibly.resources import check_memory
+
+
+class Grown(NamedTuple):
+    """A part's design with some new groups after its own, and draws of their effects by name."""
+
+    design: Design
+    effects: dict[str, np.ndarray]
+
+
+def new_groups(
+    joint: Joint, values: Mapping[str, np.ndarray], data: pd.DataFrame, rng: np.random.Generator
+) -> dict[str, Grown]:
+    """By part. A new group's effects on all the outcomes are drawn at once."""
+    drawn, found = dict[tuple[str, str], np.ndarray](), {}
+    for name, part in joint.parts.items():
+        found[name] = grown = Grown(part.spec.design.grown(data), {})
+        for linear in part.linears:
+            for old, new in zip(
+                linear.groups, grown.design.predictors[linear.key].groups, strict=True
+            ):
+                if labels := new.levels[len(old.levels) :]:
+                    first = joint.name_of(part, old.sd_names[0])
+                    whole = next((s.block for s in joint.shared if first in s.block.sd_names), None)
+                    block = whole or old.leader
+                    if old.relation or old.bar.student:
+                        raise ModelError(f"New groups of {old.source} need outcome=.")
+                    own = values if whole else joint.own_values(part, values)
+                    root = (whole or old).reported_root(own)
+                    at = whole.sd_names.index(first) if whole else 0
+                    key = block.sd_names[0] if whole else joint.name_of(part, block.sd_names[0])
+                    for label in labels:
+                        drawn.setdefault((key, label), rng.standard_normal(root.shape[::2]))
+                    effects = root @ np.stack([drawn[key, label] for label in labels], axis=-1)
+                    grown.effects.update(
+                        (v.name, effects[:, at + k]) for k, v in enumerate(old.effects)
+                    )
+    return found
 
 
 def uncertain_predictors(

@@ -272,14 +272,20 @@ class Joint:
             raise ModelError(f"Two parameters would be named {twice[0]!r}. Rename a column.")
 
     def _keys(self) -> dict[str, list[tuple[str | None, str]]]:
-        """For each key of a prior, the parts that it reaches and their own keys. None is a link."""
+        """For each key of a prior, the parts that it reaches and their own keys. None is a link.
+
+        A key without an outcome is for the main ones, since a predictor's model has other units.
+        """
         found: dict[str, list[tuple[str | None, str]]] = defaultdict(list)
         found |= {key: [(None, key)] for key in self._links[2]}
         for name, part in self.parts.items():
             for own in part.spec.prior_keys:
                 if (key := self.name_of(part, own)) not in self._link_names:
                     found[key].append((name, own))
-                if own in CLASSES and part.prefix:
+        main = self.main_outcomes
+        for name in (name for name in main if self.parts[name].prefix):
+            for own in self.parts[name].spec.prior_keys:
+                if own in CLASSES or (len(main) == 1 and own not in found):
                     found[own].append((name, own))
         return found
 

@@ -82,8 +82,9 @@ class Uncertain(Term):
                 places, values = map(np.array, self.stand_ins[name])
                 own = scope.column(column(PLACE))
                 found = np.searchsorted(places, own).clip(max=len(places) - 1)
-                # A row whose column has been set to another value is certain there.
+                # A column that has been set is certain, even in a row that had that very value.
                 same = (places[found] == own) & (values[found] == given[:, at])
+                same &= ~np.isin(given[:, at], given[~same, at])
                 codes[same, at] = found[same]
         return Cells(matrix(rest, scope), given, codes)
 

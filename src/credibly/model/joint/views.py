@@ -22,13 +22,11 @@ from credibly.model.inference_data import (
     joint_specification,
     specification,
 )
-from credibly.model.joint.new_rows import uncertain_predictors
+from credibly.model.joint.new_rows import Grown, uncertain_predictors
 from credibly.model.joint.spec import Joint, JointRows
 from credibly.model.joint.uncertain import PLACE, StandIns, variable_of
 from credibly.model.pooled import members_of, pooled
 from credibly.resources import Seed, generator
-
-_PREDICTED = ("prior_predictive", "posterior_predictive", "predictions")
 
 
 def stored_model(idata: xr.DataTree) -> tuple[Joint, dict[str, pd.DataFrame], JointRows]:
@@ -44,23 +42,28 @@ def views(idata: xr.DataTree) -> dict[str, xr.DataTree]:
 
 def view(idata: xr.DataTree, outcome: object = None, observed: bool = True) -> xr.DataTree:
     """One outcome as an ordinary fit. Unless `observed`, it has stand-ins where that is missing."""
-    return _view_on(idata, outcome, observed, None, None)[0]
+    return view_on(idata, outcome, observed)[0]
 
 
-def _view_on(
-    idata: xr.DataTree, outcome: object, observed: bool, data: object, seed: Seed
+def view_on(
+    idata: xr.DataTree,
+    outcome: object,
+    observed: bool,
+    data: object = None,
+    seed: Seed = None,
+    grown: Grown | None = None,
 ) -> tuple[xr.DataTree, object]:
     """The view, and new rows as it takes them."""
     if is_pooled(idata):
-        each = [_view_on(member, outcome, observed, None, None)[0] for member in members_of(idata)]
+        each = [view(member, outcome, observed) for member in members_of(idata)]
         return pooled(each), data
     joint, (frames, seen) = joint_specification(idata), inference_data.stored_parts(idata)
     part, (values, shape) = joint.parts[joint.outcome(outcome)], inference_data.stored_draws(idata)
-    frame, own, saved = (
-        frames[part.name],
-        joint.own_values(part, values),
-        json.loads(part.spec.json),
-    )
+    frame, own = frames[part.name], joint.own_values(part, values)
+    saved = json.loads(part.spec.json)
+    if grown:
+        saved["design"] = grown.design.to_dict()
+        own |= {name: np.hstack([own[name], drawn]) for name, drawn in grown.effects.items()}
     if part.reads:
         frame, saved[STAND_INS] = frame.assign(**{PLACE: np.arange(len(frame))}), {}
         new: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -117,14 +120,11 @@ def by_observed_outcome[R](function: Callable[..., R]) -> Callable[..., R]:
     return _taking_outcome(function, partial(on_view, observed=True), needs_part=True)
 
 
-def for_each_outcome(function: Callable[..., xr.DataTree]) -> Callable[..., xr.DataTree]:
-    """The same for one that gives a copy of the fit with predictions, by default of them all."""
-    return _taking_outcome(function, _on_each_view, needs_part=True)
-
-
-def or_jointly[R](jointly: Callable[..., R]) -> Callable[[Callable[..., R]], Callable[..., R]]:
+def or_jointly[R](
+    jointly: Callable[..., R], needs_part: bool = False
+) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """The same for one that has a joint form: `jointly(function, fit, outcome, arguments)`."""
-    return partial(_taking_outcome, jointly=jointly, needs_part=False)
+    return partial(_taking_outcome, jointly=jointly, needs_part=needs_part)
 
 
 def _taking_outcome[R](
@@ -172,19 +172,5 @@ def on_view(function: Callable, given: Any, outcome: object, rest: dict, observe
     if isinstance(given, dict):
         each = {k: view(v, outcome, observed) if is_joint(v) else v for k, v in given.items()}
         return function(each, **rest)
-    fit, data = _view_on(given, outcome, observed, rest.get("data"), rest.get("seed", 0))
+    fit, data = view_on(given, outcome, observed, rest.get("data"), rest.get("seed", 0))
     return function(fit, **rest | ({} if data is None else {"data": data}))
-
-
-def _on_each_view(function: Callable, idata: xr.DataTree, outcome: object, rest: dict) -> Any:
-    joint, copy = joint_specification(idata), idata.copy(deep=False)
-    names = joint.outcomes if outcome is None else [joint.outcome(outcome)]
-    rng, groups = generator(rest.get("seed")), dict[str, xr.Dataset]()
-    for name in names:
-        found = on_view(function, idata, name, rest | {"seed": rng}, observed=False)
-        for key in (key for key in _PREDICTED if key in found.children):
-            own = found[key].to_dataset()
-            groups[key] = groups.get(key, own).assign(own)
-    for key, dataset in groups.items():
-        copy[key] = xr.DataTree(dataset)
-    return copy
