@@ -61,4 +61,5 @@ def model(formula, family, priors=None):
     return cr.Model(formula, frame, family, priors, nonlinear="top" in (priors or {}))
 
 
-CASES = [Case(name, partial(model, *own), {"draws": 250}) for name, own in MODELS.items()]
+OPTIONS = {"draws": 250, "method": "importance"}
+CASES = [Case(name, partial(model, *own), OPTIONS) for name, own in MODELS.items()]

@@ -13,7 +13,7 @@ import numpy as np
 from credibly.averaging.criteria import parameter_count
 from credibly.averaging.submodels import submodel
 from credibly.design import MAIN
-from credibly.errors import check_count, meant, unknown
+from credibly.errors import ModelError, check_count, meant, unknown
 from credibly.formula.limits import within
 from credibly.regression import Model
 from credibly.resources import slices
@@ -36,6 +36,12 @@ class Candidates:
 
     @classmethod
     def of(cls, model: Model, always: str | Iterable[str] | None, max_size: int | None) -> Self:
+        if (trees := model.spec.design.trees).curve or trees.components:
+            kind = "non-linear parameter" if trees.curve else "component of a mixture"
+            raise ModelError(
+                f"Each {kind} has terms of its own, so there is no one set to take subsets of. "
+                "Fit the rivals and average those, as in cr.average({'a': fit_a, 'b': fit_b})."
+            )
         predictor = model.spec.design.predictors[MAIN]
         terms, constant = predictor.fixed, constant_terms(model)
         within(len(terms) - 1, MOST_TERMS, "terms to average over", "Try a horseshoe prior.")

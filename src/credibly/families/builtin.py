@@ -38,14 +38,21 @@ def residual_sd(scale: Scale) -> str:
     return f"student_t(3, 0, {2.5 * scale.spread:.6g})"
 
 
-def precision(scale: Scale) -> str:
-    """Heavy tails around mean^2 / variance of the positive outcomes, which has no units.
+def any_precision(scale: Scale, estimate: float, usual: float = 1.0) -> str:
+    """Heavy tails, since predictors can raise a precision, and censoring hide one, by any factor.
 
-    Predictors can raise the precision, and censoring hide a low one, by any factor.
+    But where the coefficients can fit every outcome, nothing would hold such a tail back.
     """
+    if len(scale.y) <= scale.coefficients:
+        return f"lognormal({np.log(2 * usual):.4g}, 0.75)"
+    return f"student_t(0.5, 0, {estimate:.4g})"
+
+
+def precision(scale: Scale) -> str:
+    """Around mean^2 / variance of the positive outcomes, which has no units."""
     y = scale.y[scale.y > 0]
     ratio = y.mean() ** 2 / y.var() if len(y) and np.ptp(y) else 1.0
-    return f"student_t(0.5, 0, {ratio:.4g})"
+    return any_precision(scale._replace(y=y), ratio)
 
 
 def custom(draw: Callable[..., Tensor], *parameters: Tensor, **functions: Any) -> Tensor:

@@ -8,7 +8,14 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
 from scipy import special
 
-from credibly.families.builtin import BUILT_IN, built_in, custom, drawn_by, residual_sd
+from credibly.families.builtin import (
+    BUILT_IN,
+    any_precision,
+    built_in,
+    custom,
+    drawn_by,
+    residual_sd,
+)
 from credibly.families.family import Scale
 from credibly.kernels import Tensor
 from credibly.kernels.rare import rarely
@@ -211,9 +218,9 @@ def _von_mises(mu: Tensor, kappa: Tensor) -> Tensor:
 
 
 def _concentration(scale: Scale) -> str:
-    """Heavy tails around the reciprocal of the angles' variance."""
+    """Around the reciprocal of the angles' variance."""
     variance = 2 * (1 - abs(np.exp(1j * scale.y).mean()))
-    return f"student_t(0.5, 0, {1 / variance if variance > 1e-12 else 1:.4g})"
+    return any_precision(scale, 1 / variance if variance > 1e-12 else 1)
 
 
 von_mises = built_in(

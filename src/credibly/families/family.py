@@ -40,6 +40,7 @@ class Scale(NamedTuple):
     centre: float
     spread: float
     y: np.ndarray
+    coefficients: int = 0  # of the main parameter; no more outcomes than this can be fitted exactly
 
 
 @dataclass(frozen=True, eq=False, repr=False)

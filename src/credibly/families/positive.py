@@ -5,7 +5,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 
-from credibly.families.builtin import built_in, custom, drawn_by, precision, residual_sd, with_zeros
+from credibly.families.builtin import (
+    any_precision,
+    built_in,
+    custom,
+    drawn_by,
+    precision,
+    residual_sd,
+    with_zeros,
+)
 from credibly.families.family import Scale
 from credibly.kernels import Tensor
 
@@ -140,10 +148,10 @@ def _inverse_gaussian(mu: Tensor, shape: Tensor) -> Tensor:
 
 
 def _inverse_dispersion(scale: Scale) -> str:
-    """Heavy tails around its estimate without predictors, 1 / mean(1 / y - 1 / mean(y))."""
+    """Around its estimate without predictors, 1 / mean(1 / y - 1 / mean(y))."""
     y = scale.y[scale.y > 0] if scale.y.any() else np.ones(1)
     excess = y.mean() * (1 / y).mean() - 1
-    return f"student_t(0.5, 0, {y.mean() / (excess if excess > 1e-12 else 1):.4g})"
+    return any_precision(scale, y.mean() / (excess if excess > 1e-12 else 1), y.mean())
 
 
 inverse_gaussian = built_in(

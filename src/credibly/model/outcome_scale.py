@@ -14,6 +14,11 @@ from credibly.priors import UNIT
 
 
 def outcome_scale(family: Family, rows: Rows) -> Scale:
+    coefficients = rows.matrices[MAIN].X.shape[1] if len(rows) else 0
+    return _placed(family, rows)._replace(coefficients=coefficients)
+
+
+def _placed(family: Family, rows: Rows) -> Scale:
     assert rows.y is not None
     y, offset = rows.y, rows.matrices[MAIN].offset
     if family.link == "identity" and family.range(family.main) == UNIT:
