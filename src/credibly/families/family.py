@@ -178,7 +178,7 @@ class Family:
 
     @property
     def knots(self) -> tuple[str, ...]:
-        """The keys in `Rows.data` of a baseline hazard's knots, where the main parameter scales one."""
+        """The keys in `Rows.data` of the knots of a baseline hazard, if it has one."""
         return ()
 
     @property
