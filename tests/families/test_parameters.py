@@ -105,3 +105,10 @@ def test_a_weibull_of_tiny_shape_draws_numbers():
     values = {"mu": np.zeros((1, 1000)), "shape": np.full((1, 1), 1e-3)}
     drawn = likelihood_of(cr.families.weibull).simulate(values, np.random.default_rng(0))
     assert np.isfinite(drawn).all()
+
+
+@pytest.mark.filterwarnings("error::credibly.ModelWarning")
+def test_a_hurdle_with_no_more_positive_rows_than_coefficients_has_no_funnel():
+    data = {"x": np.linspace(-1, 1, 40), "y": np.r_[3.0, np.zeros(38), 11.0]}
+    fit = cr.Model("y ~ x", data, "hurdle_gamma").fit(seed=1, method="importance")
+    assert cr.summary(fit).loc["shape", "upper"] < 20

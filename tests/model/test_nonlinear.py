@@ -160,11 +160,45 @@ def test_a_prior_in_the_wrong_units_is_reported():
         (["y ~ a * f", "a ~ 1"], {}, "must be numbers"),
         (["y ~ a * __import__('os')", "a ~ 1"], {}, "no formula function"),
         (["y ~ a * t", "nlf(a ~ exp(b))", "b ~ 1"], {}, r"brms's nlf\(\)"),
+        (["y ~ a * t", "a ~ 1", "sigma ~ a"], {}, "Only the first formula"),
+        (["y ~ SSlogis(t, a)", "a ~ 1"], {}, r"Write SSlogis\(input, Asym, xmid, scal\)"),
+        (["y ~ a * t", "a ~ 1", "sigma = 1"], {}, "does not have brms's 'sigma = 1'"),
+        (["y ~ a * t", "a ~ 1"], {"a": "constant(1)"}, "does not have brms's prior"),
     ],
 )
 def test_mistakes_are_named(formulas, priors, message):
     with pytest.raises(cr.ModelError, match=message):
         curve(formulas, priors)
+
+
+def test_a_mixture_and_an_average_over_subsets_are_refused_with_the_reason():
+    with pytest.raises(cr.ModelError, match="one for each component"):
+        curve(family="mixture(normal, normal)")
+    for model in curve(), cr.Model("y ~ t", decay(), "mixture(normal, normal)"):
+        with pytest.raises(cr.ModelError, match="terms of its own"):
+            cr.average(model, evidence="marginal")
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),  # from R's stats, at t = 2, a = 3 and b = 0.5
+    [
+        ("SSasymp(t, a, b, -1)", 1.80214573),
+        ("SSasympOff(t, a, b, 1)", 2.42311306),
+        ("SSasympOrig(t, a, b)", 2.88906715),
+        ("SSbiexp(t, a, b, 2, -1)", 1.06921626),
+        ("SSfol(4, t, -1, b, a)", 0.0416981968),
+        ("SSfpl(t, 1, a, b, 2)", 2.3583574),
+        ("SSgompertz(t, a, 2, b)", 1.81959198),
+        ("SSlogis(t, a, scal=b, xmid=1)", 2.64239123),
+        ("SSmicmen(t, a, b)", 2.4),
+        ("SSweibull(t, a, 1, -1, b)", 2.40563406),
+    ],
+)
+def test_rs_self_starting_curves(call, expected):
+    model = curve([f"y ~ {call}", "a + b ~ 1"])
+    values = {"a_Intercept": np.array([3.0]), "b_Intercept": np.array([0.5]), "sigma": np.ones(1)}
+    found = model.spec.predictor(model.spec.row_inputs(values, model.rows))
+    assert found[0, 2] == pytest.approx(expected)
 
 
 def test_a_forgotten_keyword_is_named():

@@ -30,6 +30,7 @@ class Sample:
 
     y: np.ndarray
     of: Replicates
+    upper: np.ndarray | None = None  # whether each time came with the upper choice
 
     def total(self, values: np.ndarray) -> np.ndarray:
         weighted = values if self.of.weights is None else values * self.of.weights
@@ -65,6 +66,13 @@ class Sample:
 
     def share(self, value: float) -> np.ndarray:
         return self.total(self.y == value) / self.n
+
+    def upper_share(self) -> np.ndarray:
+        return self.total(np.equal(self.upper, True)) / self.n
+
+    def mean_time(self, upper: bool) -> np.ndarray:
+        chosen = np.equal(self.upper, upper)
+        return self.total(self.y * chosen) / self.total(chosen)
 
     @cached_property
     def inside(self) -> np.ndarray:
@@ -111,6 +119,11 @@ STATISTICS: dict[str, Statistic] = {
     "hidden": Sample.hidden,
     **{f"up to q{k + 1}": partial(Sample.up_to, quartile=k) for k in range(3)},
 }
+OF_CHOICES: dict[str, Statistic] = {
+    "share[upper]": Sample.upper_share,
+    "mean[upper]": partial(Sample.mean_time, upper=True),
+    "mean[lower]": partial(Sample.mean_time, upper=False),
+}
 
 
 @by_observed_outcome
@@ -134,7 +147,8 @@ def ppc(
         an array of outcomes to a number; a list of these; or a dict of them by name. By default,
         those that suit the family. Censored data add `"hidden"`, the share in the range that
         censoring hides, and `"up to q1"` to `"up to q3"`, the share of the others at or below
-        each quartile of those seen.
+        each quartile of those seen. A choice with its time adds `"share[upper]"`, and each choice's
+        mean time: `"mean[upper]"` and `"mean[lower]"`.
     by
         Check each group apart: a column's name, a list of names, a Series or an array.
     data
@@ -168,9 +182,10 @@ def statistics(stats: Stats, spec: Spec) -> dict[str, Statistic]:
     """The statistics that were asked for, or else those that suit the family, by name."""
     levels = (spec.design.response.levels or ()) if spec.likelihood.levels else ()
     shares = {f"share[{name}]": partial(Sample.share, value=k) for k, name in enumerate(levels)}
-    known: dict[str, Statistic] = {**STATISTICS, **shares}
+    choices = OF_CHOICES if spec.family.chooses else {}
+    known: dict[str, Statistic] = {**STATISTICS, **shares, **choices}
     if stats is None:
-        usual = ["mean", "sd", "min", "max", "skew"]
+        usual = ["mean", "sd", "min", "max", "skew", *choices]
         usual += ["zeros"] if spec.family.support in ("count", "nonnegative") else []
         usual += ["hidden", "up to q1", "up to q2", "up to q3"] if spec.likelihood.censored else []
         stats = list(shares) or (["mean"] if spec.family.support == "binary" else usual)
@@ -196,13 +211,14 @@ def measured(
     replicates: Replicates, chosen: Mapping[str, Statistic]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The observed and the simulated statistics, each (1 or data sets, groups, statistics)."""
+    signed = replicates.predictive.spec.family.chooses
 
     def measure(y: np.ndarray) -> np.ndarray:
-        sample = Sample(y, replicates)
+        sample = Sample(np.abs(y), replicates, y > 0) if signed else Sample(y, replicates)
         with np.errstate(all="ignore"):
             return np.stack([statistic(sample) for statistic in chosen.values()], axis=-1)
 
-    observed, simulated = replicates.measure(measure, replicates.window)
+    observed, simulated = replicates.measure(measure, replicates.window, signed)
     if len(observed) == 1:
         return observed, simulated
     # Each simulated set is judged against its own filled-in data, so only their gap counts.

@@ -7,20 +7,37 @@ from typing import Self
 
 from credibly.errors import ModelError, listing
 from credibly.formula.expressions import Expression, parse
-from credibly.formula.functions import OPERATIONS, TERMS, resolve
+from credibly.formula.functions import OPERATIONS, TERMS, arguments, resolve
 from credibly.formula.tokens import tokenise
 
-_STAN = {  # functions that brms's users write, in their arguments x and y
-    "pow(x, y)": "x^y",
-    "square(x)": "x^2",
-    "inv(x)": "1 / x",
-    "fabs(x)": "abs(x)",
-    "step(x)": "x >= 0",
-    "log1m(x)": "log1p(-x)",
-    "log1p_exp(x)": "pmax(x, 0) + log1p(exp(-abs(x)))",
-    "inv_cloglog(x)": "-expm1(-exp(x))",
-    **dict.fromkeys(("fmin(x, y)", "min(x, y)"), "pmin(x, y)"),
-    **dict.fromkeys(("fmax(x, y)", "max(x, y)"), "pmax(x, y)"),
+_DEFINED = {  # Stan's functions, which brms's users write, and R's self-starting curves
+    "pow": ("x y", "x^y"),
+    "square": ("x", "x^2"),
+    "inv": ("x", "1 / x"),
+    "fabs": ("x", "abs(x)"),
+    "step": ("x", "x >= 0"),
+    "log1m": ("x", "log1p(-x)"),
+    "log1p_exp": ("x", "pmax(x, 0) + log1p(exp(-abs(x)))"),
+    "inv_cloglog": ("x", "-expm1(-exp(x))"),
+    **dict.fromkeys(("fmin", "min"), ("x y", "pmin(x, y)")),
+    **dict.fromkeys(("fmax", "max"), ("x y", "pmax(x, y)")),
+    "SSasymp": ("input Asym R0 lrc", "Asym + (R0 - Asym) * exp(-exp(lrc) * input)"),
+    "SSasympOff": ("input Asym lrc c0", "-Asym * expm1(-exp(lrc) * (input - c0))"),
+    "SSasympOrig": ("input Asym lrc", "-Asym * expm1(-exp(lrc) * input)"),
+    "SSbiexp": (
+        "input A1 lrc1 A2 lrc2",
+        "A1 * exp(-exp(lrc1) * input) + A2 * exp(-exp(lrc2) * input)",
+    ),
+    "SSfol": (
+        "Dose input lKe lKa lCl",
+        "Dose * exp(lKe + lKa - lCl) * (exp(-exp(lKe) * input) - exp(-exp(lKa) * input))"
+        " / (exp(lKa) - exp(lKe))",
+    ),
+    "SSfpl": ("input A B xmid scal", "A + (B - A) * inv_logit((input - xmid) / scal)"),
+    "SSgompertz": ("x Asym b2 b3", "Asym * exp(-b2 * b3^x)"),
+    "SSlogis": ("input Asym xmid scal", "Asym * inv_logit((input - xmid) / scal)"),
+    "SSmicmen": ("input Vm K", "Vm * input / (K + input)"),
+    "SSweibull": ("x Asym Drop lrc pwr", "Asym - Drop * exp(-exp(lrc) * x^pwr)"),
 }
 
 
@@ -34,7 +51,7 @@ class Curve:
     @classmethod
     def read(cls, typed: Expression, parameters: tuple[str, ...], columns: Collection[str]) -> Self:
         _check_no_terms(typed)
-        tree = resolve(_from_stan(typed), dict.fromkeys([*parameters, *columns]))
+        tree = resolve(_written_out(typed), dict.fromkeys([*parameters, *columns]))
         if unused := [name for name in parameters if name not in tree.variables]:
             raise ModelError(
                 f"There is a formula for {listing(unused)}, which is neither in {typed.source} nor "
@@ -59,20 +76,22 @@ def _check_no_terms(typed: Expression) -> None:
             )
 
 
-def _from_stan(node: Expression) -> Expression:
-    node = replace(node, args={key: _from_stan(arg) for key, arg in node.args.items()})
-    names = "xy"[: len(node.args)]
-    meaning = _STAN.get(f"{node.value}({', '.join(names)})") if node.op == "call" else None
-    if meaning is None or len(node.args) > 2:
-        return node
-    return _filled(meaning, dict(zip(names, node.operands, strict=True)))
-
-
-def _filled(template: str, given: dict[str, Expression]) -> Expression:
-    """The template's tree, with these expressions in place of its names."""
-    tokens = tokenise(template)
-    parts = (tokenise(f"({given[t.text].source})") if t.text in given else [t] for t in tokens)
-    return _from_stan(parse([token for part in parts for token in part]))
+def _written_out(node: Expression) -> Expression:
+    """With each call of a `_DEFINED` function replaced by its arithmetic."""
+    if node.op == "call" and node.value in _DEFINED:
+        names, template = _DEFINED[node.value]
+        given = arguments(node, names.split()) or {}
+        if len(given) == len(names.split()):
+            parts = (
+                tokenise(f"({given[token.text].source})") if token.text in given else [token]
+                for token in tokenise(template)
+            )
+            return _written_out(parse([token for part in parts for token in part]))
+        if node.value not in ("min", "max"):  # of one column, they are its least and greatest
+            raise ModelError(
+                f"Cannot read {node.source}. Write {node.value}({', '.join(names.split())})."
+            )
+    return replace(node, args={key: _written_out(arg) for key, arg in node.args.items()})
 
 
 def _split(

@@ -133,6 +133,11 @@ def parse(
     """
     try:
         pairs = _pairs(texts, matrices)
+        if nonlinear and components:
+            raise ModelError(
+                "A non-linear formula gives one number for each row, but a mixture needs one for "
+                "each component. Write the mixture as a cr.Family, with the curve as its centre."
+            )
         curve = _curve(pairs, parameters, dict.fromkeys(columns)) if nonlinear else None
         rights = _rights(pairs, (*(curve.parameters if curve else ()), *parameters), components)
         rights = rights if curve else split_specific(rights, parameters)
@@ -220,6 +225,14 @@ def _curve(
         raise ModelError(
             f"{error} A non-linear parameter needs a formula, as in 'a ~ 1'."
         ) from None
+    for target, right in pairs[1:]:
+        if used := {node.value for node in right.walk() if node.op == "name"} & {*names} - {
+            *columns
+        }:
+            raise ModelError(
+                f"Only the first formula can be non-linear, but that of {target.source} has the "
+                f"parameter {listing(sorted(used))}. Credibly does not have brms's nlf()."
+            )
     if not names:
         raise ModelError(
             "A non-linear model has a formula for each parameter, as in "
@@ -258,6 +271,11 @@ def halves(text: str) -> tuple[Expression, Expression]:
         raise ModelError(
             "brms's nlf() is not supported: only the first formula can be non-linear. Write the "
             "arithmetic of its parameters into it."
+        )
+    if [token.text for token in tokens[1:2]] == ["="]:
+        raise ModelError(
+            f"Credibly does not have brms's {text[:200]!r}. Fix a parameter in the family, as in "
+            "family='student_t(nu=4)'. To make two parameters equal, write a cr.Family."
         )
     tildes = [at for at, token in enumerate(tokens) if token.kind == "~"]
     if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):

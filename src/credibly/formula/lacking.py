@@ -53,6 +53,7 @@ _LACKING = {
     "family": {
         "geometric": "Use cr.families.negative_binomial(alpha=1).",
         "negative_binomial2": "Use 'negative_binomial', whose alpha is one over its sigma.",
+        "brmsfamily": "Give the family's name, as in 'binomial(link=probit)'.",
         "xbeta": "For proportions that reach 0 or 1, use 'zero_one_inflated_beta'.",
         "frechet": "'gen_extreme_value' includes it.",
         "com_poisson": f"For overdispersed counts, use 'negative_binomial'. {_CUSTOM}",
@@ -63,12 +64,27 @@ _LACKING = {
         "zero_inflated_asymmetric_laplace": _CUSTOM,
         "zero_inflated_beta_binomial": f"'zero_inflated_binomial' is the nearest. {_CUSTOM}",
     },
+    "prior distribution": {
+        "constant": "Write a narrow prior, as 'normal(1, 0.001)'. A family's own parameter is "
+        "fixed in the family, as in 'student_t(nu=4)', and a slope by offset(2 * x).",
+        **dict.fromkeys(("R2D2", "lasso"), "To shrink many slopes, use 'horseshoe()'."),
+    },
     "link": {
         "probit_approx": "Use 'probit'.",
         "softit": "Use 'logit'.",
         "squareplus": "Use 'softplus'.",
         **dict.fromkeys(("logm1", "log1p"), "A parameter with a formula gets a link to suit it."),
     },
+}
+_OTHER_PACKAGES = {  # R's families, for which the nearest spelling would be a poor guide
+    **dict.fromkeys(("nbinom1", "nbinom2", "quasipoisson", "nb"), "Use 'negative_binomial'."),
+    **dict.fromkeys(("quasibinomial", "betabinomial"), "Use 'beta_binomial'."),
+    **dict.fromkeys(
+        ("truncated_poisson", "truncated_nbinom2"),
+        "Use 'hurdle_poisson' or 'hurdle_negative_binomial'; without zeros, y | trunc(lb=1).",
+    ),
+    "ordbeta": _LACKING["family"]["xbeta"],
+    "loglogistic": _CUSTOM,
 }
 _OPTIONS = {
     "bhaz": "gr knots degree intercept",
@@ -87,10 +103,12 @@ def is_lacking(kind: str, name: object) -> bool:
 
 
 def not_found(kind: str, name: object, known: Iterable[object]) -> ModelError:
-    """The error for a function, family or link that is not among `known`."""
+    """The error for a function, family, link or prior that is not among `known`."""
     if is_lacking(kind, name):
         instead = _LACKING[kind][str(name)]
         return ModelError(f"Credibly does not have brms's {kind} {name!r}. {instead}")
+    if kind == "family" and name in _OTHER_PACKAGES:
+        return ModelError(f"There is no family {name!r}. {_OTHER_PACKAGES[name]}")
     return unknown(kind, name, known)
 
 

@@ -14,10 +14,10 @@ def check_curve(design: Design, family: Family) -> None:
     if not (curve := design.trees.curve):
         return
     levels = len(design.response.levels or ()) * family.categories
-    if isinstance(family, Mixture) or likelihood_of(family, levels=levels).slots != (family.main,):
+    if likelihood_of(family, levels=levels).slots != (family.main,):
         raise ModelError(
             f"A non-linear formula gives one number for each row, but the {family.name} family "
-            "needs one for each of its categories or components."
+            "needs one for each of its categories."
         )
     taken = {*_TAKEN, *family.arguments, *design.response.additions, "Intercept"}
     if names := [name for name in curve.parameters if name in taken]:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from pymc.distributions import continuous
 
-from credibly.errors import ModelError, listing, unknown
+from credibly.errors import ModelError, listing
 from credibly.formula import expressions
 from credibly.formula.expressions import Expression
 from credibly.formula.functions import arguments, evaluate, resolve
+from credibly.formula.lacking import not_found
 from credibly.formula.tokens import tokenise
 from credibly.priors.dirichlet import Dirichlet
 from credibly.priors.prior import Horseshoe, Lkj, Prior, Written
@@ -105,7 +106,8 @@ def _parse(text: str) -> Written:
         known = [word for word in keywords if word not in ("args", "kwargs", "size")]
         distribution, given = pymc[key], _by_name(call, known)
     else:
-        raise unknown("prior distribution", name, [*_STAN, "lkj", "dirichlet", "horseshoe", *_PYMC])
+        known = [*_STAN, "lkj", "dirichlet", "horseshoe", *_PYMC]
+        raise not_found("prior distribution", name, known)
     if distribution == "HalfFlat":
         return Prior(text, "Flat", limits=(0.0, np.inf))
     return _checked(Prior(text, distribution, tuple(given), tuple(given.values())))
