@@ -135,11 +135,15 @@ def _reweighted(log_density: np.ndarray) -> _Scaled:
 def _refitted(model: Model, of: Of, draws: np.ndarray, seed: Seed) -> _Scaled:
     """A power of the likelihood is a weight on every row."""
     rng, rows, weights = generator(seed), model.rows, []
-    for power in REFIT_POWERS:
+    # Above one, effects that can fit each row exactly would send its noise to zero. The two sides
+    # estimate one derivative, so the lower then serves twice.
+    effects = sum(len(own.labels) for own in model.spec.parameters.variables if own.varying)
+    sides = 1 if effects >= len(rows) else 2
+    for power in REFIT_POWERS[:sides]:
         powered = Model.of(model.spec, model.frame, _powered(rows, power))
         pairs = zip(draws, _draws(powered, of, rng), strict=True)
         weights.append(np.array([_matching_weights(*pair) for pair in pairs]))
-    return _Scaled(REFIT_POWERS, weights)
+    return _Scaled(REFIT_POWERS, [weights[0], weights[-1]])
 
 
 def _powered(rows: Any, power: float) -> Any:

@@ -10,6 +10,8 @@ from credibly.design import MAIN, Rows
 from credibly.formula.left_side import TOTAL
 from credibly.model import Linear, Spec
 from credibly.priors import REAL, Prior, Written
+from credibly.terms import GroupTerm
+from credibly.terms.car import Car
 from credibly.terms.errors import Errors
 
 type Section = list[tuple[str, ...]]
@@ -38,6 +40,7 @@ def sections(spec: Spec, rows: Rows) -> dict[str, Section]:
                 (f"{count:,} levels of {group}",)
                 for group, count in group_counts(spec, rows).items()
             ),
+            *((line,) for line in dict.fromkeys(_matrix_counts(spec, rows))),
         ],
     }
     return {heading: lines for heading, lines in found.items() if lines}
@@ -47,11 +50,21 @@ def group_counts(spec: Spec, rows: Rows) -> dict[str, int]:
     """How many groups each grouping has, and how many series any dependent errors have."""
     counts: dict[str, int] = {}
     for key, predictor in spec.design.predictors.items():
-        counts |= {bar.group: len(bar.levels) for bar in predictor.groups}
+        counts |= {bar.group: len(bar.levels) - bar.unfitted for bar in predictor.groups}
         for term, arrays in zip(predictor.terms, rows.matrices[key].arrays, strict=True):
             if isinstance(term, Errors) and term.gr:
                 counts.setdefault(term.gr.name, len(np.unique(arrays.series)))
     return counts
+
+
+def _matrix_counts(spec: Spec, rows: Rows) -> Iterator[str]:
+    """What maps and kinships hold beyond the rows."""
+    for key, predictor in spec.design.predictors.items():
+        for term, arrays in zip(predictor.terms, rows.matrices[key].arrays, strict=True):
+            if isinstance(term, Car):
+                yield term.census(arrays)
+            elif isinstance(term, GroupTerm) and term.bar.matrix and term.unfitted:
+                yield f"{term.unfitted:,} more in {term.bar.matrix.source}, without rows"
 
 
 def _counts(spec: Spec, rows: Rows) -> Iterator[str]:

@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 from credibly.design import Matrices, Predictor
 from credibly.model.centring import Centring, uncentring
 from credibly.resources import slices
-from credibly.terms import Term
+from credibly.terms import Groups, GroupTerm, Term
 from credibly.terms.scaling import ALIASED, ALLOWANCE, column_scale, effect_scale
 
 FEWEST = 4  # observations on each side, without which an overlap's width is chance
@@ -53,9 +53,10 @@ def typical_changes(
     total = np.diag(gram) / len(X)
     narrowing = _narrowing(gram, total, terms, len(X) - X.shape[1] + 1)
     between: dict[Term, np.ndarray] = {}
-    for term, share in zip(predictor.groups, matrices.arrays, strict=False):
+    for term in predictor.groups:
+        share, groups = _across_strata(term, predictor, matrices)
         within = np.ones(len(slopes))
-        if (spare := len(X) - len(term.levels) - len(slopes)) > 0 and len(term.levels) > 1:
+        if (spare := len(X) - groups - len(slopes)) > 0 and groups > 1:
             within = _narrowing(cross_products(X, turn, share.codes), total, terms, spare)
             for effect, z in zip(term.labels, share.Z.T, strict=True):
                 if effect in predictor.labels:
@@ -72,6 +73,17 @@ def typical_changes(
                 scales[column], offsets[column] = scale, centre / scale
     apart = {term: np.max(within / narrowing).clip(1) for term, within in between.items()}
     return Changes(scales, offsets, apart, _independent(gram / len(X), centring, slopes))
+
+
+def _across_strata(term: GroupTerm, predictor: Predictor, matrices: Matrices) -> tuple[Groups, int]:
+    """The rows' share of a whole bar, which `by=` divides among terms, and its number of groups."""
+    pairs = zip(predictor.groups, matrices.arrays, strict=False)
+    (first, whole), *others = (pair for pair in pairs if pair[0].bar is term.bar)
+    groups = len(first.levels)
+    for other, share in others:
+        codes = np.where(share.Z.any(axis=1), groups + share.codes, whole.codes)
+        whole, groups = Groups(whole.Z + share.Z, codes), groups + len(other.levels)
+    return whole, groups
 
 
 def _independent(covariance: np.ndarray, centring: Centring, slopes: np.ndarray) -> bool:

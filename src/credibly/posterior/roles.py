@@ -35,14 +35,15 @@ class Roles:
         read = self.general.union(*(bar.columns for bar in self.bars))
         self.serial = {name for term in errors for name in term.columns} - read
         self.particular = self.groupings - self.general
+        self.strata = {name for bar in self.bars if bar.bar.by for name in bar.bar.by.variables}
 
     def relatives(self, frame: pd.DataFrame, name: str) -> list[str]:
         """The columns that cannot be set apart from this one, as a region cannot from a village.
 
-        Groupings nest in groupings, and the population's factors in each other. A treatment given
-        to whole groups has no relatives: every group might have had either.
+        Groupings nest in groupings and in their strata, and the population's factors in each other.
+        A treatment given to whole groups has no relatives: every group might have had either.
         """
-        outer, inner = self.groupings, self.particular
+        outer, inner = self.groupings | self.strata, self.particular
         if name not in self.particular:
             outer = inner = set(frame.select_dtypes("category")) - self.particular
         return [

@@ -9,7 +9,7 @@ connected piece of the map sums to zero and has its own scale, and a lone island
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytensor.tensor as pt
@@ -45,8 +45,10 @@ class Map(Relation):
     def __init__(self, neighbours: sparse.csr_array) -> None:
         self.degrees = neighbours.sum(axis=1)
         self.pieces = connected_components(neighbours, directed=False)[1]
-        lone = self.degrees == 0
-        self.differences = sparse.csr_array(sparse.diags_array(self.degrees + lone) - neighbours)
+        lone, self.weight = self.degrees == 0, float(neighbours.data.mean())
+        # A lone island varies as an area does about its one neighbour, whatever the weights' unit.
+        diagonal = sparse.diags_array(self.degrees + lone * self.weight)
+        self.differences = sparse.csr_array(diagonal - neighbours)
         basis = _transfers(self.differences, lone)
         super().__init__(basis.T @ self.differences @ basis, basis)
 
@@ -122,8 +124,8 @@ def _map_of(name: str, matrix: Matrix, levels: tuple[str, ...]) -> Map:
     neighbours.eliminate_zeros()
     if (neighbours.data < 0).any() or not neighbours.nnz:
         raise ModelError(
-            f"The matrix {name} must mark each pair of neighbours with 1, or a positive weight, and "
-            f"the other pairs with 0. It has {'negative entries' if neighbours.nnz else 'no pair'}."
+            f"The matrix {name} must mark each pair of neighbours with 1, or a positive weight, "
+            f"and others with 0. It has {'negative entries' if neighbours.nnz else 'no pair'}."
         )
     return Map(neighbours)
 
@@ -153,6 +155,17 @@ class Car(OneEffect, function="car", arguments="M gr? type?"):
             return [Car(**state, relation=areas)]
         return [Bym2(**state, relation=Mixed(areas))]
 
+    def census(self, arrays: Groups) -> str:
+        """What a slip in the map would change."""
+        sizes, empty = (
+            np.bincount(self.areas.pieces),
+            len(self.levels) - len(np.unique(arrays.codes)),
+        )
+        notes = [f"in {len(sizes):,} unconnected pieces"] * (len(sizes) > 1)
+        notes += [f"{lone:,} without neighbours"] if (lone := (sizes == 1).sum()) else []
+        notes += [f"{empty:,} without rows"] if empty else []
+        return ", ".join([f"{len(self.levels):,} areas in the map {self.matrix}", *notes])
+
     @cached_property
     def _positions(self) -> dict[str, int]:
         return positions(self.levels)
@@ -170,9 +183,11 @@ class Car(OneEffect, function="car", arguments="M gr? type?"):
 
     def defaults(self, arrays: Groups, typical: Typical) -> tuple[str, ...]:
         """The sd is that of an area about its one neighbour, if their pair has the weight one."""
-        assert isinstance(self.relation, Map)
-        weights = -sparse.tril(self.relation.differences, -1).data
-        return (weak_prior(typical.spread * np.sqrt(weights.mean())),)
+        return (weak_prior(typical.spread * np.sqrt(self.areas.weight)),)
+
+    @property
+    def areas(self) -> Map:
+        return cast(Map, self.relation)
 
     @property
     def populations(self) -> list[tuple[str, str]]:
@@ -199,6 +214,10 @@ class Bym2(Car):
         return sd, rho, whole, part
 
     @property
+    def areas(self) -> Map:
+        return self.relation.areas
+
+    @property
     def _rho(self) -> str:
         return self.variables[1].name
 
@@ -217,7 +236,7 @@ class Bym2(Car):
     @property
     def split(self) -> int:
         """How many of the engines' effects are the map's."""
-        return self.relation.areas.size
+        return self.areas.size
 
     def scales(self, hyper: Tensor) -> Tensor:
         sd, rho = hyper[:, :1], hyper[:, 1:]
@@ -231,7 +250,7 @@ class Bym2(Car):
         self, values: Mapping[str, np.ndarray], codes: np.ndarray
     ) -> tuple[list[np.ndarray], np.ndarray]:
         """The independent part, and the map's too where that is separable."""
-        areas, rho = self.relation.areas, values[self._rho][:, None]
+        areas, rho = self.areas, values[self._rho][:, None]
         whole, spatial = (values[own.name] for own in self.effects)
         free = areas.separable[codes]
         own = whole[:, codes] - spatial[:, codes] + free * areas.surprises(spatial, codes)

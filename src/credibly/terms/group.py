@@ -39,7 +39,7 @@ class GroupTerm(Levelled):
     coefficients: list[Fixed]  # the columns that its effects multiply
     means: tuple[float, ...] = ()  # of those columns, if any lies far from zero
     dimension: str = ""
-    all_fitted: bool = True  # whether it has just the grouping's own levels, and none of a matrix's
+    unfitted: int = 0  # how many of the last levels are only a matrix's
     stratum: str = ""  # the level of `by` whose groups these are
 
     @classmethod
@@ -62,7 +62,7 @@ class GroupTerm(Levelled):
             group=groupings.name(bar, stratum),
             levels=levels,
             coefficients=coefficients,
-            all_fitted=levels == groupings.fitted(bar, scope, stratum),
+            unfitted=len(levels) - len(groupings.fitted(bar, scope, stratum)),
             stratum=stratum,
             relation=groupings.relation(bar, scope, levels),
         )
@@ -136,6 +136,8 @@ class GroupTerm(Levelled):
         """Rows as they are after a change, but with their old groups in place of unfitted ones."""
         known = new.codes < len(self.levels)
         moved = new._replace(codes=np.where(known, new.codes, old.codes))
+        if self.bar.by:  # a group from another stratum has no effect in this one
+            return moved._replace(Z=new.Z * (known | old.Z.any(axis=1))[:, None])
         if isinstance(new, Members):
             return moved._replace(members=np.where(known[:, None], new.members, old.members))
         return moved
@@ -193,7 +195,7 @@ class GroupTerm(Levelled):
     def bound(self, prefix: str, priors: Mapping[str, Written], taken: frozenset[str]) -> Term:
         clash = self.group in taken
         dimension = dimension_of(f"{self.group}_group") if clash else escape(self.group)
-        if self.bar.matrix and not self.all_fitted:
+        if self.bar.matrix and self.unfitted:
             dimension = dimension_of(f"{self.group} in {self.bar.matrix.name}")
         own = {field.name: getattr(self, field.name) for field in fields(self)}
         own["dimension"] = dimension

@@ -44,9 +44,16 @@ class Levelled(Block):
         if self.exchangeable or not self.restated:
             return super().latents
         size = self.relation.size if self.relation else self.shape[0]
-        small = size <= self.most_dense and 0 < size * self.normal_rows <= MOST_DENSE_CELLS
-        kind = Basis if small and self.shape[1] == 1 and not self.heavy_tailed else Structured
+        plain = self.normal_rows and self.shape[1] == 1 and not self.heavy_tailed
+        kind = Basis if plain and self._collapses(size) else Structured
         return (kind(source=self.source, columns=self.columns, prefix=self.prefix, term=self),)
+
+    def _collapses(self, size: int) -> bool:
+        """Chains are quick only on a sparse precision, so a dense one may take far more room."""
+        cells = size * self.normal_rows
+        if size <= self.most_dense and cells <= MOST_DENSE_CELLS:
+            return True
+        return cells <= 5 * MOST_DENSE_CELLS and bool(self.relation and self.relation.is_dense)
 
     def memberships(self, arrays: Arrays) -> list[tuple[Tensor, Tensor | None]]:
         """For each level that a row belongs to, its code and any weight."""
@@ -95,7 +102,7 @@ class Levelled(Block):
     def own_parts(
         self, values: Mapping[str, np.ndarray], codes: np.ndarray
     ) -> tuple[list[np.ndarray], np.ndarray | float]:
-        """Some levels' effects less their means given the others', and the share left of the sds."""
+        """Some levels' effects less their means given the others', and the sds' share left."""
         if self.relation is None:
             return [values[own.name][:, codes] for own in self.multiplied], 1.0
         parts = [self.relation.surprises(values[own.name], codes) for own in self.multiplied]

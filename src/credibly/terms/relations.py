@@ -33,6 +33,10 @@ class Relation:
     def size(self) -> int:
         return self.basis.shape[1]
 
+    @property
+    def is_dense(self) -> bool:
+        return precisions.is_crowded(self.precision)
+
     @cached_property
     def order(self) -> np.ndarray:
         """Of x, as engines see it."""
@@ -157,7 +161,8 @@ def symmetric(name: str, matrix: Matrix, levels: Sequence[str]) -> sparse.csr_ar
         a, b = gaps.row[gaps.data.argmax()], gaps.col[gaps.data.argmax()]
         raise ModelError(
             f"The matrix {name} is not symmetric: it has {values[a, b]:g} from {levels[a]!r} to "
-            f"{levels[b]!r}, but {values[b, a]:g} back. Make each pair agree."
+            f"{levels[b]!r}, but {values[b, a]:g} back. Make each pair agree: fill in both "
+            "triangles, and do not scale the rows to add to one."
         )
     return sparse.csr_array((values + values.T) / 2)
 

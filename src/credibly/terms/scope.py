@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from credibly.data.factors import Factor, label, positions
+from credibly.data.factors import Factor, cross, label, positions
 from credibly.data.times import Times
 from credibly.errors import ModelError, listing, rows_at_fault, unknown
 from credibly.formula import limits
@@ -103,7 +103,9 @@ class Scope:
         return value if value.ndim else np.full(len(self), value)
 
     def factor(self, node: Expression) -> Factor:
-        """A label for each row."""
+        """A label for each row. Those of a grouping `a:b` are its combinations."""
+        if node.op == ":":
+            return cross([self.factor(own) for own in _crossed(node)])
         if isinstance(word := node.literal(), str):
             return Factor(np.zeros(len(self), dtype=np.int64), [word])
         value = self.value(node)
@@ -284,6 +286,10 @@ class Scope:
         knots = self.memory.recall(node.source, learn)
         limits.within(len(knots), limits.BASIS, f"knots in {node.source}", "Use fewer.")
         return bases.b_splines(x, knots, degree) if node.op == "bs" else bases.natural(x, knots)
+
+
+def _crossed(node: Expression) -> list[Expression]:
+    return [own for side in node.operands for own in _crossed(side)] if node.op == ":" else [node]
 
 
 def _words(node: Expression) -> set[str]:

@@ -32,11 +32,12 @@ from credibly.inference.modes import starts
 from credibly.inference.problem import Problem, defined
 from credibly.priors import univariate
 from credibly.terms import Block, GroupTerm
-from credibly.terms.latents import Latent
+from credibly.terms.latents import Latent, Levelled
 
 _FLOOR = 1e-9  # added to each relative variance, so that the covariance has an inverse
 _SIZES = 6.0 ** np.arange(-2, 6)  # of the sds in the profile
 _LINK_SIZES = np.array([1 / 6, 1, 2.5, 6, 36])  # larger ones make every probability zero or one
+_LEAST_NOISE = 0.003  # of the outcome's spread, where related effects could fit every row exactly
 _MATTERS = 10.0  # a model this far below its threshold gets no further starts for its few groups
 
 
@@ -62,6 +63,23 @@ class Integrated(Maximiser):
     def _noises(self) -> list[float]:
         return [placed.linear.spread for placed in self.problem.spec.parameters.blocks]
 
+    @cached_property
+    def _least_sigma(self) -> float:
+        """With a related level for each row, the maximum may lie at no noise at all."""
+        main, rows = self.problem.spec.parameters.linears[0], self.problem.rows
+        saturated = any(
+            isinstance(term, Levelled) and term.relation and np.bincount(own.codes).max() == 1
+            for term, own in zip(main.terms, rows.matrices[main.key].arrays, strict=True)
+        )
+        return _LEAST_NOISE * self._noises()[0] * saturated
+
+    def population(self, x: np.ndarray) -> np.ndarray:
+        values = self.problem.space.constrain(x[..., : self.ends[0]])
+        if "sigma" in (names := [*self.problem.spec.parameters.population]):
+            at = names.index("sigma")
+            values[..., at] = np.hypot(values[..., at], self._least_sigma)
+        return values
+
     def hyper(self, x: np.ndarray) -> list[np.ndarray]:
         parts = np.split(x, self.ends, axis=1)[1:-1]
         return [_hyper(*own) for own in zip(self.blocks, parts, self.units, strict=True)]
@@ -70,7 +88,7 @@ class Integrated(Maximiser):
         """The population's values and each block's L, at one point."""
         pairs = zip(self.blocks, self.hyper(x[None]), strict=True)
         roots = [stacked_roots(block, own[0]) for block, own in pairs]
-        return self.problem.space.constrain(x[: self.ends[0]]), roots
+        return self.population(x), roots
 
     def log_likelihood(self, x: np.ndarray) -> np.ndarray:
         found = np.full(len(x), -np.inf)
@@ -210,8 +228,7 @@ class Collapsed(Integrated):
         return [self.pooled.noise] * len(self.blocks)
 
     def _points(self, x: np.ndarray) -> np.ndarray:
-        population = self.problem.space.constrain(x[:, : self.ends[0]])
-        return self.marginal.space.unconstrain(np.hstack([population, *self.hyper(x)]))
+        return self.marginal.space.unconstrain(np.hstack([self.population(x), *self.hyper(x)]))
 
     def log_likelihood(self, x: np.ndarray) -> np.ndarray:
         return self.marginal.log_likelihood(self._points(x))
