@@ -32,9 +32,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# The peers in R come from Debian: r-cran-rstanarm r-cran-lme4 r-cran-bms r-cran-jsonlite.
+# benchmarks/README.md says how to install the peers. With ARGS, only those rows of the first part run.
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+ifndef ARGS
+	$(BIN)/python -m benchmarks.structured
+	$(BIN)/python -m benchmarks.answers
+endif
 
 calibrate: .venv/installed
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.calibrations $(ARGS)

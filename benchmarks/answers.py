@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -194,7 +195,7 @@ def main():
     parser.add_argument("cases", nargs="*", choices=list(CASES))
     parser.add_argument(
         "--rscript",
-        default="Rscript",
+        default=os.environ.get("MARGINALEFFECTS_RSCRIPT", "Rscript"),
         help="an R with marginaleffects, lme4 and jsonlite, or '' to time Credibly alone",
     )
     options = parser.parse_args()

@@ -4,27 +4,42 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
 from pathlib import Path
 
 import credibly as cr
-from benchmarks.structured_rows import ROWS
+from benchmarks.structured_rows import CASES, ROWS
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 25  # seconds that brms gets even when the target is settled
+HEADS = ["Row", "Engine", "Credibly, with its ESS", "Peer", "Ratio", "Target", "Met?"]
+HEADS += ["First fit", "Beside brms with its compiling; the target is 5×"]
+
+
+def fitted(row, data, matrices, seed):
+    return cr.Model(data=data, matrices=matrices, **row.model).fit(seed=seed)
 
 
 def ours(row, data, matrices):
     """A second fit, with the least effective size among the summary's rows."""
     for seed in (0, 1):
         start = time.perf_counter()
-        fit = cr.Model(data=data, matrices=matrices, **row.model).fit(seed=seed)
+        fit = fitted(row, data, matrices, seed)
         seconds = time.perf_counter() - start
     (term, *_) = [*cr.Model.from_fit(fit).spec.parameters.terms, None] if row.sized else [None]
     found = {"seconds": seconds, "method": fit.attrs["method"], "k": term and term.shape[1]}
     return found | {"ess": cr.summary(fit)["ess_bulk"].min()}
+
+
+def first_fit(row):
+    """Seconds for a new process to import, read and fit, with the disk caches that `ours` left."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "benchmarks.structured", "--fit", row.name]
+    subprocess.run(command, cwd=ROOT, check=True)
+    return time.perf_counter() - start
 
 
 def theirs(call, data, matrices, limit):
@@ -60,7 +75,12 @@ def line(row):
         f"{bound}{ratio:,.3g}×" if ratio < 1000 else f"{bound}{ratio:,.0f}×",
         f"{row.target}×",
         "yes" if ratio >= row.target else "no",
+        "",
+        "",
     ]
+    if row.name in CASES:
+        first, whole = first_fit(row), peer["compiling"] + peer["seconds"]
+        cells[-2:] = f"{first:.2g} s", f"{bound}{whole / first:.2g}×"
     return f"| {' | '.join(cells)} |"
 
 
@@ -68,16 +88,17 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.structured", description=__doc__)
     parser.add_argument("names", nargs="*", choices=[row.name for row in ROWS], metavar="ROW")
     parser.add_argument("--compile", action="store_true", help="only compile brms's models")
+    parser.add_argument("--fit", action="store_true", help="only fit Credibly's, once")
     args = parser.parse_args()
+    rows = [row for row in ROWS if row.name in args.names or not args.names]
     (ROOT / "build" / "stan").mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", cr.ModelWarning)
-    print(
-        "| Row | Engine | Credibly, with its ESS | Peer | Ratio | Target | Met? |\n"
-        + "|---" * 7
-        + "|"
-    )
-    for row in (row for row in ROWS if row.name in args.names or not args.names):
-        if not args.compile:
+    if not (args.fit or args.compile):
+        print(f"| {' | '.join(HEADS)} |\n{'|---' * len(HEADS)}|")
+    for row in rows:
+        if args.fit:
+            fitted(row, *row.tables(), seed=1)
+        elif not args.compile:
             print(line(row), flush=True)
         elif row.peer.startswith("bayes"):
             print(row.name, theirs(row.peer, *row.tables(), 0), flush=True)

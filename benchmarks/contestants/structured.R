@@ -13,7 +13,7 @@ bayes <- function(formula, ..., prior = NULL, init = NULL) {
   numbers <- unclass(standata(formula, data, ..., prior = prior))
   file <- cmdstanr::write_stan_file(code, dir = "build/stan")
   kept <- paste0(file, ".seconds")
-  compiling <- system.time(model <- cmdstanr::cmdstan_model(file))[["elapsed"]]
+  compiling <- sum(system.time(model <- cmdstanr::cmdstan_model(file))[-3])  # CPU seconds
   if (!file.exists(kept)) writeLines(format(compiling), kept)
   found <- list(compiling = as.numeric(readLines(kept)))
   if (limit == 0) return(found)
