@@ -33,11 +33,19 @@ class Tested(NamedTuple):
     pair: tuple[int, int, int] | None = None  # a varying term's place, and two of its effects
 
 
-def find(spec: Spec, terms: Iterable[object]) -> list[Tested]:
+def testable(spec: Spec) -> dict[str, Tested]:
     known: dict[str, Tested] = {}
     for key in spec.design.predictors:
         if linears := [linear for linear in spec.parameters.linears if linear.key == key]:
             known |= _testable(linears)
+    return known
+
+
+def find(spec: Spec, terms: Iterable[object]) -> list[Tested]:
+    return named(testable(spec), terms)
+
+
+def named(known: dict[str, Tested], terms: Iterable[object]) -> list[Tested]:
     found = []
     for term in terms:
         if (name := meant(str(term), known)) is None:

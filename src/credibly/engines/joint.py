@@ -17,6 +17,7 @@ from scipy import special
 from credibly.engines import chains, choice, pymc
 from credibly.engines.chains import Settings
 from credibly.engines.contract import Draws, Request, Result, unknown_term
+from credibly.engines.evidence import Evidence, evidence as single_evidence
 from credibly.engines.resolution import resolved
 from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
 from credibly.inference.approximation import Approximation, Density
@@ -73,6 +74,21 @@ def sample(
             values = values | draw_unknown(piece, values, rows, request.rng)
             results[listing(piece.outcomes)] = replace(result, point=values)
     return _merged(results)
+
+
+def evidence(joint: Joint, rows: JointRows, seed: Seed, size: int) -> Evidence:
+    """The marginal likelihood of all that was observed, the uncertain predictors included."""
+    request, found = Request(size // 4, 4, generator(seed), evidence=True), []
+    for piece in joint.pieces:
+        if len(piece.parts) == 1:
+            ((name, part),) = piece.parts.items()
+            found.append(single_evidence(part.spec, rows[name].observed, request.rng, size))
+            continue
+        with np.errstate(all="ignore"), one_blas_thread():
+            attrs = _linked(piece, rows, "auto", request).attrs
+        found.append(Evidence(attrs["log_evidence"], attrs["log_evidence_error"]))
+    logs, errors = np.transpose(found)
+    return Evidence(logs.sum(), float(np.linalg.norm(errors)))
 
 
 def resolved_specs(
@@ -250,6 +266,7 @@ def _pymc(piece: Joint, rows: JointRows, starts: Mapping[str, Start], request: R
     parts, variables = piece.parts.values(), graph.sampled(piece)
     likelihoods = tuple(part.spec.likelihood for part in parts)
     target = pymc.target_of(partial(graph.build, piece, rows), variables, likelihoods, bool(starts))
+    target = replace(target, constant=graph.log_units(piece, rows))
     if starts:
         values: Draws = {}
         for part in parts:

@@ -15,6 +15,7 @@ from credibly.model.inference_data import (
     draws_dataset,
     draws_group,
     is_average,
+    is_pooled,
     observed_name,
     specification,
 )
@@ -170,7 +171,7 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
     Parameters
     ----------
     idata
-        A fit. An average has no single prior, so it gets no `log_prior`.
+        A fit. An average or a pooled fit has no single prior, so it gets no `log_prior`.
     data
         Other rows to score, with their outcomes. Weights multiply a row's log likelihood.
     seed
@@ -184,7 +185,7 @@ def log_likelihood(idata: xr.DataTree, data: object = None, seed: Seed = None) -
     jacobian = log_jacobian(predictive)
     scores = _filled(idata, predictive, lambda c: c.weighted_logp() + jacobian[c.part], "cr.loo")
     groups = {"log_likelihood": scores}
-    if not is_average(idata):
+    if not (is_average(idata) or is_pooled(idata)):
         parameters = predictive.spec.parameters
         densities = parameters.log_prior(predictive.values)
         dataset = draws_dataset(parameters.variables, densities, predictive.shape[0])

@@ -98,6 +98,18 @@ def _counted(graph: Graph, joint: Joint, name: str, rows: JointRows) -> Rows:
     return replace(own.rows, data=own.rows.data | {"weights": own.rows.weights * own.seen})
 
 
+def _unit(joint: Joint, name: str, rows: JointRows) -> np.float64:
+    """In which a sampler moves a part's unknown values."""
+    bounded = RANGES[joint.parts[name].spec.family.support] == UNIT
+    return np.float64(1 if bounded else rows[name].y.std() or 1)
+
+
+def log_units(joint: Joint, rows: JointRows) -> float:
+    """What the PyMC model's log density lacks, as its flat priors are flat in those units."""
+    tied = filter(joint.is_tied, joint.latents)
+    return sum(len(joint.unknown[name]) * float(np.log(_unit(joint, name, rows))) for name in tied)
+
+
 def _true(graph: Graph, joint: Joint, name: str, rows: JointRows) -> Tensor:
     """A part's values on every row. The unknown ones' prior is the part's own density."""
     y, at = rows[name].y, joint.unknown_rows(name, rows)
@@ -105,7 +117,7 @@ def _true(graph: Graph, joint: Joint, name: str, rows: JointRows) -> Tensor:
         return pt.as_tensor(graph.hold(y))
     bounds = RANGES[joint.parts[name].spec.family.support]
     location = graph.hold(y[at]) if bounds == REAL else None
-    scale = None if bounds == UNIT else graph.hold(np.float64(y.std() or 1))
+    scale = graph.hold(_unit(joint, name, rows))
     prior = univariate("flat").within(bounds, name)
     drawn = graph.declare(joint.latents[name], prior, location, scale)
     return pt.as_tensor(graph.hold(y))[graph.hold(at)].set(drawn)
