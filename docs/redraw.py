@@ -9,15 +9,18 @@ page shows that picture.
 
 import contextlib
 import io
+import os
 import re
 import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 from PIL import Image
 
 DOCS = Path(__file__).resolve().parent
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+WIDTH = 100  # of the terminal that the outputs are printed in
 FENCED = r"(?:(?!```).*\n)*"
 EXAMPLE = re.compile(rf"^```python\n({FENCED})```\n(\n```text\n{FENCED}```\n)?", re.MULTILINE)
 
@@ -46,6 +49,7 @@ def pictures(page: Path) -> list[str]:
 
 
 def redraw(page: Path) -> None:
+    (DOCS / "images").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         page.write_text(with_outputs(page), "utf-8", newline="\n")
         for name in pictures(page):
@@ -56,6 +60,8 @@ def redraw(page: Path) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["COLUMNS"] = str(WIDTH)
+    pd.set_option("display.width", WIDTH, "display.precision", 3)
     for path in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         redraw(path)
         print(f"Redrew {path.name}")

@@ -41,6 +41,22 @@ CLAIMS = {
         assert abs(table.loc["mean", ["grid", "nuts"]] - 7 / 11).max() < 0.015
         assert table.loc["mean", "quadratic"] > 7 / 11 + 0.015
     """,
+    "6-factorial-experiment": """
+        assert all((table["upper"] < 0).all() for table in simple.values())
+        assert all(t["lower"].item() < 0 < t["upper"].item() for t in interaction.values())
+        assert abs(simple["shifted"]["mean"] - simple["log-normal"]["mean"]).max() < 15
+        assert cr.ppc(fits["log-normal"], "min", seed=1, draws=200).p.item() < 0.025
+        sds = cr.summary(fit)["mean"]
+        assert sds["sd(1|subject)"] > 5 * sds["sd(frequency[high]|subject)"]
+    """,
+    "7-repeated-visits": """
+        assert abs(effect["mean"] - [-3.2, -2.6, -1.7, -0.7]).max() < 0.4
+        assert effect["p_greater"].iloc[0] < 0.1
+        assert effect["lower"].iloc[-1] < 0 < effect["upper"].iloc[-1]
+        assert change["lower"].item() < 0 < change["upper"].item()
+        independent = cr.contrast(naive, "treatment", at=months)
+        assert (independent["mean"] < effect["mean"] - 1).iloc[2:].all()
+    """,
 }
 
 

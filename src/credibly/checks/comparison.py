@@ -14,6 +14,7 @@ from credibly.averaging.stacking import best_mixture
 from credibly.checks.cross_validation import REFITS, fitted_rows
 from credibly.checks.joint_scores import loo
 from credibly.checks.scores import check_comparable, total_and_error, with_outcomes
+from credibly.draws.tables import Table
 from credibly.errors import ModelError, warn
 from credibly.model.inference_data import is_average, is_joint, is_pooled
 from credibly.posterior.masses import log_jacobian
@@ -69,7 +70,7 @@ def compare(
     if bic.notna().all():
         table["bic_weight"] = pd.Series(softmax(-bic / 2))
     names = pd.Index(list(fits), name="model", tupleize_cols=False)
-    return table.set_axis(names[table.index])
+    return Table(table.set_axis(names[table.index]))
 
 
 def _check_folds(scores: list[xr.DataArray]) -> None:

@@ -141,7 +141,7 @@ def _tabulated(
             "band_lower": bands[..., 0].ravel(),
             "band_upper": bands[..., 1].ravel(),
         }
-    return pd.DataFrame(columns)
+    return tables.Table(columns)
 
 
 def _variance_left(found: Intervals, weights: np.ndarray, codes: np.ndarray) -> np.ndarray:

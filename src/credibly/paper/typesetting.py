@@ -142,6 +142,8 @@ class Typeset(Styler):
 
     def __repr__(self) -> str:
         head, body, left = self._cells()
+        for row in head[:-1]:  # a fit's name stands once above its columns
+            row[1:] = [name * (name != before) for before, name in pairwise(row)]
         lines = ["  ".join(row).rstrip() for row in _padded([*head, *body], left)]
         return "\n".join([*lines, *textwrap.wrap(str(self.caption or ""), 100)])
 

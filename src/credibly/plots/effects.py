@@ -238,6 +238,8 @@ class _Shown:
         """By default a band that goes below zero keeps the plain axis, on which that shows."""
         least = drawn.filter(["lower", "from"]).min(axis=None)
         y = self.model.rows.y if self.is_outcome and not self.table.attrs["per_trial"] else None
+        if self.kind == "rate" and (rates := observed_in(self.model, "means", "rate", False)):
+            y = rates.points["y"].to_numpy()
         if not log and (y is None or least < 0):
             return None
         return scales.log_unit(drawn["centre"].to_numpy() if y is None else y, log, least <= 0)

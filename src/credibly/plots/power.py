@@ -60,7 +60,7 @@ def plot_power(
         colours = style.colours(len(lines), ordered=len(others) == 1)
         for (key, rows), colour in zip(lines.items(), colours, strict=True):
             x = rows.index.get_level_values(along)
-            ends = (np.clip(rows["power"] + k * rows["mcse"], 0, 1) for k in (-2, 2))
+            ends = _wilson(rows["power"], table.attrs["simulations"] - rows["failed"])
             axes.fill_between(x, *ends, color=colour, alpha=0.2, lw=0)
             (line,) = axes.plot(x, rows["power"], "o-", color=colour, ms=4)
             entries[setting(others, key) if others else _truth(rows)] = line
@@ -71,10 +71,18 @@ def plot_power(
         label(axes, _truth(part) if others else "")
     title = f"Share of {table.attrs['simulations']:,} studies whose {percent(table.attrs['prob'])}"
     title += " interval excludes zero" + "".join(f", with {text}" for text in fixed)
+    name = "rows" if units[along] == "rows" else f"levels of {units[along]}"
     own = panels if len(panels) == 1 else ax
-    label_figure(figure, title, f"number of {units[along]}", "power", own)
+    label_figure(figure, title, f"number of {name}", "power", own)
     legend(figure, entries, "right", "" if others else "truth", ax)
     return figure
+
+
+def _wilson(share: pd.Series, count: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The shares within two of their own errors, which keep a width at 0 and 1 (Wilson 1927)."""
+    middle = (count * share + 2) / (count + 4)
+    reach = 2 * np.sqrt(count * share * (1 - share) + 1) / (count + 4)
+    return middle - reach, middle + reach
 
 
 def _chosen(table: pd.DataFrame, names: str | Iterable[str] | None) -> list[str]:

@@ -123,8 +123,9 @@ def ecdf(axes: Any, view: View) -> Entries:
     _frame(axes, view, simulated, (low, high))
     wild = group.bounds[0] >= 0 and axes.get_xlim()[1] > 20 * group.y.max() > 0
     if wild and view.unit is None and view.log is None:
-        axes.set_xscale("symlog", linthresh=np.quantile(group.y[group.y > 0], 0.1))
+        scales.set_log(axes, "x", unit := scales.log_unit(group.y, True, zero=True))
         axes.set_xlim(left=0)
+        label(axes, x=view.outcome + scales.note(unit))
     seen = np.vstack([observed, simulated])[:, :, None] <= axes.get_xlim()
     shares = seen.mean(axis=1)  # each curve's height at the two edges
     axes.set(ylim=(shares.min(), 1.02 * shares.max()), ylabel="share at or below")

@@ -66,7 +66,8 @@ def set_log(axes: Any, which: str, unit: float | None) -> None:
     axis, set_scale = getattr(axes, f"{which}axis"), getattr(axes, f"set_{which}scale")
     if unit:
         set_scale("asinh", linear_width=unit / 2)
-        axis.set_major_locator(ticker.SymmetricalLogLocator(base=10, linthresh=unit))
+        axis.set_major_locator(locator := ticker.SymmetricalLogLocator(base=10, linthresh=unit))
+        locator.set_params(numticks=6)
         axis.set_minor_locator(ticker.NullLocator())
     else:
         set_scale("log")

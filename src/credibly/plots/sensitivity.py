@@ -12,7 +12,7 @@ from credibly.checks.sensitivity import draws_by_fit, sensitivity
 from credibly.draws.tables import centre
 from credibly.errors import ModelError
 from credibly.model.inference_data import is_average
-from credibly.plots import style
+from credibly.plots import scales, style
 from credibly.plots.labels import label, label_figure, legend
 from credibly.plots.shapes import draw_shape, names_in
 from credibly.plots.style import BLUE, GREY, ORANGE, PALE, RED
@@ -76,9 +76,9 @@ def _sweep(table: pd.DataFrame, given: Any) -> Any:
     by_name = table.groupby(level="name", sort=False)
     figure, axes = style.panels(by_name.ngroups, ax=given)
     for ax, (name, own) in zip(axes, by_name, strict=True):
-        scales = own.index.get_level_values("scale")
-        ax.fill_between(scales, own["lower"], own["upper"], color=BLUE, alpha=0.2, linewidth=0)
-        ax.plot(scales, own[centre(own)], "o-", color=BLUE, markersize=3)
+        widths = own.index.get_level_values("scale")
+        ax.fill_between(widths, own["lower"], own["upper"], color=BLUE, alpha=0.2, linewidth=0)
+        ax.plot(widths, own[centre(own)], "o-", color=BLUE, markersize=3)
         if own["changes_at"].notna().any() or not own["excludes_zero"].all():
             ax.axhline(0, color=GREY, linewidth=0.8)
         changes = own["changes_at"].dropna()
@@ -86,8 +86,8 @@ def _sweep(table: pd.DataFrame, given: Any) -> Any:
             ax.axvline(scale, color=RED, linestyle="--", linewidth=1)
         where = ", ".join(f"{scale:.2g}" for scale in changes)
         title = f"The interval touches zero at {where}" if where else "The conclusion never changes"
-        ax.set_xscale("log")
-        label(ax, title, "Scale of the prior", name + ", median" * (centre(own) == "median"))
+        scales.set_log(ax, "x", 0)
+        label(ax, title, "scale of the prior", name + ", median" * (centre(own) == "median"))
     return figure
 
 

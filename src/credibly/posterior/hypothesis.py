@@ -46,7 +46,7 @@ def hypothesis(
     held, (chains, _) = held_draws(idata)
     labels, texts = tables.labelled_texts(statements)
     rows = [_row(Reader(text, held), chains, prob) for text in texts]
-    return pd.DataFrame(rows, pd.Index(labels, name="hypothesis"), COLUMNS)
+    return tables.Table(rows, pd.Index(labels, name="hypothesis"), COLUMNS)
 
 
 def _row(reader: Reader, chains: int, prob: float) -> list[float]:
