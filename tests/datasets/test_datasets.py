@@ -69,7 +69,7 @@ def test_every_bundled_file_is_listed_and_its_licence_has_its_text():
     for licence in set(" OR ".join(bundled["licence"]).split(" OR ")):
         name = re.sub("-(only|or-later)$", "", licence)
         text = (Path(__file__).parents[2] / "LICENSES" / f"{name}.txt").read_text()
-        assert f"Version {name.partition('-')[2].removesuffix('.0')}," in text[:200]
+        assert re.search(rf" {name.partition('-')[2].removesuffix('.0')}\b", text[:200])
 
 
 def test_published_figures():

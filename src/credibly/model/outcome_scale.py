@@ -15,7 +15,8 @@ from credibly.priors import UNIT
 
 def outcome_scale(family: Family, rows: Rows) -> Scale:
     coefficients = rows.matrices[MAIN].X.shape[1] if len(rows) else 0
-    return _placed(family, rows)._replace(coefficients=coefficients)
+    centre, spread, y, _ = _placed(family, rows)
+    return Scale(centre if abs(centre) > 1e-12 * spread else 0.0, spread, y, coefficients)
 
 
 def _placed(family: Family, rows: Rows) -> Scale:

@@ -1,5 +1,6 @@
 # Writes the CSV files beside this script, from Debian's r-cran-rstanarm, -lme4, -mass, -survival
-# and -afex. Each file keeps the licence of its package: see ../catalogue.toml.
+# and -afex, and spData.
+# Each file keeps the licence of its package: see ../catalogue.toml.
 take <- function(name, package) get(data(list = name, package = package, envir = environment()))
 save <- function(frame, name) write.csv(frame, paste0(name, ".csv"), row.names = FALSE, quote = FALSE)
 
@@ -13,3 +14,9 @@ words <- subset(take("fhch2010", "afex"), task == "lexdec" & stimulus == "word")
 save(with(words, data.frame(
   subject = id, item, frequency, density, length, rt = round(1000 * rt), correct = as.integer(correct)
 )), "lexical")
+county <- rownames(spData::nc.sids)
+save(with(spData::nc.sids, data.frame(
+  county, births = BIR74, deaths = SID74, nonwhite = round(NWBIR74 / BIR74, 3),
+  lon = round(lon, 3), lat = round(lat, 3),
+  neighbours = sapply(spData::ncCR85.nb, function(k) paste(county[k], collapse = ";"))
+)), "sids")
