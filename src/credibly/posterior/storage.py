@@ -5,9 +5,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from hashlib import sha256
 from pathlib import Path
-from typing import Any, Final
 
 import xarray as xr
 
@@ -22,20 +20,20 @@ from credibly.model.inference_data import (
     upgraded,
 )
 from credibly.model.spec import FORMAT, read_json
+from credibly.posterior import netcdf
 
 type Location = str | os.PathLike[str]
-
-_ENGINE: Final = "h5netcdf"
-_CHECKSUM = "credibly_checksum"
-_READING: dict[str, Any] = {
-    "engine": _ENGINE,
-    "phony_dims": "access",
-    "decode_times": xr.coders.CFDatetimeCoder(time_unit="us"),
-}
 
 
 def save(idata: xr.DataTree, path: Location) -> None:
     """Write a fit to one netCDF file. A failed or killed write leaves an older file whole.
+
+    Parameters
+    ----------
+    idata
+        A fit, an average or prior draws. The file holds its rows too.
+    path
+        The file to write.
 
     Examples
     --------
@@ -43,29 +41,11 @@ def save(idata: xr.DataTree, path: Location) -> None:
     """
     if not isinstance(idata, xr.DataTree) or SPECIFICATION not in idata.attrs:
         specification(idata)  # says what is wrong
-    checksums = {
-        node.path: {
-            name: {"fletcher32": True} if v.dtype.kind in "iuf" and v.ndim and v.size else {}
-            for name, v in node.to_dataset(inherit=False).variables.items()
-        }
-        for node in idata.subtree
-    }
-    destination(path)
-    sealed = idata.copy(deep=False)
-    sealed.attrs = {**idata.attrs, _CHECKSUM: _digest(idata)}
-    try:
-        # HDF5 crashes the interpreter when a write fails, so it only ever writes to memory.
-        content = sealed.to_netcdf(engine=_ENGINE, encoding=checksums)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ModelError(f"This fit cannot be written as netCDF: {error}") from None
-    with replacing(path) as draft:
-        draft.write_bytes(content)
-
-
-def _digest(idata: xr.DataTree) -> str:
-    """A checksum of the fit's description, and of any members'. HDF5 has none for text."""
-    descriptions = sorted(str(node.attrs.get(SPECIFICATION, "")) for node in idata.subtree)
-    return sha256("".join(descriptions).encode(errors="replace")).hexdigest()
+    with replacing(path) as draft, draft.open("w+b") as file:
+        try:
+            netcdf.write(idata, file)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ModelError(f"This fit cannot be written as netCDF: {error}.") from None
 
 
 def destination(path: Location) -> Path:
@@ -113,18 +93,14 @@ def load(path: Location) -> xr.DataTree:
     if not source.is_file():
         raise ModelError(f"There is no file {shown}.")
     try:
-        # Given a path, xarray would reuse a handle that some lazy reader has on an older file.
-        with source.open("rb") as file, xr.open_datatree(file, **_READING) as opened:
-            if SPECIFICATION not in opened.attrs:
-                raise ModelError(
-                    f"{shown} holds no Credibly fit. If another library wrote it, open it with "
-                    "az.from_netcdf."
-                )
-            if opened.attrs.pop(_CHECKSUM, digest := _digest(opened)) != digest:
-                raise ValueError("its description fails its checksum")
-            saved = read_json(str(opened.attrs[SPECIFICATION]))
-            idata = opened.load()
-        return _checked(idata, saved)
+        with source.open("rb") as file:
+            idata = netcdf.read(file)
+        if SPECIFICATION not in idata.attrs:
+            raise ModelError(
+                f"{shown} holds no Credibly fit. If another library wrote it, open it with "
+                "az.from_netcdf."
+            )
+        return _checked(idata, read_json(str(idata.attrs[SPECIFICATION])))
     except ModelError:
         raise
     except PermissionError:

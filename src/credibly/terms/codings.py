@@ -12,19 +12,16 @@ from credibly.errors import ModelError, listing, unknown
 from credibly.formula import limits
 from credibly.formula.expressions import Expression, bare
 from credibly.formula.functions import CONTRASTS
+from credibly.terms import bases
 from credibly.terms.own_contrasts import Contrasts, own_contrasts
 from credibly.terms.scope import Scope
 
-# What a coefficient means, and formulaic's class for R's contrast. Treatment needs no matrix.
-_CONTRASTS = {
-    "treatment": ("differences from the reference {!r}", None),
-    "sum": ("differences from their mean; {!r} is implied", "SumContrasts"),
-    "helmert": (
-        "the k-th level's difference from the mean of those before it, divided by k",
-        "HelmertContrasts",
-    ),
-    "successive": ("each level's difference from the one before", "DiffContrasts"),
-    "poly": ("orthonormal polynomials of each degree, on even steps", "PolyContrasts"),
+_CONTRASTS = {  # what a coefficient means
+    "treatment": "differences from the reference {!r}",
+    "sum": "differences from their mean; {!r} is implied",
+    "helmert": "the k-th level's difference from the mean of those before it, divided by k",
+    "successive": "each level's difference from the one before",
+    "poly": "orthonormal polynomials of each degree, on even steps",
 }
 _BRIEF = {
     "treatment": "against {!r}",
@@ -94,7 +91,7 @@ class Coding:
             return f"a column for each of {levels}"
         if self.own:
             return f"your own coding of {levels}: {self._codes_in_words}"
-        return f"{self.contrast} coding of {levels}: {_CONTRASTS[self.contrast][0].format(omitted)}"
+        return f"{self.contrast} coding of {levels}: {_CONTRASTS[self.contrast].format(omitted)}"
 
     @property
     def brief(self) -> str:
@@ -130,16 +127,22 @@ class Coding:
 
     @cached_property
     def _matrix(self) -> np.ndarray | None:
+        """R's contrast, with a column for each level. Treatment coding needs none."""
+        count = len(self.levels)
         if self.own:
-            return np.column_stack([np.zeros(len(self.levels)), *self.own.codes])
-        if (name := _CONTRASTS[self.contrast][1]) is None:
+            return np.column_stack([np.zeros(count), *self.own.codes])
+        if self.contrast == "treatment":
             return None
-        from formulaic.transforms import contrasts
-
-        order = [*self.kept, self.omitted] if self.contrast == "sum" else [0, *self.kept]
-        matrix = np.zeros((len(order), len(order)))
-        matrix[np.ix_(order, self.kept)] = getattr(contrasts, name)().get_coding_matrix(order)
-        return matrix
+        row, column = np.arange(count)[:, None], np.arange(count)
+        if self.contrast == "sum":
+            return 1.0 * (row == column) - (row == self.omitted)
+        if self.contrast == "helmert":
+            return 1.0 * column * (row == column) - (row < column)
+        if self.contrast == "successive":
+            return column / count - (row < column)
+        steps, degree = column.astype(float), count - 1
+        curves = bases.polynomial(steps, degree, bases.learn_polynomial(steps, degree))
+        return np.column_stack([np.zeros(count), curves])
 
 
 @dataclass(frozen=True)
