@@ -52,7 +52,8 @@ def menu(readme: str) -> str:
 
 
 def linked(code: re.Match[str]) -> str:
-    return f"[{code[0]}](#credibly.{code[1]})" if code[1] in credibly.__all__ else code[0]
+    documented = code[1] in credibly.__all__ and callable(getattr(credibly, code[1]))
+    return f"[{code[0]}](#credibly.{code[1]})" if documented else code[0]
 
 
 def complete_page(app, name, source):

@@ -39,9 +39,9 @@ def test_it_hides_no_trouble(model):
     assert "approximation" in cr.methods(model.fit("quadratic", seed=1))
 
 
-def test_a_categorical_model_has_the_logit_link():
+def test_a_categorical_model_is_on_the_logit_scale():
     fit = cr.Model("celltype ~ 1", cr.datasets.load("veteran"), "categorical").fit(seed=1)
-    assert "logit link" in cr.methods(fit)
+    assert "logit scale" in cr.methods(fit)
 
 
 def test_an_average_says_how_models_were_weighted(model):

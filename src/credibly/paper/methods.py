@@ -99,7 +99,7 @@ def _model(idata: xr.DataTree, subject: str, priors: bool = True) -> Iterator[st
     yield f"The data were {rows}{f' ({"; ".join(counts)})' if counts else ''}."
     if codings := [f"{name} ({coding})" for name, _, coding in described.get("Codings", ())]:
         brief = (re.sub(r" of .*: differences from the (?=reference)", ", ", k) for k in codings)
-        yield f"The codings were {_some(brief)}.".replace("(your own", "(our own")
+        yield f"Columns were coded as follows: {_some(brief)}.".replace("(your own", "(our own")
     if left_out := described.get(display.LEFT_OUT):
         yield f"Empty cells or nesting left out {_some(name for (name,) in left_out)}."
     yield from _priors(described.get("Priors", [])) if priors else ()
@@ -112,14 +112,15 @@ def family_name(family: Family) -> str:
 
 def link_name(family: Family) -> str:
     """The scale of the coefficients. An unordered category's are log odds against the first."""
-    return (
-        "logit" if family.support == "categorical" else "log" if family.log_scale else family.link
-    )
+    if family.support == "categorical":
+        return "logit"
+    return "log hazard" if family.knots else "log" if family.log_scale else family.link
 
 
 def _family(spec: Spec) -> str:
     family = spec.family
-    link = "effects on the log scale" if family.log_scale else f"the {link_name(family)} link"
+    scale = link_name(family)
+    link = f"the {scale} link" if scale == family.link else f"effects on the {scale} scale"
     return f"the {family_name(family)} family and {link}"
 
 

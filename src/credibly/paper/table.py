@@ -130,6 +130,8 @@ def _of_fit(idata: xr.DataTree, prob: float, exp: bool, digits: int) -> Block:
         cells = cells.drop(columns="SD")
     notes = ["these are the priors, before any data" * (draws_group(idata) == "prior")]
     notes += str(found.columns.name or "").split("; ")
+    lines = [name for name in found.index if f"sd({name})" in found.index]
+    notes += [f"{name} is only that smooth's straight part" for name in lines]
     about = _about(idata)
     if exp and not is_joint(idata):
         notes.append(_ratios(spec))
