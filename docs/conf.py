@@ -4,11 +4,15 @@ The README is the front page, and its table of pages is the site's menu.
 """
 
 import inspect
+import logging
 import re
 import shutil
 from pathlib import Path
 
 import credibly
+
+# The theme turns on every library's log.
+logging.getLogger("pytensor.configparser").setLevel(logging.WARNING)
 
 project, release = "Credibly", credibly.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -20,11 +24,9 @@ highlight_language = "python"
 smartquotes = False
 default_role = "code"
 autodoc_typehints = "none"
-autodoc_member_order = "alphabetical"
 add_module_names = False
 toc_object_entries_show_parents = "hide"
-napoleon_use_rtype = False
-napoleon_use_param = False
+napoleon_use_rtype = napoleon_use_param = napoleon_attr_annotations = False
 html_theme, html_title = "furo", "Credibly"
 html_show_copyright = html_copy_source = False
 html_static_path, html_css_files = ["site.css"], ["site.css"]
@@ -67,6 +69,8 @@ def complete_page(app, name, source):
 
 def complete_docstring(app, kind, name, function, options, lines):
     """Add the shared keywords that a function takes, and what every plot returns."""
+    if kind == "module":  # whose docstring is for contributors
+        lines.clear()
     if kind not in ("function", "method"):
         return
     listed = re.search(r"^Parameters\n-+\n((?:.+\n)*)", "\n".join(lines) + "\n", re.M)

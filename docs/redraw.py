@@ -48,6 +48,11 @@ def pictures(page: Path) -> list[str]:
     return re.findall(r"\]\((?:docs/)?images/([^)]+)\)", page.read_text("utf-8"))
 
 
+def brief(number: float) -> str:
+    size = abs(number)
+    return format(number, ".0f" if size >= 1000 else ".2g" if 0 < size < 0.001 else ".3f")
+
+
 def redraw(page: Path) -> None:
     (DOCS / "images").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -61,7 +66,7 @@ def redraw(page: Path) -> None:
 
 if __name__ == "__main__":
     os.environ["COLUMNS"] = str(WIDTH)
-    pd.set_option("display.width", WIDTH, "display.precision", 3)
+    pd.set_option("display.width", WIDTH, "display.float_format", brief)
     for path in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         redraw(path)
         print(f"Redrew {path.name}")

@@ -42,8 +42,9 @@ def vary_priors(
 
     Returns
     -------
-    The fits by name, for `sensitivity`, `plot_sensitivity` and `plot_ppc`. One that fails is
-    left out with a warning.
+    dict
+        The fits by name, for `sensitivity`, `plot_sensitivity` and `plot_ppc`. One that fails is
+        left out with a warning.
 
     Examples
     --------
@@ -82,9 +83,11 @@ def sensitivity(
 
     Returns
     -------
-    For several fits, rows (prior, name) with `mean sd lower upper`, `shift` and `median`. The shift
-    is the move from the first fit's mean, in its sds. For one fit, a row for each name, with its
-    sensitivity to the `prior` and to the `likelihood` (0.05 is notable), and a `verdict`.
+    DataFrame
+        For several fits, rows (prior, name) with `mean sd lower upper`, `shift` and `median`. The
+        shift is the move from the first fit's mean, in its sds. For one fit, a row for each name,
+        with its sensitivity to the `prior` and to the `likelihood` (0.05 is notable), and a
+        `verdict`.
 
     Examples
     --------

@@ -62,9 +62,10 @@ def sweep_prior(
 
     Returns
     -------
-    Rows (scale, name) with `mean sd lower upper` and `excludes_zero`. Where that differs from the
-    scale before, `changes_at` has the scale between the two at which the interval touches zero.
-    The `median` comes last.
+    DataFrame
+        Rows (scale, name) with `mean sd lower upper` and `excludes_zero`. Where that differs from
+        the scale before, `changes_at` has the scale between the two at which the interval touches
+        zero. The `median` comes last.
 
     Examples
     --------

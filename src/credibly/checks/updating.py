@@ -46,7 +46,8 @@ def updating(
 
     Returns
     -------
-    Rows (rows, name) with `mean sd lower upper median`.
+    DataFrame
+        Rows (rows, name) with `mean sd lower upper median`.
 
     Examples
     --------
