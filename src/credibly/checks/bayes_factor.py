@@ -8,19 +8,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.checks.nulls import NO_CORRELATIONS, Tested, find, null_rows, null_spec
+from credibly.checks import joint_nulls, nulls as single_nulls
+from credibly.checks.nulls import Tested, null_rows
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import check_comparable, with_outcomes
 from credibly.draws.tables import labelled_texts
 from credibly.engines import joint as joint_engine
 from credibly.engines.evidence import Evidence, evidence
-from credibly.errors import ModelError, listing, meant, warn
+from credibly.errors import ModelError, listing, warn
 from credibly.model import Spec
-from credibly.model.joint.spec import Joint, JointRows
+from credibly.model.joint.spec import Joint
+from credibly.model.joint.views import view
 from credibly.posterior.masses import log_jacobian
 from credibly.posterior.predictive import Predictive
 from credibly.priors import Written
-from credibly.regression import JointModel, Model
+from credibly.regression import Model
 from credibly.resources import Seed
 
 PRECISION = 0.02  # the Monte Carlo sd of a log marginal likelihood that is good enough
@@ -71,12 +73,11 @@ def bayes_factor(
             raise ModelError("priors= is for a term. Two models are compared under their own.")
         return _between(model, term, executor, seed)
     model, terms = model_to_refit(model, "bayes_factor"), labelled_texts(term)[1]
-    if isinstance(model, JointModel):
-        return _of_residuals(model, terms, priors, executor, seed)
-    tested, title = find(model.spec, terms), ", ".join(map(str, terms))
+    testing: Any = joint_nulls if isinstance(model.spec, Joint) else single_nulls
+    tested, title = testing.find(model.spec, terms), ", ".join(map(str, terms))
     names, specs = _alternatives(model.spec, tested, priors)
     # One correlation's null keeps the prior on the rest of its matrix, so each prior has its own.
-    nulls = [null_spec(own, tested) for own in (specs if tested[0].pair else [model.spec])]
+    nulls = [testing.null_spec(own, tested) for own in (specs if tested[0].pair else [model.spec])]
     jobs = [(f"{title} = 0", (spec, 0, tested)) for spec in nulls]
     jobs += [(name, (spec, 0, [])) for name, spec in zip(names, specs, strict=True)]
     found = _evidences([model.rows], jobs, executor, seed)
@@ -85,55 +86,41 @@ def bayes_factor(
     return table
 
 
-def _of_residuals(
-    model: JointModel, terms: list, priors: object, executor: Executor | None, seed: Seed
-) -> pd.DataFrame:
-    """For the correlations among several outcomes' residuals."""
-    links = [own for own in model.spec.residuals if own.names[0].startswith("rescor")]
-    known = {own.names[0]: [own] for own in links if len(own.names) == 1}
-    known |= {"rescor": links} if links else {}
-    if len(terms) > 1 or (name := meant(str(terms[0]), known)) is None:
-        raise ModelError(
-            f"With several outcomes, mi() or me(), only the residuals' correlations can be tested "
-            f"({listing(known) or 'here there are none'}). For other terms, give one outcome a "
-            "model of its own."
-        )
-    keys = [own.names[0] for own in known[name]]
-    names, texts = labelled_texts(str(model.priors[keys[0]]) if priors is None else priors)
-    models = (model.with_priors(dict.fromkeys(keys, text)) for text in (NO_CORRELATIONS, *texts))
-    jobs: list[tuple[str, Job]] = [
-        (label, (own.spec, 0, []))
-        for label, own in zip([f"{name} = 0", *names], models, strict=True)
-    ]
-    found = _evidences([model.rows], jobs, executor, seed)
-    table = _table(found[1:], found[:1], pd.Index(names, name="prior"))
-    table.attrs["term"] = name
-    return table
-
-
 def _between(
     first: Model | xr.DataTree, null: Model | xr.DataTree, executor: Executor | None, seed: Seed
 ) -> pd.DataFrame:
     given = {"the first model": first, "the second": null}
     models = [model_to_refit(own, "bayes_factor") for own in given.values()]
-    _check_priors(*(model.spec for model in models))
+    apart = joint_nulls.unshared_predictors(*(model.spec for model in models))
+    each = [joint_nulls.outcomes(model.spec, own) for model, own in zip(models, apart, strict=True)]
+    kinds = [[(own.family, own.design.trees.left.y) for own in specs.values()] for specs in each]
+    if len(kinds[0]) != len(kinds[1]):
+        raise ModelError("The two models have different outcomes. Give both the same ones.")
+    _check_priors(models[0].spec, models[1].spec, alike=kinds[0] == kinds[1])
     fits = (
         own.prior_predictive(32, 0) if isinstance(own, Model) else own for own in given.values()
     )
-    sources = [Predictive(fit) for fit in fits]
-    outcomes = (with_outcomes(source, np.zeros(len(source.rows))) for source in sources)
-    check_comparable(dict(zip(given, outcomes, strict=True)))
+    sources = [
+        [Predictive(fit if name is None else view(fit, name)) for name in names]
+        for fit, names in zip(fits, each, strict=True)
+    ]
+    for pair in zip(*sources, strict=True):
+        outcomes = (with_outcomes(source, np.zeros(len(source.rows))) for source in pair)
+        check_comparable(dict(zip(given, outcomes, strict=True)))
     jobs: list[tuple[str, Job]] = [(name, (models[k].spec, k, [])) for k, name in enumerate(given)]
+    jobs += [("its predictors' model", (own, k, [])) for k, own in enumerate(apart) if own]
     found = _evidences([model.rows for model in models], jobs, executor, seed)
-    found[:, 0] += [log_jacobian(source).sum() for source in sources]
+    for (_, (_, k, _)), (log, error) in zip(jobs[2:], found[2:], strict=True):
+        found[k] = found[k, 0] - log, np.hypot(found[k, 1], error)
+    found = found[:2]
+    found[:, 0] += [sum(log_jacobian(source).sum() for source in own) for own in sources]
     table = _table(found[:1], found[1:], pd.Index(["the models' own"], name="prior"))
     table.attrs["term"] = "the first model"
     return table
 
 
-def _check_priors(first: Spec, null: Spec) -> None:
+def _check_priors(first: Spec, null: Spec, alike: bool) -> None:
     """The priors of what only one model has decide the answer. Those of the rest nearly cancel."""
-    alike = first.family is null.family and first.design.trees.left.y == null.design.trees.left.y
     priors = first.parameters.priors, null.parameters.priors
     shared = priors[0].keys() & priors[1].keys() if alike else set()
     flat = {*first.parameters.flat}, {*null.parameters.flat}
@@ -197,17 +184,11 @@ def _integrate(tables: list, job: Job, seed: int) -> Evidence:
     joint = isinstance(spec, Joint)
     rows: Any = tables[place] if joint else null_rows(spec, tables[place], tested)
     for size in SIZES:
-        if (found := (_jointly if joint else evidence)(spec, rows, seed, size)).error < PRECISION:
+        if (
+            found := (joint_engine.evidence if joint else evidence)(spec, rows, seed, size)
+        ).error < PRECISION:
             break
     return found
-
-
-def _jointly(spec: Joint, rows: JointRows, seed: int, size: int) -> Evidence:
-    """Of the outcomes that are linked. The others' evidence is the same under every prior."""
-    linked = (piece for piece in spec.pieces if len(piece.parts) > 1)
-    found = [joint_engine.sample(own, rows, "importance", size // 4, seed=seed) for own in linked]
-    logs, errors = ([own.attrs[k] for own in found] for k in ("log_evidence", "log_evidence_error"))
-    return Evidence(sum(logs), float(np.linalg.norm(errors)))
 
 
 def _table(models: np.ndarray, nulls: np.ndarray, index: pd.Index) -> pd.DataFrame:

@@ -65,13 +65,14 @@ def calibrate(
 
     Returns
     -------
-    A row for each parameter. `covered` is the share of intervals that held the truth, with its
-    standard error `mcse`, and `width` is their median width. Without `truth`, `rank_p` tests
-    whether the truth's ranks among the draws are uniform, and `verdict` reads both. With `truth`,
-    `power` is the share of intervals that exclude zero, `mcse` is its standard error, and that of
-    `covered` is `covered_mcse`. Among those intervals, `wrong_sign` is the share on the wrong side
-    and `exaggeration` the mean of |estimate / truth|. `failed` counts refits that gave no draws,
-    and `warned` those that would have warned; only the failed are left out.
+    DataFrame
+        A row for each parameter. `covered` is the share of intervals that held the truth, with its
+        standard error `mcse`, and `width` is their median width. Without `truth`, `rank_p` tests
+        whether the truth's ranks among the draws are uniform, and `verdict` reads both. With
+        `truth`, `power` is the share of intervals that exclude zero, `mcse` is its standard error,
+        and that of `covered` is `covered_mcse`. Among those intervals, `wrong_sign` is the share on
+        the wrong side and `exaggeration` the mean of `|estimate / truth|`. `failed` counts refits
+        that gave no draws, and `warned` those that would have warned; only the failed are left out.
 
     Examples
     --------
