@@ -10,7 +10,7 @@ import xarray as xr
 
 import credibly as cr
 from credibly.engines import collapsed
-from credibly.engines.nuts import gradient
+from credibly.engines.nuts import densities, gradient
 from credibly.errors import CheckFailed
 from credibly.kernels import Kernel
 
@@ -101,10 +101,10 @@ def test_grid_points_for_the_intercept_are_its_reported_values():
 
 def test_new_priors_rows_and_formulas_compile_nothing_for_nuts():
     cr.Model("kid_score ~ mom_iq", KIDS).fit("nuts", draws=200, seed=1)
-    compiled = gradient.family_density.cache_info().misses
+    compiled = densities.family_density.cache_info().misses
     priors = {"Days": "laplace(0, 5)", "sd": "Weibull(alpha=2, beta=30)"}
     cr.Model("Reaction ~ Days + (Days | Subject)", SLEEP, priors=priors).fit("nuts", seed=1)
-    assert gradient.family_density.cache_info().misses == compiled
+    assert densities.family_density.cache_info().misses == compiled
     assert len(gradient.evaluate.signatures) <= 1
 
 

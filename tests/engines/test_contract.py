@@ -14,7 +14,7 @@ from scipy import special, stats
 import credibly as cr
 from credibly.engines import ENGINES, choice
 from credibly.engines.contract import Request
-from credibly.engines.nuts import gradient
+from credibly.engines.nuts import densities
 from credibly.engines.pymc import problem_target
 
 RNG = np.random.default_rng(5)
@@ -172,7 +172,7 @@ def test_pymc_takes_over_when_a_private_interface_has_moved(moved, monkeypatch):
         other = dataclasses.make_dataclass("CompiledPyMCModel", ["logp"])
         monkeypatch.setattr(nutpie.compile_pymc, "CompiledPyMCModel", other)
     else:
-        monkeypatch.setattr(gradient, "family_density", lambda *_: object().jit_fn)
+        monkeypatch.setattr(densities, "family_density", lambda *_: object().jit_fn)
     fit = model.fit(seed=1)
     assert fit.attrs["method"] == "pymc"
     assert "does not work with the installed libraries" in fit.attrs["reason"]

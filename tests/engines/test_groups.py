@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import credibly as cr
 from credibly.draws.mixing import mixing
-from credibly.inference.nested import top_level
+from credibly.engines.quadrature import top_level
 
 PRIORS = {"Intercept": "normal(0, 3)", "sd": "exponential(0.5)"}
 # Each group's rows, the intercept and the groups' sd.
@@ -104,9 +104,7 @@ def table(groups=60, rows=6, seed=2):
     )
 
 
-@pytest.mark.parametrize(
-    "formula", ["(1 | g)", "(x | g)", "(1 | g) + (0 + x | g)", "(1 | school / g)"]
-)
+@pytest.mark.parametrize("formula", ["(1 | g)", "(x | g)", "(1 | g) + (0 + x | g)"])
 def test_a_normal_outcome_agrees_with_its_closed_form(formula):
     model = cr.Model(f"real | weights(w) ~ x + {formula}", table(40, 4))
     exact, fit = model.fit("collapsed", draws=5000, seed=1), model.fit("quadrature", seed=1)
@@ -149,7 +147,7 @@ def test_the_engines_agree_with_each_other(formula, family):
     ("terms", "reason"),
     [
         ("x", "no groups"),
-        ("(1 | g) + (1 | h)", "crossed"),
+        ("(1 | g) + (1 | h)", "more than one grouping factor"),
         ("s(x) + (1 | g)", r"does not know the term s\(x\)"),
         ("(x + real | g)", "over 2 effects"),
     ],

@@ -119,8 +119,7 @@ class Transported:
         return self.transport.log_density(w)
 
     def position(self, w: np.ndarray) -> np.ndarray:
-        centre, root, _ = self.mode.top_level
-        return centre + w[:, : len(centre)] @ root.T
+        return self.transport.position(w)
 
     def peak(self, w: np.ndarray) -> Approximation:
         return self.mode.top_level

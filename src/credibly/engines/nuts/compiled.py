@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credibly.engines.nuts import roots
+from credibly.engines.nuts import roots, stretch
 from credibly.engines.nuts.machine_code import Float, Floats, Indices, Integer, Integers, jit
 
 PER_UNIT, REACH = 64, 12
@@ -34,6 +34,10 @@ class Coordinates(NamedTuple):
     first_ordered: Integer  # where its thresholds begin
     anchor: Integer  # the threshold from which the others are measured, each from its neighbour
     population_root: Floats  # of its covariance, by rows
+    # For each axis along which it stretches:
+    axes: Floats
+    axis_priors: Floats
+    axis_shares: Floats  # and each hyperparameter
     # For each parameter:
     centres: Floats
     sds: Floats
@@ -269,13 +273,15 @@ def backward_effects(
 
 @jit
 def forward_all(coords: Coordinates, w: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The parameters, the effects and the log prior of each row of w."""
+    """For each row of w: the parameters, the `state` of `forward_effects`, and the log prior."""
     count, effects = len(coords.centres), len(coords.scores)
     parameters = np.empty((len(w), count))
     state = np.empty((len(w), coords.population + effects))
     log_prior = np.empty(len(w))
     parameter_tape, effect_tape = np.empty((count, 3)), np.empty((effects, 3))
     for i in range(len(w)):
-        log_prior[i] = forward_parameters(coords, w[i], parameters[i], parameter_tape)
-        log_prior[i] += forward_effects(coords, w[i], parameters[i], state[i], effect_tape)
-    return parameters, state[:, coords.population :], log_prior
+        own = w[i].copy()
+        log_prior[i] = stretch.forward(coords, own)
+        log_prior[i] += forward_parameters(coords, own, parameters[i], parameter_tape)
+        log_prior[i] += forward_effects(coords, own, parameters[i], state[i], effect_tape)
+    return parameters, state, log_prior

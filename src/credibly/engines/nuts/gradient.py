@@ -4,20 +4,14 @@ One function, kept on disk, serves every formula and prior. It is handed the mod
 addresses, one of which is that of the family's own density, compiled by PyTensor.
 """
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pytensor
-import pytensor.tensor as pt
-from llvmlite import ir
-from numba import carray, cfunc, types
-from numba.extending import intrinsic
-from pytensor.graph.replace import clone_replace
+from numba import carray, types
 
-from credibly.engines.nuts import compiled
+from credibly.engines.nuts import compiled, stretch
 from credibly.engines.nuts.compiled import Coordinates
+from credibly.engines.nuts.densities import DOUBLES, call
 from credibly.engines.nuts.machine_code import (
     Floats,
     Indices,
@@ -28,11 +22,8 @@ from credibly.engines.nuts.machine_code import (
     jit,
     reader,
 )
-from credibly.families.likelihood import Likelihood
-from credibly.kernels import COMPILING, Tensor
 
 TILE = 1024  # rows whose linear predictors stay in the fastest cache
-_DOUBLES = types.CPointer(types.double)
 
 
 class Table(NamedTuple):
@@ -67,75 +58,6 @@ _FIELDS = len(Coordinates._fields) + len(Table._fields)
 def model_addresses(coords: Coordinates, table: Table) -> tuple[np.ndarray, list[np.ndarray]]:
     """What `log_posterior` reads, and the arrays that the caller must keep alive meanwhile."""
     return addresses((*coords, *table))
-
-
-@cache
-def family_density(likelihood: Likelihood, row_values: tuple[str, ...]) -> Any:
-    """(rows, slots, scalars, data, d_scalars) -> the weighted log likelihood of a tile of rows.
-
-    It overwrites the slots with their derivatives, and adds to `d_scalars`.
-    """
-    slot_count, scalar_count = len(likelihood.slots), len(likelihood.scalars)
-    data_per_row = len(row_values) + 1
-    with COMPILING:
-        inner = pytensor.function(
-            *_graph(likelihood, row_values), mode="NUMBA", on_unused_input="ignore"
-        ).vm.jit_fn
-
-        @cfunc(types.double(types.int64, _DOUBLES, _DOUBLES, _DOUBLES, _DOUBLES))
-        def density(rows: int, etas: Any, scalars: Any, data: Any, d_scalars: Any) -> float:
-            own = carray(etas, (slot_count, rows))
-            try:
-                total, d_etas, d_own = inner(
-                    own, carray(scalars, scalar_count), carray(data, (data_per_row, rows))
-                )
-            except Exception:
-                return -np.inf
-            for slot in range(slot_count):
-                for row in range(rows):
-                    own[slot, row] = d_etas[slot, row]
-            for index in range(scalar_count):
-                d_scalars[index] += d_own[index]
-            return total.item()
-
-    return density
-
-
-def _graph(
-    likelihood: Likelihood, row_values: tuple[str, ...]
-) -> tuple[list[Tensor], list[Tensor]]:
-    """From slots, scalars and data to the total and its derivatives in the first two."""
-    etas, scalars, data = pt.matrix(), pt.vector(), pt.matrix()
-    slots, own = [pt.vector() for _ in likelihood.slots], [pt.scalar() for _ in likelihood.scalars]
-    values = dict(zip(likelihood.slots, slots, strict=True))
-    values |= {name: scalar[None] for name, scalar in zip(likelihood.scalars, own, strict=True)}
-    values |= {name: data[line] for line, name in enumerate(row_values, 1)}
-    total = (likelihood.log_density(values) * data[0]).sum()
-    slopes = pt.grad(total, [*slots, *own], disconnected_inputs="ignore")
-    outputs = [
-        total,
-        pt.stack(slopes[: len(slots)]),
-        pt.stack([*slopes[len(slots) :], np.float64(0)]),
-    ]
-    sources = {v: etas[k] for k, v in enumerate(slots)} | {v: scalars[k] for k, v in enumerate(own)}
-    return [etas, scalars, data], clone_replace(outputs, sources)
-
-
-@intrinsic
-def _call(
-    typing: Any, address: Any, rows: Any, a: Any, b: Any, c: Any, d: Any
-) -> tuple[Any, Callable]:
-    """Call the `family_density` at an address, with four arrays' addresses."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        doubles = ir.DoubleType().as_pointer()
-        kind = ir.FunctionType(ir.DoubleType(), [ir.IntType(64), *[doubles] * 4])
-        arrays = [builder.inttoptr(argument, doubles) for argument in arguments[2:]]
-        return builder.call(
-            builder.inttoptr(arguments[0], kind.as_pointer()), [arguments[1], *arrays]
-        )
-
-    return types.double(types.int64, types.int64, *[types.uint64] * 4), emit
 
 
 @jit
@@ -211,7 +133,7 @@ def _log_likelihood(
         rows = min(TILE, table.rows - start)
         etas, data = np.empty((table.slots, rows)), table.data[start * table.data_per_row :].ctypes
         _forward_predictors(table, start, parameters, effects, etas)
-        total += _call(
+        total += call(
             table.density, rows, etas.ctypes.data, scalars.data, data.data, d_scalars.data
         )
         _backward_predictors(table, start, d_parameters, d_effects, etas)
@@ -227,17 +149,20 @@ def evaluate(model: np.ndarray, w: np.ndarray, d_w: np.ndarray) -> float:
     state, d_state = np.empty(population + effects), np.zeros(population + effects)
     parameter_tape, effect_tape = np.empty((count, 3)), np.empty((effects, 3))
 
-    total = compiled.forward_parameters(coords, w, parameters, parameter_tape)
+    w = w.copy()
+    total = stretch.forward(coords, w)
+    total += compiled.forward_parameters(coords, w, parameters, parameter_tape)
     total += compiled.forward_effects(coords, w, parameters, state, effect_tape)
     total += _log_likelihood(
         table, parameters, state[population:], d_parameters, d_state[population:]
     )
     compiled.backward_effects(coords, w, parameters, effect_tape, d_state, d_parameters, d_w)
     compiled.backward_parameters(coords, parameter_tape, d_parameters, d_w)
+    stretch.backward(coords, w, d_w)
     return total
 
 
-@c_function(types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr))
+@c_function(types.int64(types.uint64, DOUBLES, DOUBLES, DOUBLES, types.voidptr))
 def log_posterior(size: int, w: Any, gradient: Any, result: Any, model: Any) -> int:
     """nutpie's calling convention: a positive status marks a point to step back from."""
     d_w = carray(gradient, size)
@@ -248,7 +173,7 @@ def log_posterior(size: int, w: Any, gradient: Any, result: Any, model: Any) -> 
     return 0 if np.isfinite(total) else 4
 
 
-@c_function(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
+@c_function(types.int64(types.uint64, types.uint64, DOUBLES, DOUBLES, types.voidptr))
 def keep(size: int, kept: int, w: Any, out: Any, model: Any) -> int:
     """nutpie records the coordinates as they are."""
     for index in range(size):

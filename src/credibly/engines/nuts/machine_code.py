@@ -11,6 +11,7 @@ import numpy as np
 from numba import carray, types
 from numba.extending import intrinsic
 
+from credibly.kernels import vectorised
 from credibly.machine_code import cached
 from credibly.resources import waiting
 
@@ -21,15 +22,16 @@ Floats = Annotated[np.ndarray, np.float64, "array"]
 Integers = Annotated[np.ndarray, np.int64, "array"]
 Indices = Annotated[np.ndarray, np.uint32, "array"]  # unsigned, so indexing checks no sign
 
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_STAMP = sha256(b"".join(path.read_bytes() for path in _SOURCES if b"@jit" in path.read_bytes()))
+_SOURCES = [*sorted(Path(__file__).parent.glob("*.py")), Path(vectorised.__file__)]
+_TEXTS = (path.read_bytes() for path in _SOURCES)
+_STAMP = sha256(b"".join(text for text in _TEXTS if b"@jit" in text or b"@intrinsic" in text))
 
 
 def _cached(compiler: Callable, function: Callable) -> Any:
     """Keep machine code on disk, if there is a place to write it.
 
     Numba notices a change only in a function's own file, and not in those that it calls. It names
-    the cache after the function, so the name carries a digest of every file that uses `@jit`.
+    the cache after the function, so the name carries a digest of every file that it could call.
     """
     function.__qualname__ += f"_{_STAMP.hexdigest()[:12]}"
     return cached(compiler, function)

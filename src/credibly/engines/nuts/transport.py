@@ -1,10 +1,11 @@
 """Coordinates in which a model's posterior is close to standard normal.
 
-The population parameters are whitened with the Laplace approximation. Each group effect in turn is
-then measured from its conditional mean, in units of its conditional sd, given the effects before
-it and the current scales. That centres an effect where its data are strong and leaves it
-non-centred where they are weak, group by group, so there is no funnel at either end. The
-approximation only sets the coordinates: the density in them is the model's own.
+The population parameters are whitened with the Laplace approximation, and follow the scales as
+`stretch.py` says. Each group effect in turn is then measured from its conditional mean, in units of
+its conditional sd, given the effects before it and the current scales. That centres an effect where
+its data are strong and leaves it non-centred where they are weak, group by group, so there is no
+funnel at either end. The approximation only sets the coordinates: the density in them is the
+model's own.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from credibly.engines.nuts import compiled, gradient, roots
+from credibly.engines.nuts import compiled, densities, gradient, roots, stretch
 from credibly.engines.nuts.machine_code import typed
 from credibly.inference.latent.laplace import Mode
 from credibly.inference.problem import Problem, defined
@@ -46,6 +47,7 @@ class Transport:
             first_ordered=parameters.ordered.start,
             anchor=self.space.anchor,
             population_root=mode.root,
+            **stretch.fields(problem, mode),
             centres=centres,
             sds=sds,
             lower=self.space.lower,
@@ -83,12 +85,19 @@ class Transport:
 
     def forward(self, w: np.ndarray) -> tuple[Point, np.ndarray]:
         """The parameters at these coordinates, and the log of their prior times the Jacobian."""
-        top, effects, log_prior = compiled.forward_all(self.coordinates, np.ascontiguousarray(w))
+        top, state, log_prior = compiled.forward_all(self.coordinates, np.ascontiguousarray(w))
+        effects = state[:, len(self.mode.centre) :]
         shaped = (
             effects[:, self.starts[index] :][:, : np.prod(block.shape)].reshape(-1, *block.shape)
             for index, (block, _, _) in enumerate(self.problem.spec.parameters.blocks)
         )
         return Point(top, tuple(shaped)), log_prior
+
+    def position(self, w: np.ndarray) -> np.ndarray:
+        """The top-level parameters, in the coordinates of `space`."""
+        (centre, root, _), first = self.mode.top_level, len(self.mode.centre)
+        state = compiled.forward_all(self.coordinates, np.ascontiguousarray(w))[1]
+        return centre + np.hstack([state[:, :first], w[:, first : len(centre)]]) @ root.T
 
     def log_density(self, w: np.ndarray) -> np.ndarray:
         point, log_prior = self.forward(w)
@@ -128,7 +137,7 @@ class Transport:
         stacked = sparse.vstack([mixed[0][:0], *(mixed[k][order] for k in mixed_slots)], "csr")
         return typed(
             gradient.Table,
-            density=gradient.family_density(
+            density=densities.family_density(
                 problem.spec.likelihood, (*problem.row_values,)
             ).address,
             rows=count,

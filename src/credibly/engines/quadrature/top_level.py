@@ -1,17 +1,15 @@
 """Draws of the top-level parameters, under a rule of quadrature that a finer one agrees with."""
 
-from collections.abc import Sequence
-from math import prod
-
 import numpy as np
 from scipy import optimize
 
-from credibly.draws.quadrature import Rule, over_normals
+from credibly.draws.quadrature import Rule
+from credibly.engines.quadrature.marginal import Marginal
+from credibly.engines.quadrature.rules import GRADES, WIDE, rule_of
 from credibly.errors import CheckFailed
 from credibly.inference.algebra import batched
 from credibly.inference.approximation import Approximation, Density, ascend
 from credibly.inference.importance.resampling import FEWEST, Resampled, resample
-from credibly.inference.nested.marginal import NestedMarginal
 from credibly.inference.stand_in.sampling import (
     Probes,
     by_stand_in,
@@ -20,35 +18,24 @@ from credibly.inference.stand_in.sampling import (
     tolerance,
 )
 
-GRADES = ((0, 4), (0.7, 5.9), (1.4, 8.5), (2.5, 13), (4, 19))  # each rule's sharpness and reach
 PROBES = 10  # points at which a rule is compared with the next
 CHEAP = 5e8  # evaluations of a row's density, within which every proposal can have a quadrature
 DEAREST = 1000  # nodes for each row
 
 
-def rules_of(widths: Sequence[int], grade: int) -> list[Rule]:
-    sharpness, reach = GRADES[grade]
-    return [over_normals([sharpness] * width, reach) for width in widths]
-
-
-def passes(rules: Sequence[Rule]) -> int:
-    """Over the rows, in one evaluation."""
-    return prod(len(rule.nodes) for rule in rules)
-
-
 class TopLevel:
-    def __init__(self, marginal: NestedMarginal, size: int, rng: np.random.Generator) -> None:
+    def __init__(self, marginal: Marginal, size: int, rng: np.random.Generator) -> None:
         self.marginal, self.space = marginal, marginal.problem.top_level_space
         self.size, self.rng = max(size, FEWEST), rng
-        self.widths, self.grade = [factor.width for factor in marginal.nesting.factors], 0
+        self.grade = 0
 
     @property
-    def rules(self) -> list[Rule]:
-        return rules_of(self.widths, self.grade)
+    def rule(self) -> Rule:
+        return rule_of(self.marginal.width, self.grade)
 
     def log_likelihood(self, x: np.ndarray, finer: int = 0) -> np.ndarray:
-        rules = rules_of(self.widths, self.grade + finer)
-        return self.marginal.log_likelihood(self.space.constrain(x), rules)
+        rule = rule_of(self.marginal.width, min(self.grade + finer, GRADES - 1))
+        return self.marginal.log_likelihood(self.space.constrain(x), rule)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return self.log_likelihood(x) + self.space.log_prior(x)
@@ -64,13 +51,16 @@ class TopLevel:
                 self.log_likelihood, peak, self.space, self.size, self.rng, self.smoothing
             ) or self._directly(peak)
             if not self._refine(drawn.points[drawn.picks], tolerance(self.size) / 4):
-                drawn.attrs["nodes"] = passes(self.rules)
-                return self.error.added_to(drawn)
+                drawn.attrs["nodes"] = len(self.rule.nodes)
+                # An error that all points share adds up over the groups, and the evidence has it.
+                coarse, fine = (self.log_likelihood(peak.centre[None], k)[0] for k in (0, 3))
+                return self.error._replace(mean=fine - coarse).added_to(drawn)
 
     def _located(self, guess: Approximation) -> Approximation:
         """The peak. With few rows in a group, Laplace's method can miss it by many sds."""
+        wide = rule_of(self.marginal.width, max(self.grade, WIDE))
         for _ in range(4):
-            self.marginal.adapt(self.space.constrain(guess.centre))
+            self.marginal.adapt(self.space.constrain(guess.centre), wide)
             guess, moved = _quasi_newton(self.log_density, guess)
             if moved < 5:
                 break
@@ -84,7 +74,7 @@ class TopLevel:
         # A normal approximation to the log of a small sd reaches where the posterior does not.
         near = is_near(heights + self.space.log_prior(probes.points), len(self.space))
         probes, heights = probes.only(near), heights[near]
-        while self.grade + 1 < len(GRADES) and passes(self.rules) < DEAREST:
+        while self.grade + 1 < GRADES and len(self.rule.nodes) < DEAREST:
             finer = self.log_likelihood(probes.points, finer=1)
             self.error = probes.error(finer - heights)
             if self.error.sd < enough:
@@ -93,7 +83,7 @@ class TopLevel:
         raise CheckFailed("some groups' posteriors are too far from normal for its nodes")
 
     def _directly(self, peak: Approximation) -> Resampled:
-        if len(self.marginal.problem.rows) * passes(self.rules) * 2 * self.size > CHEAP:
+        if len(self.marginal.problem.rows) * len(self.rule.nodes) * 2 * self.size > CHEAP:
             raise CheckFailed("no polynomial came near enough to the marginal likelihood")
         peak = ascend(self.log_density, peak.centre, peak.root)
         return resample(self.log_density, [peak], self.space, self.size, self.rng)
@@ -106,20 +96,13 @@ class _Smoothing:
     So a block's hyperparameters give way to the Cholesky factor of that sum, with a log diagonal.
     """
 
-    def __init__(self, marginal: NestedMarginal) -> None:
-        problem, nesting = marginal.problem, marginal.nesting
-        self.space, self.population = problem.top_level_space, len(problem.space)
-        information = np.diagonal(marginal.quadratic.information, axis1=1, axis2=2)
-        self.blocks, start = [], 0
-        for factor in nesting.factors:
-            firsts = nesting.factors[-1].edges.searchsorted(factor.edges[:-1])
-            each = np.add.reduceat(information, firsts)
-            # Groups with the most information are the first to feel a small sd.
-            noise = np.nan_to_num(each.sum(axis=0) / np.square(each).sum(axis=0), nan=1)
-            for placed in (problem.spec.parameters.blocks[index] for index in factor.blocks):
-                self.blocks.append(
-                    (placed, noise[start : (start := start + placed.block.shape[1])])
-                )
+    def __init__(self, marginal: Marginal) -> None:
+        self.space, self.population = marginal.problem.top_level_space, len(marginal.problem.space)
+        each = np.vstack([tile.information.diagonal() for tile in marginal.tiles])
+        # Groups with the most information are the first to feel a small sd.
+        noise = np.nan_to_num(each.sum(axis=0) / np.square(each).sum(axis=0), nan=1)
+        ends = np.cumsum([placed.block.shape[1] for placed in marginal.blocks])
+        self.blocks = list(zip(marginal.blocks, np.split(noise, ends), strict=False))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         values, found = self.space.constrain(x), []
