@@ -51,7 +51,7 @@ def fields(problem: Problem, mode: Mode) -> dict[str, np.ndarray]:
 def _parts(problem: Problem, mode: Mode) -> dict[int, np.ndarray]:
     """The part of the population's whitened precision that each sd's prior precision accounts for.
 
-    By the envelope theorem it is u' Q u, where u is how the effects' mean moves with the population.
+    By the envelope theorem it is u' Q u, with u the change in the effects' mean along each axis.
     """
     size, effects = len(mode.centre), len(mode.effects)
     if not 0 < size * effects < MOST_NUMBERS or mode.hyper_sds.max(initial=0) < WORTHWHILE:
