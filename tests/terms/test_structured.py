@@ -10,6 +10,7 @@ from scipy import linalg, special, stats
 import credibly as cr
 from credibly.engines.nuts import gradient
 from credibly.engines.nuts.transport import Transport
+from credibly.inference.likelihood.maximum import maximum
 from credibly.inference.modes import starts
 from credibly.inference.problem import Problem
 from credibly.posterior.own_effects import as_new_groups, in_new_group
@@ -122,6 +123,62 @@ def test_the_posterior_and_new_places_are_those_of_dense_algebra(right, method, 
     means, sds = exact(right, fixed)
     np.testing.assert_allclose((table["mean"] - means) / sds, 0, atol=0.12)
     np.testing.assert_allclose(table["sd"], sds, rtol=0.1)
+
+
+ONCE = DATA.iloc[[7, 2, 11, 0, 5, 9, 3, 10, 1]]  # a row for each of some areas
+
+
+def test_a_map_with_one_row_to_an_area_collapses_to_dense_algebra(monkeypatch):
+    """With its scales known, the evidence and both parts of the effects are normal."""
+    monkeypatch.setattr("credibly.inference.latent.reduction._cost", lambda lines, dense: dense)
+    known = {"sd(car(g))": 1.5, "rho": 0.7, "sigma": 0.5, "sd(1|s)": 0.4}
+    priors = {k: f"normal({v}, 0.0001)" for k, v in known.items()} | {"Intercept": "normal(0, 2)"}
+    fit = model("car(W, gr=g) + (1 | s)", ONCE, priors=priors).fit("collapsed", seed=1)
+    spatial, Z = 1.5**2 * 0.7 * icar(scaled=True), np.eye(LEVELS)[ONCE.g]
+    whole = spatial + 1.5**2 * 0.3 * np.eye(LEVELS)
+    rows = Z @ whole @ Z.T + 4 + 0.16 * np.equal.outer(*[ONCE.s.to_numpy()] * 2) + np.eye(9) / 4
+    assert fit.attrs["log_evidence"] == pytest.approx(singular_logpdf(ONCE.y, rows), abs=0.03)
+    for name, prior in {"r(car(g))": whole, "spatial(car(g))": spatial}.items():
+        draws, gain = fit.posterior[name].values.reshape(-1, LEVELS), prior @ Z.T @ linalg.inv(rows)
+        np.testing.assert_allclose(draws.mean(axis=0), gain @ ONCE.y, atol=0.1)
+        np.testing.assert_allclose(np.cov(draws.T), prior - gain @ Z @ prior, atol=0.2)
+
+
+def test_noiseless_related_effects_have_a_bic_and_a_sensitivity():
+    """Where the likelihood is highest at no noise, its maximum is generalised least squares'."""
+    rows = pd.DataFrame({"g": range(LEVELS), "y": np.sin(3 * PLACES), "x": DATA.x[:LEVELS]})
+    own, precision = model("(1 | gr(g, cov=A))", rows, priors=None), np.linalg.inv(A)
+    gaps = rows.y - precision.sum(axis=0) @ rows.y / precision.sum()
+    expected = singular_logpdf(gaps, A * (gaps @ precision @ gaps / LEVELS))
+    assert maximum(own.spec, own.rows) == pytest.approx(expected, abs=0.02)
+    assert np.isfinite(cr.sensitivity(own.fit(seed=1), seed=1)["likelihood"]).all()
+
+
+def test_each_stratums_groups_have_their_effects_and_the_same_defaults():
+    own = model("f + (1 | gr(g, by=f))", priors=None)
+    assert str(own.priors["sd(1|g:f[a])"]) == str(own.priors["sd(1|g:f[b])"])
+    drawn = own.prior_predictive(draws=50, seed=1)
+    expected = cr.predict(drawn, DATA.iloc[:12], kind="mean")
+    np.testing.assert_allclose(cr.effects(drawn, "g")["mean"], expected["mean"])
+
+
+@pytest.mark.parametrize("term", ["car(W, gr={})", "(1 | gr({}, cov=A))"])
+def test_crossed_labels_match_a_matrixs_two_indexes(term):
+    index = pd.MultiIndex.from_arrays([["a"] * 5 + ["b"] * 9, range(LEVELS)])
+    crossed = {k: own.set_axis(index).set_axis(index, axis=1) for k, own in MATRICES.items()}
+    models = model(term.format("g")), model(term.format("f:g"), matrices=crossed)
+    first, second = (Problem.of(own.spec, own.rows).groups[0].Z for own in models)
+    np.testing.assert_allclose(first @ first.T, second @ second.T, atol=1e-9)
+
+
+def test_the_unit_of_a_maps_weights_changes_nothing_even_on_an_island():
+    lists = pd.Series({k: np.flatnonzero(row).tolist() for k, row in enumerate(W)})
+    term, heavy = "car(W, gr=g, type='icar')", pd.DataFrame(1000 * W)
+    models = [model(term, matrices={"W": own}, priors=None) for own in (lists, heavy)]
+    first, second = (cr.predict(own.prior_predictive(20, seed=1), NEW, seed=1) for own in models)
+    np.testing.assert_allclose(first, second, rtol=1e-4)
+    census = "14 areas in the map W, in 3 unconnected pieces, 1 without neighbours, 2 without rows"
+    assert census in repr(models[0])
 
 
 def singular_logpdf(x, covariance):

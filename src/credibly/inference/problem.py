@@ -175,14 +175,6 @@ def defined(log_density: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(log_density), log_density, -np.inf)
 
 
-def indicator(groups: Groups, levels: int) -> sparse.csr_array:
-    """The matrix that maps a block's flattened (levels, width) effects onto the rows."""
-    rows, width = groups.Z.shape
-    columns = groups.codes[:, None] * width + np.arange(width)
-    entries = (groups.Z.ravel(), columns.ravel(), np.arange(rows + 1) * width)
-    return sparse.csr_array(entries, shape=(rows, levels * width))
-
-
 def equal_rows(rows: Rows) -> np.ndarray | None:
     """A code that equal rows share, or None if too few are equal to be worth merging."""
     columns = [rows.y, *(values for name, values in rows.data.items() if name != "weights")]

@@ -151,6 +151,7 @@ class Assignment:
             {own.slot: own.terms for own in linears},
             lambda keys: self._choose(keys, "lkj(2)", Lkj),
             self.defaults.rows if self.likelihood.normal_scale else 0,
+            not self.design.response.additions,
         )
         return [replace(own, terms=met[own.slot]) for own in linears]
 

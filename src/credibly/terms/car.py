@@ -153,7 +153,12 @@ class Car(OneEffect, function="car", arguments="M gr? type?"):
         state["name"] = f"car({bare(call.args['gr']).name})"
         if kind == "icar":
             return [Car(**state, relation=areas)]
-        return [Bym2(**state, relation=Mixed(areas))]
+
+        def most_rows() -> float:
+            return float(np.bincount(scope.factor(call.args["gr"]).codes).max(initial=0))
+
+        single = scope.memory.recall(f"rows of one area {call.source}", most_rows) == 1
+        return [Bym2(**state, relation=Mixed(areas), single=single)]
 
     def census(self, arrays: Groups) -> str:
         """What a slip in the map would change."""
@@ -203,6 +208,7 @@ class Bym2(Car):
     """`rho` is the map's share of the variance. A fit holds the effects, and the map's part."""
 
     relation: Mixed
+    single: bool  # whether no area has two rows
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -230,8 +236,11 @@ class Bym2(Car):
 
     @property
     def most_dense(self) -> int:
-        """Two scales rule out an eigendecomposition."""
-        return 120
+        """Two scales rule out one decomposition, unless the rows are one to an area and alike.
+
+        That is also where chains fail, as they cannot tell the independent part from the noise.
+        """
+        return 7000 if self.single and self.equal_noise else 120
 
     @property
     def split(self) -> int:

@@ -24,6 +24,7 @@ class Levelled(Block):
 
     relation: Relation | None = None
     normal_rows: int = 0  # how many rows there are, if their outcome is normal with one sigma
+    equal_noise: bool = False  # whether no weights or standard errors set those rows apart
 
     @property
     def exchangeable(self) -> bool:
@@ -192,7 +193,7 @@ class Basis(Latent):
     def report(self, hyper: np.ndarray, effects: np.ndarray) -> Draws:
         own = effects.reshape(len(effects), effects[0].size)  # none, if they were not asked for
         if self.term.relation and own.size:
-            own = own @ self.term.relation.root.T
+            own = self.term.relation.colour(own.T).T
         return self.term.report(hyper, own[..., None])
 
 

@@ -23,18 +23,20 @@ type Choose = Callable[[list[str]], Lkj]
 
 
 def arranged(
-    terms: Mapping[str, tuple[Term, ...]], choose: Choose, normal_rows: int
+    terms: Mapping[str, tuple[Term, ...]],
+    choose: Choose,
+    normal_rows: int,
+    equal_noise: bool = False,
 ) -> dict[str, tuple[Term, ...]]:
     """A model's bound terms by slot, once each has met the others.
 
-    `choose` gives the prior that some keys set. `normal_rows` counts the rows of a normal outcome
-    with one sigma, and is zero for any other.
+    `choose` gives the prior that some keys set. The rest describe the rows to each `Levelled`.
     """
     changed: dict[int, Term] = {}
     sharing = defaultdict[tuple[str, str], list[GroupTerm]](list)
     for term in (term for own in terms.values() for term in own):
         if isinstance(term, Levelled) and not term.exchangeable:
-            changed[id(term)] = replace(term, normal_rows=normal_rows)
+            changed[id(term)] = replace(term, normal_rows=normal_rows, equal_noise=equal_noise)
         if isinstance(term, GroupTerm) and term.bar.id:
             sharing[term.bar.id, term.stratum].append(term)
     for parts in (parts for parts in sharing.values() if len(parts) > 1):

@@ -7,11 +7,12 @@ complement. See Bates and others (2015), section 3, and Lai, Domke and Sheldon (
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from credibly.inference.algebra import batched
+from credibly.inference.latent.noise_shares import NoiseShares
 from credibly.inference.latent.reduction import Frame, Largest, Order, reduce
 from credibly.inference.latent.stand_ins import has_stand_in
 from credibly.inference.modes.starts import LeastSquares
@@ -78,8 +79,8 @@ class Marginal:
         self.frame = frame = Frame.of(problem, fit, top_level[: len(fit.coefficients)])
         self.normal, self.odd = frame.normal, frame.odd
         self.kept = [*self.odd, *range(len(frame.origin), len(top_level))]
-        self.space = Transform([top_level[index] for index in self.kept])
         self.order, self.gram, self.factor = self._reduced(fit)
+        self.space = self._space()
         self.constant, self.count = fit.rows.constant + frame.constant, problem.weights.sum()
         self.odd_root = frame.basis[self.odd, len(self.normal) :]
         self._to_tail = -np.linalg.inv(self.odd_root).T
@@ -89,8 +90,9 @@ class Marginal:
         self._prior = np.pad(frame.prior.T @ frame.prior, (self._normal.start, 0))
         if self.factor:
             self._numbers = self.gram.size // 2 + 3 * self.factor.patterns.size
+            self._numbers += self.factor.cross.size * (self.factor.table is None)
             # Each batch reads the whole table once.
-            self._batch = int(np.clip(self.factor.table.size, BATCH, 16 * BATCH))
+            self._batch = int(np.clip(np.size(self.factor.table), BATCH, 16 * BATCH))
         else:
             self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
 
@@ -102,6 +104,14 @@ class Marginal:
         order = Order.of(self.problem)
         return order, *reduce(self.problem, fit, self.frame, order)
 
+    def _space(self) -> Transform:
+        priors, sigma = [self.top_level[index] for index in self.kept], self.parameters.scalar_span
+        for block, _, span in (self.parameters.blocks[index] for index in self.order.largest):
+            if block.covariance == "split" and sigma.stop > sigma.start:
+                places = sigma.start, *range(span.start, span.stop)
+                return NoiseShares(priors, [self.kept.index(place) for place in places])
+        return Transform(priors)
+
     def _precision(
         self, index: int, top_level: np.ndarray, width: int
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -110,6 +120,9 @@ class Marginal:
         scales = block.scales(top_level[:, span])
         if block.covariance != "correlated":
             normaliser = -block.shape[0] * np.log(scales).sum(axis=1)
+            if block.covariance == "split":  # each level has an effect of either part
+                scales = scales[:, [0, -1]]
+                normaliser = -len(cast(Largest, self.factor).cross) * np.log(scales).sum(axis=1)
             scales = scales[:, :width]
             return np.eye(scales.shape[1]) / scales[..., None] ** 2, normaliser
         inverse = batched.inverse(block.root(top_level[:, span]))
@@ -136,11 +149,7 @@ class Marginal:
         if not (factor := self.factor):
             return self._without_coefficients(sigma, tail)
         roots, log_normaliser = self._level_roots(factor.patterns, factor.counts, top_level, sigma)
-        inverses = [
-            sum(roots[..., k, a] * roots[..., k, b] for k in range(b, roots.shape[-1]))
-            for a, b in factor.pairs
-        ]
-        packed = self._packed - np.hstack(inverses) @ factor.table
+        packed = self._packed - factor.explained(roots)
         packed /= sigma[:, None] ** 2
         return Remainder(self._bordered(packed.take(factor.unpack, 1), tail), log_normaliser, roots)
 
@@ -292,8 +301,8 @@ class Marginal:
         factor = self.factor
         assert factor is not None
         columns = [column for k in self.order.largest for column in np.moveaxis(effects[k], 2, 0)]
-        if factor.rotation is not None:
-            columns = [np.empty((len(dense), len(factor.rotation)))]
+        if factor.rotations:
+            columns = [np.empty((len(dense), len(factor.cross))) for _ in factor.rotations]
         roots = {(b, a): solved.first[..., b, a].take(factor.pattern, 1) for a, b in factor.pairs}
         scores = np.hstack([-dense, solved.tail]) @ factor.cross.transpose(1, 2, 0)
         for column in columns:
@@ -305,5 +314,6 @@ class Marginal:
             column *= roots[a, a]
             for b in range(a + 1, len(columns)):
                 column += roots[b, a] * columns[b]
-        if factor.rotation is not None:
-            effects[self.order.largest[0]][:, 0] = columns[0] @ factor.rotation.T
+        if factor.rotations:
+            parts = zip(columns, factor.rotations, strict=True)
+            effects[self.order.largest[0]][:, 0] = np.hstack([own @ turn.T for own, turn in parts])

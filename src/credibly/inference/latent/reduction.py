@@ -3,18 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from credibly.inference.algebra.qr import invert_triangle, triangle
 from credibly.inference.modes.starts import LeastSquares
-from credibly.inference.problem import Problem, indicator
+from credibly.inference.problem import Problem
 from credibly.priors import Prior
 from credibly.terms import Block, Groups, GroupTerm
+from credibly.terms.car import Bym2
+from credibly.terms.latents import Latent
 
 type Matrix = np.ndarray | sparse.csr_array
+
+MOST_BASIS_TABLE = 2**23  # numbers, beyond which it saves nothing, as no levels share a pattern
 
 
 class Frame(NamedTuple):
@@ -70,12 +74,13 @@ class Largest(NamedTuple):
     pattern: np.ndarray  # of each level
     counts: np.ndarray  # of levels with each pattern
     pairs: list[tuple[int, int]]  # of effects, the earlier first
-    table: np.ndarray  # for each pair and pattern, the levels' summed outer products, packed
+    table: np.ndarray | None  # for each pair and pattern, the summed outer products, packed
     unpack: np.ndarray  # where each element of a symmetric matrix lies in its packed triangle
-    rotation: np.ndarray | None = None  # if the levels are eigenvectors of a basis's Z'Z
+    rotations: tuple[np.ndarray, ...] = ()  # from the levels to the parts of a basis, if it is one
 
     @classmethod
-    def of(cls, groups: Groups, cross: np.ndarray) -> "Largest":
+    def of(cls, groups: Groups, cross: np.ndarray, most: float = np.inf) -> "Largest":
+        """Without a table, if that would have more than `most` numbers."""
         levels, width, size = cross.shape
         own = np.empty((levels, width, width))
         for a, b in np.ndindex(width, width):
@@ -84,22 +89,65 @@ class Largest(NamedTuple):
         pairs = list(combinations_with_replacement(range(width), 2))
         lower, unpack = np.tril_indices(size), np.zeros((size, size), int)
         unpack[lower] = unpack[lower[::-1]] = range(len(lower[0]))
-        table = np.empty((len(pairs), len(counts), len(lower[0])))
-        for index, part in enumerate(np.split(cross[np.argsort(pattern)], counts.cumsum()[:-1])):
-            for row, (a, b) in zip(table, pairs, strict=True):
-                product = part[:, a].T @ part[:, b]
-                row[index] = (product if a == b else product + product.T)[lower]
+        table = None
+        if len(pairs) * len(counts) * len(lower[0]) <= most:
+            table = _table(np.split(cross[np.argsort(pattern)], counts.cumsum()[:-1]), pairs)
         cross = np.moveaxis(np.moveaxis(cross, 0, 2).copy(), 2, 0)  # levels are contiguous
-        return cls(
-            cross, patterns, pattern, counts, pairs, table.reshape(-1, len(lower[0])), unpack
-        )
+        return cls(cross, patterns, pattern, counts, pairs, table, unpack)
 
     @classmethod
     def of_basis(cls, Z: np.ndarray, cross: np.ndarray) -> "Largest":
         """Effects that share an sd stay independent when turned, and so can the data leave them."""
         sizes, rotation = np.linalg.eigh(Z.T @ Z)
         levels = Groups(np.sqrt(sizes.clip(0))[:, None], np.arange(len(sizes)))
-        return cls.of(levels, (rotation.T @ cross)[:, None])._replace(rotation=rotation)
+        found = cls.of(levels, (rotation.T @ cross)[:, None], MOST_BASIS_TABLE)
+        return found._replace(rotations=(rotation,))
+
+    @classmethod
+    def of_split(cls, Z: np.ndarray, cross: np.ndarray, split: int) -> "Largest":
+        """A basis with one sd, and after `split` independent effects with another, one to a row.
+
+        Turned by the first part's singular vectors, the rows each meet one effect of either part.
+        """
+        levels, (rows, seen) = Z.shape[1] - split, Z[:, split:].nonzero()
+        left, sizes, right = linalg.svd(Z[rows, :split], check_finite=False)
+        rotations = np.zeros((split, levels)), np.zeros((levels, levels))
+        rotations[0][:, :split] = right.T
+        rotations[1][seen, : len(seen)] = left
+        rotations[1][np.setdiff1d(range(levels), seen), range(len(seen), levels)] = 1
+        columns = np.zeros((levels, 2))
+        columns[: len(sizes), 0], columns[: len(seen), 1] = sizes, Z[rows, split + seen]
+        parts = zip(rotations, np.split(cross, [split]), strict=True)
+        cross = np.stack([rotation.T @ part for rotation, part in parts], axis=1)
+        # Each Z'Z is singular, so a table's sums would cancel where sigma is small.
+        found = cls.of(Groups(columns, np.arange(levels)), cross, most=0)
+        return found._replace(rotations=rotations)
+
+    def explained(self, roots: np.ndarray) -> np.ndarray:
+        """What the levels take from the packed C'C, given each point's inverse roots."""
+        if self.table is None:
+            lower, size = np.tril_indices(len(self.unpack)), len(self.unpack)
+            shape = len(roots), self.cross.shape[1], size, len(self.cross)
+            halves, cross = np.zeros(shape), self.cross.transpose(1, 2, 0)
+            for a, b in self.pairs:
+                halves[:, b] += roots[..., b, a].take(self.pattern, 1)[:, None] * cross[a]
+            return (halves @ halves.mT).sum(axis=1)[:, *lower]
+        inverses = [
+            sum(roots[..., k, a] * roots[..., k, b] for k in range(b, roots.shape[-1]))
+            for a, b in self.pairs
+        ]
+        return np.hstack(inverses) @ self.table
+
+
+def _table(parts: list[np.ndarray], pairs: list[tuple[int, int]]) -> np.ndarray:
+    """From the cross-products of each pattern's levels."""
+    lower = np.tril_indices(parts[0].shape[2])
+    table = np.empty((len(pairs), len(parts), len(lower[0])))
+    for index, part in enumerate(parts):
+        for row, (a, b) in zip(table, pairs, strict=True):
+            product = part[:, a].T @ part[:, b]
+            row[index] = (product if a == b else product + product.T)[lower]
+    return table.reshape(-1, len(lower[0]))
 
 
 class Order(NamedTuple):
@@ -129,13 +177,32 @@ class Order(NamedTuple):
         if largest := largest_factor(problem):
             ways.insert(0, by_levels(largest, _table_lines(problem, largest)))
         for index, block in enumerate(placed):
-            if _is_basis(block) and block.covariance == "shared":
-                ways.append(by_levels([index], block.shape[1]))
+            if _is_basis(block) and (block.covariance == "shared" or _pairs_off(problem, index)):
+                way = by_levels([index], block.shape[1])
+                ways.append(way._replace(numbers=min(way.numbers, MOST_BASIS_TABLE)))
         return min(ways, key=lambda order: order.cost)
 
 
 def _is_basis(block: Block) -> bool:
     return block.shape[0] == 1 and not isinstance(block, GroupTerm)
+
+
+def _pairs_off(problem: Problem, index: int) -> bool:
+    """Whether a split basis's independent effects each have one row at most, of equal variance."""
+    block = problem.spec.parameters.blocks[index].block
+    if block.covariance != "split" or np.ptp(_precisions(problem)):
+        return False
+    independent = problem.groups[index].Z[:, _split(block) :]
+    return bool(np.count_nonzero(independent, axis=0).max() <= 1)
+
+
+def _split(block: Block) -> int:
+    return cast(Bym2, cast(Latent, block).term).split
+
+
+def _precisions(problem: Problem) -> np.ndarray:
+    """Of the rows, relative to sigma's."""
+    return problem.weights / problem.rows.data.get("se", 1.0) ** 2
 
 
 def largest_factor(problem: Problem) -> list[int]:
@@ -156,7 +223,7 @@ def _table_lines(problem: Problem, largest: list[int]) -> int:
     """About how many pairs of effects and patterns `Largest` would have."""
     parts = [problem.groups[index] for index in largest]
     squares = sum(np.square(part.Z).sum(axis=1) for part in parts)
-    weights = problem.weights / problem.rows.data.get("se", 1.0) ** 2
+    weights = _precisions(problem)
     width = sum(part.Z.shape[1] for part in parts)
     return len(np.unique(np.bincount(parts[0].codes, weights * squares))) * width * (width + 1) // 2
 
@@ -179,7 +246,9 @@ def reduce(
         return gram, None
     groups, Z = scaled(problem, order.largest, fit)
     cross = np.hstack([_cross(Z, part) for part in parts])
-    if _is_basis(problem.spec.parameters.blocks[order.largest[0]].block):
+    if (block := problem.spec.parameters.blocks[order.largest[0]].block).covariance == "split":
+        return gram, Largest.of_split(groups.Z, cross, _split(block))
+    if _is_basis(block):
         return gram, Largest.of_basis(groups.Z, cross)
     return gram, Largest.of(groups, cross.reshape(-1, groups.Z.shape[1], len(gram)))
 
@@ -202,4 +271,4 @@ def scaled(problem: Problem, members: list[int], fit: LeastSquares) -> tuple[Gro
     parts = [problem.groups[index] for index in members]
     groups = Groups(np.hstack([part.Z for part in parts]) * fit.rows.scale[:, None], parts[0].codes)
     levels = problem.spec.parameters.blocks[members[0]].block.shape[0]
-    return groups, groups.Z if levels == 1 else indicator(groups, levels)
+    return groups, groups.Z if levels == 1 else groups.matrix(levels)
