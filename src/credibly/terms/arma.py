@@ -63,7 +63,7 @@ class Arma(Serial):
             "t": t,
             "gr": gr,
             "orders": orders,
-            "clock": Clock(clock["step"], bool(clock["whole"])),
+            "clock": Clock(clock["step"], bool(clock["whole"]), clock["typical"]),
             "unit": "days" if is_dated(t, scope) else f"in {t.source}",
         }
         if scope.residual:
@@ -76,9 +76,9 @@ class Arma(Serial):
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        """Over a gap that is no whole number of steps, only a positive coefficient has a power."""
+        """At uneven times, the default is uniform on the correlation over a typical gap."""
         bounds = (-1 if self.clock.whole else 0, 1)
-        default = "uniform({}, {})".format(*bounds)
+        default = "uniform(-1, 1)" if self.clock.whole else f"beta({self.clock.typical:.6g}, 1)"
         return tuple(
             Parameter(
                 name, counting(order), bounds, (f"{name}[1]",) * (order == 1), default=default
@@ -297,22 +297,18 @@ def _orders(call: Expression) -> dict[str, int]:
     return {name: order for name, order in orders.items() if order}
 
 
-def _clock(
-    call: Expression, times: Times, orders: dict[str, int], scope: Scope
-) -> dict[str, float]:
+def _clock(call: Expression, times: Times, orders: dict[str, int], scope: Scope) -> dict[str, Any]:
     ordered, t = times.in_order()[0], call.args["t"]
     gaps = np.diff(ordered.time, prepend=0)[ordered.continued]
     if len(scope) > 1 and not len(gaps):
         raise ModelError(f"No series of {call.source} has two rows. Check gr=, or drop the term.")
-    step, whole = Clock.learn(gaps, is_dated(t, scope))
-    if orders == {"ar": 1}:  # with no gap of one step, little tells the coefficient's sign
-        whole &= gaps.min(initial=np.inf) < 1.5 * step or not len(gaps)
-    elif not whole:
+    clock = Clock.learn(gaps, is_dated(t, scope), markov := orders == {"ar": 1})
+    if not (clock.whole or markov):
         raise ModelError(
             f"{call.source} needs times that are whole steps apart, and those of {t.source} are "
             f"not. Round them, or write ar({t.source}) or gp({t.source}), which take any times."
         )
-    return {"step": step, "whole": float(whole)}
+    return clock._asdict() | {"whole": float(clock.whole)}
 
 
 def _labelled(gr: Expression | None, times: Times, scope: Scope) -> dict[str, list]:

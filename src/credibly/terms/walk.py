@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from credibly.data.factors import Factor, label, positions
+from credibly.data.factors import label, positions
 from credibly.errors import ModelError
 from credibly.formula import limits
 from credibly.formula.algebra import APART
@@ -23,6 +23,7 @@ from credibly.formula.expressions import Expression, bare
 from credibly.priors import POSITIVE
 from credibly.terms import paths
 from credibly.terms.block import Groups
+from credibly.terms.errors import series_labels
 from credibly.terms.fixed import Fixed
 from credibly.terms.latents import OneEffect
 from credibly.terms.relations import Relation
@@ -111,7 +112,7 @@ class Walk(OneEffect, function="rw", arguments="t order? gr?"):
 
     def read(self, scope: Scope) -> Moments:
         times = scope.column(self.t)
-        series = _series(self.gr, scope).recode(positions(self.groups))[0]
+        series = series_labels(self.gr, scope).recode(positions(self.groups))[0]
         codes, free, fitted = np.zeros(len(times), np.int64), *np.zeros((2, len(times)), bool)
         near = SAME * (self.span[1] - self.span[0])
         for group, rows in _by_group(series):
@@ -181,10 +182,6 @@ class Walk(OneEffect, function="rw", arguments="t order? gr?"):
         return paths.Path(knots, np.pad(free, [(1, self.order - 1), (0, 0)]), self.step)
 
 
-def _series(gr: Expression | None, scope: Scope) -> Factor:
-    return scope.factor(gr) if gr else Factor(np.zeros(len(scope), np.int64), [""])
-
-
 def _by_group(series: np.ndarray) -> list[tuple[int, np.ndarray]]:
     order = series.argsort(kind="stable")
     groups, starts = np.unique(series[order], return_index=True)
@@ -193,7 +190,7 @@ def _by_group(series: np.ndarray) -> list[tuple[int, np.ndarray]]:
 
 def _learnt(call: Expression, order: int, scope: Scope) -> dict[str, Any]:
     times = scope.varied(call, scope.column(call.args["t"]), order + 1)
-    series, span = _series(call.args.get("gr"), scope).compact(), [times.min(), times.max()]
+    series, span = series_labels(call.args.get("gr"), scope).compact(), [times.min(), times.max()]
     near = SAME * (span[1] - span[0])
     seen = [_distinct(times[rows], near) for _, rows in _by_group(series.codes)]
     gaps = np.concatenate([np.diff(own) for own in seen])
