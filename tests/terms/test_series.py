@@ -90,9 +90,12 @@ def test_new_rows_are_drawn_jointly_given_their_series(term):
 
 
 @pytest.mark.parametrize("groups", ["", "+ (1 | g)", "+ (1 | h)"])
-@pytest.mark.parametrize(("term", "times"), [("ar(t, gr=g)", 30), ("arma(t, gr=g)", 8)])
-def test_the_collapsed_posterior_is_generalised_least_squares(term, times, groups):
-    data = panel(5, times).assign(h=lambda d: d.t % 3)
+@pytest.mark.parametrize(
+    ("term", "series", "times"),
+    [("ar(t, gr=g)", 5, 30), ("arma(t, gr=g)", 5, 8), ("arma(t, gr=g)", 40, 3)],
+)
+def test_the_collapsed_posterior_is_generalised_least_squares(term, series, times, groups):
+    data = panel(series, times).assign(h=lambda d: d.t % 3)
     pinned = {"ar": [0.5], "ma": [0.3], "sigma": 1.2, "sd": 0.7}
     used = ["ar", "sigma", *["ma"] * ("arma" in term), *["sd"] * bool(groups)]
     priors = {k: f"normal({np.ravel(pinned[k])[0]}, 0.0001)" for k in used}
@@ -193,6 +196,20 @@ def test_uneven_times_decay_by_the_power_of_their_gaps():
     whole = np.equal.outer(*[data.g.to_numpy()] * 2) * phi**lags * draw["sigma"] ** 2 / (1 - phi**2)
     joint = stats.multivariate_normal.logpdf(data.y, draw["Intercept"] + draw["x"] * data.x, whole)
     assert Predictive(prior).stack(lambda c: c.logp().T).sum() == pytest.approx(joint, rel=1e-5)
+
+
+@pytest.mark.parametrize("unit", [0.02, 0.3, 30, 1e6])
+def test_at_uneven_times_the_correlation_does_not_depend_on_their_unit(unit):
+    data = panel(2, 15).assign(t=lambda d: d.t + np.random.default_rng(1).uniform(0, 0.9, len(d)))
+    new = data[data.t == data.t.max()].assign(t=lambda d: d.t + 1)
+    one, other = (
+        cr.predict(
+            cr.Model("y ~ x + ar(t, gr=g)", data.assign(t=data.t * k)).fit(seed=1),
+            new.assign(t=new.t * k),
+        )[["mean", "sd"]]
+        for k in (1, unit)
+    )
+    np.testing.assert_allclose(other, one, atol=0.05)
 
 
 def test_checks_pass_the_true_model_and_forecasts_widen(tmp_path):

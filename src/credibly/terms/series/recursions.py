@@ -171,13 +171,17 @@ def later_precision(
 
 
 @jit
-def _times(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    product = np.zeros_like(first)
-    for i in range(len(first)):
-        for k in range(len(first)):
-            for j in range(len(first)):
-                product[i, j] += first[i, k] * second[k, j]
-    return product
+def _multiply(first: np.ndarray, second: np.ndarray, work: np.ndarray) -> None:
+    """first becomes first @ second."""
+    size = len(first)
+    for i in range(size):
+        for j in range(size):
+            work[i, j] = 0.0
+            for k in range(size):
+                work[i, j] += first[i, k] * second[k, j]
+    for i in range(size):
+        for j in range(size):
+            first[i, j] = work[i, j]
 
 
 @jit
@@ -198,18 +202,24 @@ def _arma(
     for i in range(size):
         for j in range(size):
             stationary[i, j] = shock[i] * shock[j]
-            powers[:, i, j] = i == j
+            for index in range(len(gaps)):
+                powers[index, i, j] = i == j
+    work = np.empty((size, size))
     for doubling in range(60):
+        further, left = stationary.copy(), 0.0
         for index in range(len(gaps)):
+            left += int(gaps[index]) >> doubling + 1
             if int(gaps[index]) >> doubling & 1:
-                powers[index] = _times(powers[index], step)
-        further = stationary.copy()
-        _sandwich(step, further, np.empty_like(step))
-        stationary += further
-        step = _times(step, step)
-        if np.abs(step).max() < 1e-12 and not (gaps >= 2 << doubling).any():
+                _multiply(powers[index], step, work)
+        _sandwich(step, further, work)
+        _multiply(step, step, work)
+        for i in range(size):
+            for j in range(size):
+                stationary[i, j] += further[i, j]
+                left += abs(step[i, j])
+        if left < 1e-12:
             return
-    stationary[:] = np.nan
+    stationary[0, 0] = np.nan
 
 
 @jit
@@ -242,19 +252,25 @@ def _filtered(
 ) -> tuple[np.ndarray, ...]:
     """For one draw: the means and sds given the earlier rows, the slopes and the transitions."""
     moves, components, seen, gaps = timeline
-    stationary, transitions = state_space(form, coefficients.copy().reshape(1, -1), gaps)
+    stationary, transitions = state_space(form, coefficients.reshape(1, -1), gaps)
     slopes, variances = gains(stationary, transitions, moves, components, seen)
-    sds = np.sqrt(variances[0])
-    given = (x.copy() if feedback else x * sds).reshape(1, -1, 1)
+    sds, given = np.empty(len(x)), np.empty((1, len(x), 1))
+    for t in range(len(x)):
+        sds[t] = np.sqrt(variances[0, t])
+        given[0, t, 0] = x[t] if feedback else x[t] * sds[t]
     means = forward(slopes, transitions, moves, components, seen, given, feedback)
     return means.reshape(-1), sds, slopes, transitions
+
+
+# PyTensor's arrays may be read-only or strided. As copies, they need no more code to be compiled.
 
 
 @jit
 def earlier(
     form: Any, feedback: float, moves: Any, components: Any, seen: Any, gaps: Any, own: Any, x: Any
 ) -> tuple[np.ndarray, ...]:
-    return _filtered(form, feedback, (moves, components, seen, gaps), own, x)[:2]
+    timeline = moves.copy(), components.copy(), seen.copy(), gaps.copy()
+    return _filtered(form, feedback, timeline, own.copy(), x.copy())[:2]
 
 
 @jit
@@ -271,14 +287,17 @@ def gradient_of_earlier(
     d_sds: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """By differences in the coefficients, and exact in x, where the filter is linear."""
-    timeline, d_coefficients = (moves, components, seen, gaps), np.zeros(len(coefficients))
+    timeline, x = (moves.copy(), components.copy(), seen.copy(), gaps.copy()), x.copy()
+    d_coefficients = np.zeros(len(coefficients))
     for index in range(len(coefficients)):
         for step in (-STEP, STEP):
             moved = coefficients.copy()
             moved[index] += step
             means, sds, _, _ = _filtered(form, feedback, timeline, moved, x)
-            d_coefficients[index] += (means * d_means + sds * d_sds).sum() / (2 * step)
-    _, sds, slopes, transitions = _filtered(form, feedback, timeline, coefficients, x)
-    d_means = d_means.copy().reshape(1, -1)
-    d_x = backward(slopes, transitions, moves, components, seen, d_means, feedback)[0] * seen
-    return d_coefficients, d_x if feedback else d_x * sds
+            for t in range(len(x)):
+                d_coefficients[index] += (means[t] * d_means[t] + sds[t] * d_sds[t]) / (2 * step)
+    _, sds, slopes, transitions = _filtered(form, feedback, timeline, coefficients.copy(), x)
+    d_x = backward(slopes, transitions, *timeline[:3], d_means.copy().reshape(1, -1), feedback)[0]
+    for t in range(len(x)):
+        d_x[t] *= seen[t] * (1.0 if feedback else sds[t])
+    return d_coefficients, d_x
