@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 import credibly as cr
+from credibly.inference.latent import costly
 from tests.brms_cases import assert_agrees, model_of
 
 KERNELS = {
@@ -39,7 +40,7 @@ def test_mcycle_meets_its_reference(shared):
     [
         ("x", "exp_quad", 60),
         ("x", "matern32", 40),
-        ("x", "matern52", 220),
+        ("x", "matern52", 320),
         ("xz", "exponential", 40),
         ("xzw", "exp_quad", 40),
     ],
@@ -67,9 +68,34 @@ def test_predictions_within_and_beyond_the_data_are_the_exact_ones(columns, kern
     assert fit.attrs["log_evidence"] == pytest.approx(exact, abs=0.2)
 
 
+@pytest.mark.parametrize("run", [1, 4])
+def test_scales_drawn_from_a_sketch_are_those_of_quadrature(monkeypatch, run):
+    monkeypatch.setattr(costly, "DEAR", 0)
+    monkeypatch.setattr(costly, "SHARED", 1 if run > 1 else np.inf)
+    data = places(30, "x")
+    data = pd.concat([data, data[:5].assign(y=lambda d: d.y + 0.3)])
+    priors = {"sd": "lognormal(0, 1)", "lscale": "lognormal(1, 1)", "sigma": "lognormal(-1, 1)"}
+    fit = cr.Model("y ~ 0 + gp(x, cov='matern32')", data, priors=priors).fit(seed=1)
+    axes = np.linspace([-3, -2, -2.5], [4, 5, 0.5], 60).T
+    gaps, logs = cdist(data[["x"]], data[["x"]]), np.stack(np.meshgrid(*axes, indexing="ij"), -1)
+    sizes, turns = np.linalg.eigh(KERNELS["matern32"](gaps / np.exp(axes[1])[:, None, None]))
+    variances = np.exp(2 * logs[..., :1]) * sizes[:, None] + np.exp(2 * logs[..., 2:])
+    heights = stats.norm.logpdf((data.y.to_numpy() @ turns)[:, None], 0, variances**0.5).sum(-1)
+    mass = np.exp(heights + stats.norm.logpdf(logs, [0, 1, -1]).sum(-1))
+    mean = np.tensordot(mass, logs, 3) / mass.sum()
+    sd = np.sqrt(np.tensordot(mass, (logs - mean) ** 2, 3) / mass.sum())
+    names = "sd(gp(x))", "lscale(gp(x))", "sigma"
+    drawn = np.log([fit.posterior[name].values.ravel() for name in names])
+    error = (4000 / run) ** -0.5
+    np.testing.assert_allclose((drawn.mean(axis=1) - mean) / sd, 0, atol=4 * error)
+    np.testing.assert_allclose(drawn.std(axis=1), sd, rtol=4 * error)
+    evidence = np.log(mass.sum() * np.diff(axes)[:, 0].prod())
+    assert fit.attrs["log_evidence"] == pytest.approx(evidence, abs=0.04)
+
+
 @given(st.floats(0.2, 1.5), st.floats(0.2, 1.5), st.booleans())
 def test_a_basis_in_two_columns_has_the_kernels_covariance(first, second, isotropic):
-    data = places(250, "xz").assign(z=lambda d: d.z / 2)
+    data = places(350, "xz").assign(z=lambda d: d.z / 2)
     model = cr.Model(f"y ~ gp(x, z, iso={isotropic})", data)
     (term,), (arrays,) = model.spec.parameters.terms, model.rows.matrices[""].arrays
     lengths = [10 * first] if isotropic else [10 * first, 5 * second]

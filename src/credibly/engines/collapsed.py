@@ -6,14 +6,15 @@ from scipy import special
 from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed, ModelError
 from credibly.inference.approximation import Approximation
-from credibly.inference.importance.resampling import Resampled, resample
-from credibly.inference.latent import dependent
+from credibly.inference.importance.resampling import Resampled
+from credibly.inference.latent import costly, dependent, process
 from credibly.inference.latent.marginal import MOST_KEPT, ROUNDING, Marginal, obstacle
 from credibly.inference.latent.reduction import Order
 from credibly.inference.latent.stand_ins import StandIns, corrected
 from credibly.inference.modes import marginal_modes, starts
 from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem
+from credibly.model import Point
 from credibly.model.dependence import errors_of, times_of
 from credibly.terms.errors import Errors
 
@@ -28,8 +29,8 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
         return why_not
     if errors_of(problem.spec):
         return dependent.obstacle(problem)
-    if any(block.covariance == "dense" for block, _, _ in problem.spec.parameters.blocks):
-        return None  # which NUTS does not know
+    if any(own.block.covariance in ("dense", "spectral") for own in problem.spec.parameters.blocks):
+        return None  # a Gaussian process's scales are too tied to its effects for NUTS
     if automatic and problem.effects and 3 * Order.of(problem).cost > _nuts_cost(problem):
         return "its dense matrix is too large to beat NUTS"
     return None
@@ -45,7 +46,7 @@ def sample(problem: Problem, request: Request) -> Result:
     """Coefficients whose stand-in priors prove unfaithful are drawn again, beside the scales."""
     fit, exact = starts.least_squares(problem), list[int]()
     pooled, errors = starts.pool(problem, fit), errors_of(problem.spec)
-    kind = dependent.DependentMarginal if errors else Marginal
+    kind = dependent.DependentMarginal if errors else process.kind_for(problem) or Marginal
     while True:
         stand_ins = StandIns(problem, exact)
         marginal = kind(problem, fit, stand_ins.priors)
@@ -54,8 +55,7 @@ def sample(problem: Problem, request: Request) -> Result:
         modes, visited = marginal_modes.search(marginal, pooled, fit.noise)
         if modes and problem.effects:
             _check_rounding(problem, marginal.rounding(modes[0].centre))
-        drawn = _draw_kept(marginal, modes, request)
-        point = marginal.complete(drawn.points, drawn.picks, request.rng, request.effects)
+        drawn, point = _drawn(marginal, modes, request)
         log_ratios = stand_ins.log_ratios(point.top_level)
         # The true priors may favour a place that the stand-ins leave without a draw.
         elsewhere = (stand_ins.log_ratios(_pilot(marginal, x, request.rng)) for x in visited)
@@ -81,13 +81,16 @@ def _less_sure(problem: Problem, pooled: starts.Pooled) -> starts.Pooled:
     return pooled._replace(errors=errors)
 
 
-def _draw_kept(marginal: Marginal, modes: list[Approximation], request: Request) -> Resampled:
+def _drawn(
+    marginal: Marginal, modes: list[Approximation], request: Request
+) -> tuple[Resampled, Point]:
     if len(marginal.space):
-        return resample(marginal.log_density, modes, marginal.space, request.size, request.rng)
+        return costly.draw(marginal, modes, request.size, request.rng, request.effects)
     # With known errors and normal priors, the posterior is normal.
     evidence = marginal.log_density(np.zeros((1, 0))).repeat(request.size)
     attrs = {"log_evidence": evidence[0], "log_evidence_error": 0.0}
-    return Resampled(np.zeros((1, 0)), np.zeros(request.size, int), evidence, attrs)
+    drawn = Resampled(np.zeros((1, 0)), np.zeros(request.size, int), evidence, attrs)
+    return drawn, marginal.complete(drawn.points, drawn.picks, request.rng, request.effects)
 
 
 def _pilot(marginal: Marginal, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:

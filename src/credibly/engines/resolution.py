@@ -16,13 +16,14 @@ from credibly.engines.contract import Result
 from credibly.model import Linear, Spec
 from credibly.model.dependence import errors_of
 from credibly.terms.frequencies import MOST, Frequencies
-from credibly.terms.gp import SpectralProcess
+from credibly.terms.gp import Located, SpectralProcess
 from credibly.terms.scope import Memory
 from credibly.terms.term import Draws
 
 DETECTABLE = 0.25  # times the root of the functions left out: a divergence of 0.016 nats
 ALIKE = 4  # the z score of neighbours' correlation
 SHARE = 0.9  # of the draws that a basis has to serve
+MOST_PLACES = 1500  # that get an effect each, if no basis is enough
 STEP = 1.15  # between the highest frequencies that are tried
 
 
@@ -34,9 +35,15 @@ def resolved(
         result, larger, cautions = sample(spec, rows), {}, []
         for term, linear in spec.parameters.terms.items():
             if isinstance(term, SpectralProcess) and rows.weights.any():
+                arrays = rows.matrices[linear.key].arrays[linear.terms.index(term)]
                 values = result.report(spec.parameters)
-                basis, enough = _needed(term, linear, spec, rows, values)
-                if len(basis.volumes) > term.width:
+                basis, enough = _needed(term, arrays, values, linear, spec, rows)
+                grown = len(basis.volumes) > term.width
+                places = np.unique(arrays.X[arrays.Z.any(axis=1)], axis=0)
+                most = len(basis.volumes) * grown if enough else MOST_PLACES
+                if len(places) <= most and _may_be_exact(spec, result):
+                    larger[term.key] = {"places": places.tolist()}
+                elif grown:
                     larger[term.key] = basis.state
                 elif not enough:
                     cautions.append(_too_rough(term))
@@ -47,12 +54,16 @@ def resolved(
         rows = spec.design.rows(frame)
 
 
+def _may_be_exact(spec: Spec, result: Result) -> bool:
+    """Only where one Cholesky factor serves the exact process."""
+    return result.attrs["method"] == "collapsed" and not errors_of(spec)
+
+
 def _needed(
-    term: SpectralProcess, linear: Linear, spec: Spec, rows: Rows, values: Draws
+    term: SpectralProcess, arrays: Located, values: Draws, linear: Linear, spec: Spec, rows: Rows
 ) -> tuple[Frequencies, bool]:
     """The basis that the draws call for, within the limit of size, and whether that is enough."""
-    basis, arrays = term.frequencies, rows.matrices[linear.key].arrays[linear.terms.index(term)]
-    sd, *lengths = term.hyper(values)
+    basis, (sd, *lengths) = term.frequencies, term.hyper(values)
     relative = np.column_stack(lengths) / basis.rulers
     # A row's multiplier is its first basis function, over that function alone.
     scores = _scores(linear, spec, rows, values) * arrays.Z[:, 0] / basis.columns(arrays.X)[:, 0]

@@ -12,6 +12,7 @@ from scipy import linalg, special
 from credibly.kernels import Tensor
 
 SMOOTHNESS = {"exp_quad": np.inf, "matern52": 2.5, "matern32": 1.5, "exponential": 0.5}
+FAR = 60  # the most that a correlation's log falls, since subnormal numbers are slow
 WAVES = 128  # in a random function
 
 
@@ -24,8 +25,9 @@ class Matern(NamedTuple):
     def __call__(self, squares: Tensor) -> Tensor:
         """The correlation at these squared distances."""
         if np.isinf(nu := self.smoothness):
-            return np.exp(-squares / 2)
+            return np.exp(np.maximum(-squares / 2, -FAR))
         r = np.sqrt(2 * nu * squares + 1e-300)  # which keeps the gradient at zero finite
+        r = np.minimum(r, FAR)
         return np.exp(-r) * (1 if nu < 1 else 1 + r if nu < 2 else 1 + r + r * r / 3)
 
     @property

@@ -30,7 +30,7 @@ from credibly.terms.scope import Scope
 from credibly.terms.smooth import variables_of
 from credibly.terms.term import Beyond, Draws, Parameter, Typical, weak_prior
 
-MOST_EXACT = 200  # places
+MOST_EXACT = 300  # places, to begin with
 JITTER = 1e-8  # of the variance, at each exact place
 FLOOR = 1e-9  # of the sd, for each basis function
 ALIKE = 0.04  # in the log: length scales that are kriged as one
@@ -230,14 +230,21 @@ class ExactProcess(Process):
         squares = np.square(self.places.T[:, :, None] - self.places.T[:, None])
         return squares.sum(axis=0, keepdims=True) if self.isotropic else squares
 
-    def _correlations(self, lengths: Sequence[Tensor], squares: Tensor) -> Tensor:
-        parts = [squares[k] / length[..., None, None] ** 2 for k, length in enumerate(lengths)]
-        return self.function(sum(parts[1:], parts[0])) + JITTER * np.eye(self.width)
+    def correlations(self, lengths: np.ndarray) -> np.ndarray:
+        """Among the places, for each row of length scales."""
+        lengths = np.nan_to_num(lengths, nan=1).clip(1e-60, 1e60)  # as far proposals need
+        found = self.function(np.tensordot(lengths**-2, self._squares, 1))
+        found[:, *np.diag_indices(self.width)] += JITTER
+        return found
 
     def root(self, hyper: np.ndarray) -> np.ndarray:
-        lengths = np.nan_to_num(hyper.T[1:], nan=1).clip(1e-60, 1e60)  # as far proposals need
-        correlations = self._correlations(list(lengths), self._squares)
-        return np.linalg.cholesky(correlations) * hyper[:, 0, None, None]
+        distinct, index = np.unique(hyper, axis=0, return_inverse=True)
+        roots = np.linalg.cholesky(self.correlations(distinct[:, 1:])) * distinct[:, 0, None, None]
+        return (
+            roots[index]
+            if len(roots) > 1
+            else np.broadcast_to(roots, (len(index), *roots[0].shape))
+        )
 
     def draw_effects(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Draws:
         each = np.column_stack(self.hyper(values))
@@ -246,7 +253,9 @@ class ExactProcess(Process):
 
     def declare_effects(self, graph: Graph) -> None:
         sd, *lengths = self.hyper(graph.values)
-        covariance = sd**2 * self._correlations(lengths, graph.hold(self._squares))
+        squares = graph.hold(self._squares)
+        distances = sum(squares[k] / length**2 for k, length in enumerate(lengths))
+        covariance = sd**2 * (self.function(distances) + JITTER * np.eye(self.width))
         name, dims = graph.named(self.effects[0])
         graph.values[self.effects[0].name] = pm.MvNormal(
             name, np.zeros(self.width), covariance, dims=dims, default_transform=_Whitened()

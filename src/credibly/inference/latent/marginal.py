@@ -96,6 +96,13 @@ class Marginal:
         else:
             self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
 
+    @property
+    def cost(self) -> float:
+        """Of one point, roughly, in nanoseconds."""
+        smaller = (self.parameters.blocks[index].block for index in self.order.smaller)
+        dense = (block for block in smaller if block.covariance == "dense")
+        return self.order.cost + sum(own.shape[1] ** 2 * (15 + own.shape[1] / 8) for own in dense)
+
     def report(self, point: Point) -> Draws:
         """The draws that `Parameters.report` does not know."""
         return {}
@@ -246,11 +253,18 @@ class Marginal:
         return float(ROUNDING * self.gram[-1, -1] / self._solve(x[None]).sigma[0] ** 2)
 
     def complete(
-        self, x: np.ndarray, index: np.ndarray, rng: np.random.Generator, largest: bool = True
+        self,
+        x: np.ndarray,
+        index: np.ndarray,
+        rng: np.random.Generator,
+        largest: bool = True,
+        together: int = 1,
+        heights: np.ndarray | None = None,
     ) -> Point:
         """For each of `x[index]`, the integrated parameters from their conditional normal.
 
-        Without `largest`, that factor's effects have no levels.
+        Without `largest`, that factor's effects have no levels. Runs of `together` are alike.
+        Any `heights` are filled with the log likelihood.
         """
         shapes = [block.shape for block, _, _ in self.parameters.blocks]
         for skipped in () if largest else self.order.largest:
@@ -258,12 +272,15 @@ class Marginal:
         # Each effect's draws are contiguous, so the posterior can hold them without a copy.
         effects = [np.empty((w, len(index), n)).transpose(1, 2, 0) for n, w in shapes]
         top_level = np.empty((len(index), len(self.top_level)))
-        parts = slices(len(index), self._numbers + sum(n * w for n, w in shapes), self._batch)
+        each = max(1, self._batch // (self._numbers + sum(n * w for n, w in shapes)) // together)
+        parts = slices(len(index), 1, each * together)
 
         def some(job: tuple[slice, np.random.Generator]) -> None:
             part, own = job
             distinct, copies = np.unique(index[part], return_inverse=True)
-            solved = Solved(*(v[copies] for v in self._solve(x[distinct])))
+            solved = Solved(*(_repeated(v, copies) for v in self._solve(x[distinct])))
+            if heights is not None:
+                heights[part] = solved.log_density
             self._fill(solved, top_level[part], [e[part] for e in effects], own)
 
         in_threads(some, list(zip(parts, rng.spawn(len(parts)), strict=True)), "Drawing effects")
@@ -317,3 +334,10 @@ class Marginal:
         if factor.rotations:
             parts = zip(columns, factor.rotations, strict=True)
             effects[self.order.largest[0]][:, 0] = np.hstack([own @ turn.T for own, turn in parts])
+
+
+def _repeated(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`values[index]`, without copying a single large factor."""
+    if len(values) > 1:
+        return values[index]
+    return np.broadcast_to(values, (len(index), *values.shape[1:]))
