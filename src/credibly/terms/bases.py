@@ -9,20 +9,27 @@ type State = dict[str, Any]  # JSON-safe
 
 def learn_polynomial(x: np.ndarray, degree: int) -> State:
     """The recurrence of R's orthogonal polynomials, on standardised x so that none overflows."""
-    from formulaic.transforms import poly
-
-    state: State = {}
-    centre, spread = float(x.mean()), float(x.std())
-    poly((x - centre) / spread, degree, _state=state)
-    lists = {key: [float(found[k]) for k in sorted(found)] for key, found in state.items()}
-    return {"centre": centre, "spread": spread, **lists}
+    state: State = {"centre": float(x.mean()), "spread": float(x.std()), "alpha": []}
+    state["norms2"], z, before, last = [float(len(x))], standard(x, state), 0 * x, np.ones(len(x))
+    for k in range(degree):
+        state["alpha"].append(float(z @ last**2 / state["norms2"][k]))
+        before, last = last, _next_polynomial(z, before, last, k, state)
+        state["norms2"].append(float(last @ last))
+    return state
 
 
 def polynomial(x: np.ndarray, degree: int, state: State) -> np.ndarray:
-    from formulaic.transforms import poly
+    z, columns = standard(x, state), [0 * x, np.ones(len(x))]
+    for k in range(degree):
+        columns.append(_next_polynomial(z, columns[-2], columns[-1], k, state))
+    return np.column_stack(columns[2:]) / np.sqrt(state["norms2"][1:])
 
-    recurrence = {key: dict(enumerate(map(float, state[key]))) for key in ("alpha", "norms2")}
-    return np.asarray(poly(standard(x, state), degree, _state=recurrence))
+
+def _next_polynomial(
+    z: np.ndarray, before: np.ndarray, last: np.ndarray, k: int, state: State
+) -> np.ndarray:
+    """Stieltjes's three-term recurrence, from the monic polynomials of degrees k - 1 and k."""
+    return (z - state["alpha"][k]) * last - state["norms2"][k] / state["norms2"][k - 1] * before
 
 
 def b_splines(x: np.ndarray, knots: list[float], degree: int) -> np.ndarray:
