@@ -136,7 +136,7 @@ class DependentMarginal(Marginal):
         )
 
     def _tabled(self) -> Products:
-        """For each kind of move, the products of now with now, now with before, and before's own."""
+        """For each kind of move, the products of now with now, with before, and before's own."""
         now, tables = self._columns[None], []
         before = np.roll(now, 1, axis=1)
         for move in (*range(len(self.timeline.gaps)), -1):
