@@ -9,7 +9,7 @@ import credibly as cr
 from credibly.families.hazards import with_knots
 from credibly.families.likelihood import likelihood_of
 
-KNOTS, SLOPES, MU = np.log([0.5, 2, 7, 30]), np.array([2.0, 0.8, 0.3, 1.5]), 0.4
+KNOTS, SLOPES, MU = np.log([0.5, 2, 7, 30]), np.array([2.0, 0.1, 1.5]), 0.4
 LIKELIHOOD = likelihood_of(with_knots(4), additions=frozenset(["cens"]))
 
 
@@ -22,7 +22,9 @@ def values_at(y, code=0, slopes=SLOPES):
 
 
 def cumulative_hazard(t):
-    spline = interpolate.make_interp_spline(KNOTS, SLOPES, k=1).antiderivative()
+    heights = np.cumsum([0, *(SLOPES * np.diff(KNOTS))])
+    slopes = [SLOPES[0], stats.hmean(SLOPES[:2]), stats.hmean(SLOPES[1:]), SLOPES[2]]
+    spline = interpolate.CubicHermiteSpline(KNOTS, heights, slopes)
 
     def inside(t):
         return MU * np.exp(spline(np.log(t)) - spline(KNOTS[1]))
@@ -32,7 +34,7 @@ def cumulative_hazard(t):
 
 
 def test_the_density_and_both_tails_are_the_splines(slopes_agree):
-    t = np.array([1e-200, 0.1, 0.6, 2, 3, 20, 31, 1e6])
+    t = np.array([1e-200, 0.1, 0.6, 2.001, 3, 20, 31, 1e6])
     H = cumulative_hazard(t)
     hazard = (cumulative_hazard(t * (1 + 1e-6)) - cumulative_hazard(t * (1 - 1e-6))) / (2e-6 * t)
     assert LIKELIHOOD.logp(values_at(t))[0] == pytest.approx(np.log(hazard) - H, rel=1e-6)
@@ -44,7 +46,7 @@ def test_the_density_and_both_tails_are_the_splines(slopes_agree):
 
 def test_equal_slopes_make_a_weibull():
     t, weibull = [0.6, 3, 29], stats.weibull_min(1.7, scale=2 * MU ** (-1 / 1.7))
-    assert LIKELIHOOD.logp(values_at(t, 0, [1.7] * 4))[0] == pytest.approx(weibull.logpdf(t))
+    assert LIKELIHOOD.logp(values_at(t, 0, [1.7] * 3))[0] == pytest.approx(weibull.logpdf(t))
 
 
 def test_its_mean_median_and_draws():

@@ -112,3 +112,8 @@ def test_a_hurdle_with_no_more_positive_rows_than_coefficients_has_no_funnel():
     data = {"x": np.linspace(-1, 1, 40), "y": np.r_[3.0, np.zeros(38), 11.0]}
     fit = cr.Model("y ~ x", data, "hurdle_gamma").fit(seed=1, method="importance")
     assert cr.summary(fit).loc["shape", "upper"] < 20
+
+
+def test_a_column_may_be_called_disc_where_no_parameter_is():
+    data = {"k": [1, 2, 3, 2], "disc": [0.5, 1, 2, 4]}
+    assert "disc" in cr.Model("k ~ disc", data, "cumulative").priors

@@ -4,7 +4,7 @@ import numpy as np
 
 from credibly.terms.scope import Scope
 
-FEWEST, MOST = 2, 15  # knots, each of which brings one parameter
+MOST = 15  # pieces between knots, each of which brings one parameter
 KEY = "baseline knots"
 
 
@@ -18,7 +18,7 @@ def middle(count: int) -> int:
     return (count - 1) // 2
 
 
-def place_knots(events: np.ndarray, times: np.ndarray, count: int | None) -> list[float]:
+def place_knots(events: np.ndarray, times: np.ndarray, pieces: int | None) -> list[float]:
     """Logs of times: just before the first event, at quantiles of the events, and after all times.
 
     The quantiles crowd towards the ends, where events are sparse and hazards bend most. By default
@@ -27,10 +27,10 @@ def place_knots(events: np.ndarray, times: np.ndarray, count: int | None) -> lis
     events, times = (np.log(own[own > 0]) for own in (events, times))
     if not len(events):
         events = times = times if len(times) else np.zeros(1)
-    count = count or int(np.clip(round(1 + len(events) ** (1 / 3)), 3, 9))
+    pieces = pieces or int(np.clip(round(len(events) ** (1 / 3)), 2, 9))
     first, last = events.min(), times.max()
     margin = (last - first) / 200 or 0.01
-    shares = (1 - np.cos(np.linspace(0, np.pi, count)[1:-1])) / 2
+    shares = (1 - np.cos(np.linspace(0, np.pi, pieces + 1)[1:-1])) / 2
     inner = np.unique(np.quantile(events, shares))
     return np.r_[first - margin, inner[(first < inner) & (inner < last)], last + margin].tolist()
 

@@ -54,7 +54,10 @@ class Learnt:
         operands = {name: self.types[name].operand(values) for name, values in arrays.items()}
         prefixes = tuple(f"{key}_" for key in (*self.trees.components, *self.trees.sides) if key)
         ordered = (k for k, own in self.types.items() if isinstance(own, Labels) and own.ordered)
-        known = self.parameters, prefixes, self.trees.matrices, frozenset(ordered)
+        # An ordered outcome has these parameters only if they have formulas.
+        unused = {"disc", "cs"} - {*self.trees.sides} if self.outcome == "ordered" else set()
+        parameters = tuple(name for name in self.parameters if name not in unused)
+        known = parameters, prefixes, self.trees.matrices, frozenset(ordered)
         return Scope(operands, index, self.memory, self.times, *known)
 
     def scope_of_no_rows(self) -> Scope:

@@ -66,13 +66,13 @@ def _check_parts(left: Left, outcome: Outcome) -> None:
 def _learn_baseline(left: Left, outcome: Outcome, scope: Scope) -> int:
     """Place the knots of a baseline hazard, and say how many there are."""
     if outcome != "survival":
-        if left.knots is not None:
+        if left.pieces is not None:
             raise ModelError("bhaz() sets a baseline hazard, which only family='cox' has.")
         return 0
-    if left.knots is not None and not baseline.FEWEST <= left.knots <= baseline.MOST:
-        raise ModelError(f"In bhaz(), df must be from {baseline.FEWEST} to {baseline.MOST}.")
+    if left.pieces is not None and not 1 <= left.pieces <= baseline.MOST:
+        raise ModelError(f"In bhaz(), df must be from 1 to {baseline.MOST}.")
     knots = scope.memory.recall(
-        baseline.KEY, lambda: baseline.place_knots(*events_and_times(left, scope), left.knots)
+        baseline.KEY, lambda: baseline.place_knots(*events_and_times(left, scope), left.pieces)
     )
     return len(knots)
 

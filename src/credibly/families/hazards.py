@@ -1,22 +1,26 @@
 """Proportional hazards with a spline baseline.
 
-The log of the cumulative hazard H is a spline in log time (Royston and Parmar 2002), whose slope is
-a Weibull's shape. Here that slope is positive at each knot and straight between them, so H rises.
-At the middle knot H is `mu` and the slope is `shape`; `baseline1` and so on are the other knots'
-slopes, as multiples of that. Before the first knot the hazard is constant, and after the last it
-stays at its average since the knot before.
+The log of the cumulative hazard H is a cubic spline in log time (Royston and Parmar 2002), whose
+slope is a Weibull's shape. Its parameters are the average slopes between knots, which the data
+measure almost apart. At a knot the slope is the harmonic mean of those beside it, so H always rises
+(Fritsch and Butland 1984).
+
+At the middle knot H is `mu`. The piece that starts there has the average slope `shape`, and
+`baseline1` and so on are the other pieces', as multiples of it. Before the first knot the hazard is
+constant, and after the last it stays at its average since the knot before.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 
-from credibly.design.baseline import FEWEST, knot_names, middle
+from credibly.design.baseline import knot_names, middle
 from credibly.errors import ModelError
 from credibly.families.builtin import BUILT_IN, drawn_by
 from credibly.families.family import Family, Scale
@@ -24,6 +28,7 @@ from credibly.kernels import Tensor
 from credibly.kernels.rare import rarely
 from credibly.priors import POSITIVE
 
+_STEPS = 8  # of Newton's method, to invert a piece
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 
 
@@ -31,71 +36,89 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 class _Spline:
     """log(H / mu) as a function of log time, on tensors or arrays."""
 
-    slopes: Sequence[Tensor]
+    shape: Tensor
+    averages: Sequence[Tensor]  # each piece's slope, as a multiple of the shape
     knots: Sequence[Tensor]
 
     @classmethod
     def of(cls, shape: Tensor, *rest: Tensor) -> Self:
-        """`rest` is the other knots' multiples of the shape, and then the knots."""
-        knots, slopes = rest[len(rest) // 2 :], [shape * own for own in rest[: len(rest) // 2]]
-        slopes.insert(middle(len(knots)), shape)
-        return cls(slopes, knots)
+        """`rest` is the other pieces' multiples, and then the knots."""
+        count = len(rest) // 2 + 1
+        averages = [*rest[:-count]]
+        averages.insert(middle(count), 1.0)
+        return cls(shape, averages, rest[-count:])
 
     @cached_property
     def widths(self) -> list[Tensor]:
-        return [end - start for start, end in zip(self.knots, self.knots[1:], strict=False)]
+        return [end - start for start, end in pairwise(self.knots)]
 
     @cached_property
-    def rises(self) -> list[Tensor]:
-        return [w * (self.slopes[k] + self.slopes[k + 1]) / 2 for k, w in enumerate(self.widths)]
-
-    @cached_property
-    def heights(self) -> list[Tensor]:
-        """Its value at each knot."""
-        at = middle(len(self.knots))
-        return [sum(self.rises[at:k]) - sum(self.rises[k:at]) for k in range(len(self.knots))]
+    def slopes(self) -> list[Tensor]:
+        """At each knot, as multiples of the shape."""
+        inner = (2 * a * b / (a + b) for a, b in pairwise(self.averages))
+        return [self.averages[0], *inner, self.averages[-1]]
 
     @cached_property
     def growth(self) -> Tensor:
         """The hazard after the last knot, over H at that knot."""
-        return np.expm1(-self.rises[-1]) / np.expm1(-self.widths[-1]) * np.exp(-self.knots[-1])
+        rise = self.shape * self.averages[-1] * self.widths[-1]
+        return np.expm1(-rise) / np.expm1(-self.widths[-1]) * np.exp(-self.knots[-1])
+
+    @cached_property
+    def cubics(self) -> np.ndarray:
+        """(4, pieces, ...): the coefficients of 1, u, u² and u³, for u from 0 to 1 along each."""
+        averages = np.array([self.shape * own for own in self.averages])
+        slopes = np.array([self.shape * own for own in self.slopes])
+        rise, start, end = np.array(self.widths) * [averages, slopes[:-1], slopes[1:]]
+        heights = rise.cumsum(axis=0) - rise
+        heights -= heights[middle(len(self.knots))]
+        return np.array([heights, start, 3 * rise - 2 * start - end, start + end - 2 * rise])
 
 
 def _baseline(y: Tensor, spline: _Spline) -> tuple[Tensor, Tensor]:
-    """The logs of the hazard and of its integral, both over mu."""
-    x, knots, slopes = pt.log(y), spline.knots, spline.slopes
-    height, slope = spline.heights[0], slopes[0]
-    for k, width in enumerate(spline.widths):
-        along = pt.clip((x - knots[k]) / width, 0, 1)
-        change = (slopes[k + 1] - slopes[k]) * along
-        height, slope = height + width * along * (slopes[k] + change / 2), slope + change
-    early, late = x < knots[0], x > knots[-1]
-    rate = pt.switch(late, spline.growth, slope * pt.exp(-pt.maximum(x, knots[0])))
-    rate = pt.switch(early, pt.exp(-knots[0]), rate)
-    beyond = pt.log1p(spline.growth * pt.maximum(y - pt.exp(knots[-1]), 0))
-    return height + pt.log(rate), height + pt.minimum(x - knots[0], 0) + beyond
+    """The log of the hazard, and its integral H, both over mu.
+
+    In Hermite's basis, each parameter multiplies something that depends on the row alone.
+    """
+    x, knots, at = pt.log(y), spline.knots, middle(len(spline.knots))
+    pieces = [(pt.clip((x - knots[k]) / w, 0, 1), w) for k, w in enumerate(spline.widths)]
+    heights, slopes = [], []
+    for k, (own, (u, width)) in enumerate(zip(spline.averages, pieces, strict=True)):
+        heights.append(own * (width * (u * u * (3 - 2 * u) - float(k < at))))
+        slopes.append(own * (6 * u * (1 - u)))
+    sides = pairwise([(1.0, 0.0), *pieces, (0.0, 0.0)])
+    for own, ((v, before), (u, after)) in zip(spline.slopes, sides, strict=True):
+        heights.append(own * (before * v * v * (v - 1) + after * u * (1 - u) ** 2))
+        slopes.append(own * (v * (3 * v - 2) + u * (3 * u - 4)))
+    height, slope = (spline.shape * pt.add(*own) for own in (heights, slopes))
+    rate = pt.switch(x < knots[0], 1, slope) * pt.exp(-pt.maximum(x, knots[0]))
+    rate = pt.switch(x > knots[-1], spline.growth, rate)
+    beyond = 1 + spline.growth * pt.maximum(y - pt.exp(knots[-1]), 0)
+    return height + pt.log(rate), pt.exp(height) * beyond * pt.minimum(y * pt.exp(-knots[0]), 1)
 
 
 def _logp(y: Tensor, mu: Tensor, *rest: Tensor) -> Tensor:
     hazard, cumulative = _baseline(y, _Spline.of(*rest))
-    density = pt.log(mu) + hazard - mu * pt.exp(cumulative)
+    density = pt.log(mu) + hazard - mu * cumulative
     return check_parameters(pt.switch(y < 0, -np.inf, density), mu > 0)
 
 
 def _logcdf(y: Tensor, mu: Tensor, *rest: Tensor) -> Tensor:
     cumulative = _baseline(pt.maximum(y, 0), _Spline.of(*rest))[1]
-    return pt.switch(y > 0, pt.log1mexp(-mu * pt.exp(cumulative)), -np.inf)
+    return pt.switch(y > 0, pt.log1mexp(-mu * cumulative), -np.inf)
 
 
 def _time_at(cumulative: np.ndarray, spline: _Spline) -> np.ndarray:
-    """When H / mu reaches these values. Each piece adds the root of a quadratic."""
-    height, heights, slopes = np.log(cumulative), spline.heights, spline.slopes
-    x = spline.knots[0] + np.minimum(height - heights[0], 0)
-    for k, width in enumerate(spline.widths):
-        rise = np.clip(height - heights[k], 0, spline.rises[k])
-        square = slopes[k] ** 2 + 2 * rise * (slopes[k + 1] - slopes[k]) / width
-        x = x + 2 * rise / (slopes[k] + np.sqrt(np.maximum(square, 0)))
-    return np.exp(x) + np.expm1(np.maximum(height - heights[-1], 0)) / spline.growth
+    """When H / mu reaches these values."""
+    level, cubics = np.log(cumulative), spline.cubics
+    piece = (level >= cubics[0, 1:]).sum(axis=0)
+    height, a, b, c = np.take_along_axis(cubics, piece[None, None], axis=1)[:, 0]
+    rise = np.clip(level - height, 0, a + b + c)
+    u, left = rise / (a + b + c), level - height - rise
+    for _ in range(_STEPS):
+        u = np.clip(u - (u * (a + u * (b + u * c)) - rise) / (a + u * (2 * b + 3 * u * c)), 0, 1)
+    x = np.choose(piece, spline.knots) + u * np.choose(piece, spline.widths) + np.minimum(left, 0)
+    return np.exp(x) + np.expm1(np.maximum(left, 0)) / spline.growth
 
 
 def _draw(rng: np.random.Generator, mu: np.ndarray, *rest: np.ndarray) -> np.ndarray:
@@ -109,13 +132,12 @@ def _median(mu: np.ndarray, *rest: np.ndarray) -> np.ndarray:
 def _mean(mu: np.ndarray, *rest: np.ndarray) -> np.ndarray:
     """The area under the survival curve: exact at both ends, and by quadrature between knots."""
     spline, along = _Spline.of(*rest), (_NODES + 1) / 2
-    knots, slopes = [own.flat[0] for own in spline.knots], spline.slopes  # all rows share the knots
-    first, last = (np.maximum(mu * np.exp(spline.heights[k]), 1e-300) for k in (0, -1))
+    knots, cubics = [own.flat[0] for own in spline.knots], spline.cubics  # rows share the knots
+    first, last = np.maximum(mu * np.exp([cubics[0, 0], cubics[:, -1].sum(axis=0)]), 1e-300)
     area = np.exp(-last) / (last * spline.growth) - np.exp(knots[0]) * np.expm1(-first) / first
     for k, width in enumerate(np.diff(knots)):
-        basis = [np.ones(len(along)), width * (along - along**2 / 2), width * along**2 / 2]
-        logs = np.column_stack([np.log(mu) + spline.heights[k], slopes[k], slopes[k + 1]]) @ basis
-        area += np.exp(-np.exp(logs)) @ (width / 2 * _WEIGHTS * np.exp(knots[k] + width * along))
+        hazards = mu[:, None] * np.exp(cubics[:, k].T @ along ** np.arange(4)[:, None])
+        area += np.exp(-hazards) @ (width / 2 * _WEIGHTS * np.exp(knots[k] + width * along))
     return area
 
 
@@ -140,7 +162,7 @@ class Hazards(Family):
 
     @property
     def knots(self) -> tuple[str, ...]:
-        return knot_names(len(self.priors))
+        return knot_names(len(self.priors) + 1)
 
     def call(self, function: str, values: Mapping[str, Any]) -> Any:
         return getattr(self, function)(*(values[k] for k in (*self.arguments, *self.knots)))
@@ -149,7 +171,7 @@ class Hazards(Family):
         if link not in (None, self.link) or fixed:
             raise ModelError(
                 "The cox family keeps its log link, and fixes no parameter. The formula sets its "
-                "number of knots, as in 'Surv(time, status) | bhaz(df=8) ~ x'."
+                "number of pieces, as in 'Surv(time, status) | bhaz(df=8) ~ x'."
             )
         return self
 
@@ -159,7 +181,7 @@ class Hazards(Family):
 
 @cache
 def with_knots(count: int) -> Family:
-    priors = {"shape": _shape} | {f"baseline{k}": "lognormal(0, 1)" for k in range(1, count)}
+    priors = {"shape": _shape} | {f"baseline{k}": "lognormal(0, 1)" for k in range(1, count - 1)}
     return Hazards(
         "cox",
         partial(drawn_by, _draw, logp=_logp, logcdf=_logcdf),
@@ -173,4 +195,4 @@ def with_knots(count: int) -> Family:
     )
 
 
-cox = BUILT_IN["cox"] = with_knots(FEWEST)
+cox = BUILT_IN["cox"] = with_knots(2)

@@ -21,7 +21,7 @@ class Left:
     keeps_sigma: bool
     scales_weights: bool | None  # None if the formula does not say
     source: str
-    knots: int | None = None  # of a baseline hazard, if the formula says
+    pieces: int | None = None  # of a baseline hazard, if the formula says
 
     @property
     def parts(self) -> list[Expression]:
@@ -74,10 +74,10 @@ def parse_left(tree: Expression, columns: Collection[str]) -> Left:
     }
     keeps_sigma = "se" in calls and calls["se"].option("sigma", False, bool)
     scales = calls["weights"].option("scale", None, bool) if "weights" in calls else None
-    knots = calls["bhaz"].option("df", None, int) if "bhaz" in calls else None
+    pieces = calls["bhaz"].option("df", None, int) if "bhaz" in calls else None
     if y.op == "cbind" and "trials" in additions:
         additions[TOTAL] = additions.pop("trials")
-    return Left(y, additions, keeps_sigma, scales, tree.source, knots)
+    return Left(y, additions, keeps_sigma, scales, tree.source, pieces)
 
 
 def _parts(cbind: Expression, columns: Collection[str]) -> Expression:
