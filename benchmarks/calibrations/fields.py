@@ -28,8 +28,8 @@ def neighbours():
     return pd.DataFrame(W)
 
 
-def model(formula, family="normal", **priors):
-    rng, g = np.random.default_rng(0), np.tile(np.arange(GROUPS), 5)
+def model(formula, family="normal", repeats=5, **priors):
+    rng, g = np.random.default_rng(0), np.tile(np.arange(GROUPS), repeats)
     rows = pd.DataFrame({"g": g, "h": rng.permutation(g), "f": np.where(g % 2, "a", "b")})
     rows[["x", "u", "v"]] = rng.uniform(0.1, 2, (len(g), 3))
     rows = rows.assign(x=rows["x"] - 1, y=rng.poisson(3, len(g)))
@@ -52,5 +52,5 @@ CASES = [
     ),
     Case("strata", partial(model, "y ~ x + (1 | gr(g, by=f))")),
     Case("precision-slopes-poisson", partial(model, "y ~ x + (x | gr(g, prec=Q))", "poisson")),
-    Case("bym2", partial(model, "y ~ x + car(W, gr=g)")),
+    Case("bym2-one-row", partial(model, "y ~ x + car(W, gr=g)", repeats=1)),
 ]

@@ -7,14 +7,17 @@ neighbours imply. That is too far for importance sampling, while the other param
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy.special import ndtri
 
 from credibly.design import Rows
 from credibly.draws import lattice
+from credibly.families.likelihood import Likelihood
+from credibly.families.links import Link
 from credibly.model import Spec
-from credibly.posterior import populations
+from credibly.posterior import centres, populations
 from credibly.posterior.linear_predictor import Arrays, levelled, on_rows
 from credibly.posterior.weights import observations
 from credibly.terms.latents import Levelled
@@ -97,6 +100,17 @@ def _middle_and_variance(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return middle, ((upper - lower) / (2 * ndtri(0.75))) ** 2 + 1e-200
 
 
+def _of_normal(
+    likelihood: Likelihood, inputs: Arrays, sds: Arrays, weights: np.ndarray
+) -> np.ndarray:
+    """The weighted likelihood is a normal curve in the mean, which the effects only widen."""
+    (slot,), y = sds, cast(Link, likelihood.normal_scale).forward(inputs["y"])
+    mean, sigma = centres.normal_parts(likelihood, inputs, {})
+    peak, noise = weights * likelihood.logp({**inputs, slot: y}), sigma**2 / weights
+    whole = noise + sds[slot] ** 2
+    return peak - (np.log(whole / noise) + (y - mean) ** 2 / whole) / 2
+
+
 def integrated_logp(spec: Spec, values: Arrays, rows: Rows, rng: np.random.Generator) -> np.ndarray:
     """(draws, rows): the log of the weighted likelihood's average over the new groups.
 
@@ -105,6 +119,8 @@ def integrated_logp(spec: Spec, values: Arrays, rows: Rows, rng: np.random.Gener
     inputs, parts = spec.row_inputs(values, _as_fitted(spec, rows)), _own_parts(spec, values, rows)
     means = {slot: inputs[slot] - effect for slot, (effect, _) in parts.items()}
     sds = {slot: np.sqrt(variance) for slot, (_, variance) in parts.items()}
+    if spec.likelihood.normal_scale:
+        return _of_normal(spec.likelihood, inputs | means, sds, rows.weights)
     noise = rng.standard_normal((len(parts), len(next(iter(values.values()))), 1))
     axes = [_axis(inputs[k], parts[k][0], sds[k], own) for k, own in zip(parts, noise, strict=True)]
 
