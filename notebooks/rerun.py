@@ -22,7 +22,8 @@ def executed(notebook):
     """Run the notebook in a new kernel, which replaces its outputs. A cell's error is raised."""
     client = NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)
     client.extra_arguments = [PATHLESS_WARNINGS]
-    client.execute(env=os.environ | {"TQDM_DISABLE": "1"})
+    inline = "module://matplotlib_inline.backend_inline"
+    client.execute(env=os.environ | {"TQDM_DISABLE": "1", "MPLBACKEND": inline})
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
     for cell in notebook.cells:
         for output in cell.get("outputs", []):

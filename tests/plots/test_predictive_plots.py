@@ -128,7 +128,8 @@ def test_a_figure_is_not_held_by_pyplot(kids):
     assert (plt.get_fignums(), figure()) == (before, None)
 
 
-def test_a_notebook_shows_each_figure_once():
+def test_a_notebook_shows_each_figure_once(monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # or the kernel would not draw inline
     cells = {
         "from credibly.plots import style": 0,
         "style.panels()[0]": 1,
