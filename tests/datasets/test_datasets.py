@@ -59,7 +59,7 @@ def test_every_example_has_credit_and_the_bundled_ones_are_whole():
     assert info.drop(columns="bundled").map(len).gt(0).all(axis=None)
     assert set(info.index[~info["bundled"]]) == set(DOWNLOADS)
     for name in info.index[info["bundled"]]:
-        assert datasets.load(name).notna().all(axis=None)
+        assert datasets.load(name).isna().sum().sum() == {"airquality": 44}.get(name, 0)
 
 
 def test_every_bundled_file_is_listed_and_its_licence_has_its_text():

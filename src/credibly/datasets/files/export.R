@@ -7,7 +7,7 @@ save <- function(frame, name) write.csv(frame, paste0(name, ".csv"), row.names =
 for (name in c("kidiq", "radon", "wells", "roaches")) save(take(name, "rstanarm"), name)
 for (name in c("sleepstudy", "cbpp")) save(take(name, "lme4"), name)
 save(MASS::UScrime, "UScrime")
-save(datasets::DNase, "DNase")
+for (name in c("DNase", "airquality")) save(take(name, "datasets"), name)
 save(with(MASS::housing, data.frame(Sat, Infl, Type, Cont)[rep(seq_along(Freq), Freq), ]), "housing")
 save(transform(survival::veteran, censored = 1 - status, status = NULL), "veteran")
 words <- subset(take("fhch2010", "afex"), task == "lexdec" & stimulus == "word")
