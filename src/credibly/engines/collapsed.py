@@ -16,11 +16,13 @@ from credibly.inference.modes.cautions import cautions
 from credibly.inference.problem import Problem
 from credibly.model import Point
 from credibly.model.dependence import errors_of, times_of
+from credibly.terms import Field
 from credibly.terms.errors import Errors
 
 OPTIONS = ()
 KNOWS = (Errors,)
 MOST_ROUNDING = 2  # in the log density, by a bound that is far above the usual error
+FIXED_COST = 5e5  # nanoseconds of a draw by NUTS, however small the model
 MOST_RATIO = 500_000  # of the groups' sd to sigma
 
 
@@ -31,15 +33,19 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
         return dependent.obstacle(problem)
     if any(own.block.covariance in ("dense", "spectral") for own in problem.spec.parameters.blocks):
         return None  # a Gaussian process's scales are too tied to its effects for NUTS
-    if automatic and problem.effects and 3 * Order.of(problem).cost > _nuts_cost(problem):
+    cost = 3 * Order.of(problem).cost if automatic and problem.effects else 0
+    if cost > FIXED_COST and cost > _nuts_cost(problem.with_sparse_fields()):
         return "its dense matrix is too large to beat NUTS"
     return None
 
 
 def _nuts_cost(problem: Problem) -> float:
-    """A rough count of the nanoseconds for one draw."""
+    """A rough count of the nanoseconds for one draw. Far more effects than rows mix slowly."""
     columns = problem.columns[0].raw.shape[1] / 4 + sum(2 * g.Z.shape[1] for g in problem.groups)
-    return 20 * len(problem.rows) * (2 + columns) + 5e5
+    fields = (own.block for own in problem.spec.parameters.blocks if isinstance(own.block, Field))
+    ties = sum(own.whitening.nnz for own in fields if own.whitening is not None)
+    cost = 20 * (len(problem.rows) * (2 + columns) + 8 * ties) + FIXED_COST
+    return cost * (10 if problem.effects > 2 * len(problem.rows) else 1)
 
 
 def sample(problem: Problem, request: Request) -> Result:

@@ -1,7 +1,7 @@
 """A model's rows arranged for sampling, and their log likelihood at many points at once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from credibly.model import Linear, Point, Spec
 from credibly.priors import Prior
 from credibly.resources import in_threads, slices
 from credibly.terms import Groups, Operator
+from credibly.terms.latents import Basis
 
 TILE = 2048  # rows that are evaluated together
 WEAK = 0.01  # the reciprocal sd of a prior that only keeps estimates finite, in typical changes
@@ -54,6 +55,12 @@ class Problem:
         return cls(
             spec, rows.take(np.unique(codes, return_index=True)[1]), np.bincount(codes, weights)
         )
+
+    def with_sparse_fields(self) -> "Problem":
+        """For Markov chains, which a dense `Basis` slows. Only a count of rows allows one."""
+        if not any(isinstance(own.block, Basis) for own in self.spec.parameters.blocks):
+            return self
+        return replace(self, spec=replace(self.spec, defaults=replace(self.spec.defaults, rows=0)))
 
     @cached_property
     def space(self) -> Transform:
