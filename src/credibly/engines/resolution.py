@@ -40,7 +40,7 @@ def resolved(
                 basis, enough = _needed(term, arrays, values, linear, spec, rows)
                 grown = len(basis.volumes) > term.width
                 places = np.unique(arrays.X[arrays.Z.any(axis=1)], axis=0)
-                most = len(basis.volumes) * grown if enough else MOST_PLACES
+                most = 0.6 * len(basis.volumes) * grown if enough else MOST_PLACES
                 if len(places) <= most and _may_be_exact(spec, result):
                     larger[term.key] = {"places": places.tolist()}
                 elif grown:

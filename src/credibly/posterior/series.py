@@ -10,6 +10,7 @@ from credibly.design import Rows
 from credibly.model import Spec, dependence
 from credibly.posterior.linear_predictor import Arrays
 from credibly.resources import check_memory, in_threads, slices
+from credibly.terms.series.filter import Form
 from credibly.terms.series.prediction import Forecast, Given
 
 type Pair = tuple[np.ndarray, np.ndarray]
@@ -29,6 +30,7 @@ class RowErrors:
         self.times, self.coefficients = dependence.times_of(spec, rows), term.coefficients(values)
         self.fitted = rows.take(slice(0)) if fitted is None else fitted.take(fitted.weights > 0)
         self._held: dict[str, tuple[np.ndarray, ...]] = {}
+        self._neighbours: dict[Given, list[Pair]] = {}
         self._lock = Lock()
 
     @cached_property
@@ -48,15 +50,38 @@ class RowErrors:
         """The mean and sd, for some draws and rows."""
         if not self._has_past or (given == "nothing" and self.forecast.is_fitted.all()):
             return np.zeros((1, 1)), self._stationary[which]
-        needed = self.fitted.take(self.forecast.needed)
+        if self.term.form == Form(p=1):
+            return self._from_neighbours(given, which, part)
 
         def some(draws: slice) -> Pair:
-            inputs = self.spec.row_inputs({k: v[draws] for k, v in self.values.items()}, needed)
-            errors = dependence.standardised(self.spec, inputs, needed.y)
+            errors = self._errors(draws, self._needed)
             return self.forecast.moments(self.coefficients[draws], errors, given)
 
         mean, sd = self._of(given, some, which, part, 2)
         return mean, sd
+
+    @cached_property
+    def _needed(self) -> Rows:
+        return self.fitted.take(self.forecast.needed)
+
+    def _errors(self, draws: slice, rows: Rows) -> np.ndarray:
+        inputs = self.spec.row_inputs({k: v[draws] for k, v in self.values.items()}, rows)
+        return np.asarray(dependence.standardised(self.spec, inputs, rows.y))
+
+    def _from_neighbours(self, given: Given, which: slice, part: slice) -> Pair:
+        """Under AR(1), a row's error depends on others only through the nearest on either side."""
+        with self._lock:
+            if given not in self._neighbours:
+                self._neighbours[given] = self.forecast.neighbours(given)
+        score, precision = np.zeros((1, 1)), np.ones((1, 1))
+        for rows, steps in self._neighbours[given]:
+            if np.isfinite(steps[part]).any():
+                gaps, index = np.unique(steps[part], return_inverse=True)
+                r = self.coefficients[which] ** gaps
+                errors = self._errors(which, self._needed.take(rows[part]))
+                score = score + (r / (1 - r**2))[:, index] * errors
+                precision = precision + (r**2 / (1 - r**2))[:, index]
+        return score / precision, self._stationary[which] / np.sqrt(precision)
 
     def draws(
         self, stream: Callable[[int], np.random.Generator], which: slice, part: slice

@@ -18,9 +18,10 @@ from credibly.terms.covariance_functions import Matern
 
 DEAR = 9e4  # nanoseconds for one point, from which a sketch pays
 SHARED = 1e6  # and for each draw that shares the point's factorisation
+FEWEST_RUNS = 650
 MOST_SKETCHED = 7  # parameters
 ROUNDS = 10
-CLOSE = 0.08  # the sd of a sketch's error, at which it serves
+CLOSE = 0.08  # the sd of a sketch's error, at which it serves; later rounds ask for less
 EVEN = 0.8  # effective draws per draw, that the exact density must then leave
 DEEP = 10.0  # below the peak, from where a sketch follows the log of the depth
 FREEDOM, REACH = 10, 10.0  # of the t density that it departs from; and how far, in sds
@@ -34,7 +35,7 @@ def draw(
     effects: bool,
 ) -> tuple[Resampled, Point]:
     """If points are very dear, runs of draws share one. All else is drawn afresh for each."""
-    run = max(1, min(int(marginal.cost / SHARED), size // FEWEST))
+    run = max(1, min(int(marginal.cost / SHARED), size // FEWEST_RUNS))
     distinct, runs = -(-size // run), np.arange(size) // run
 
     def completed(drawn: Resampled, heights: np.ndarray | None = None) -> tuple[Resampled, Point]:
@@ -83,7 +84,7 @@ def _sketched(marginal: Marginal, peak: Approximation, rng: np.random.Generator)
     size, density = len(peak.centre), marginal.log_density
     x = peak.centre + 1.5 * rng.standard_normal((15 * size, size)) @ peak.root.T
     heights = density(x)
-    for _ in range(ROUNDS):
+    for attempt in range(ROUNDS):
         sketch = _Sketch(peak, x, heights)
         drawn = resample(sketch, [peak], marginal.space, FEWEST, rng)
         draws = drawn.points[drawn.picks]
@@ -93,7 +94,8 @@ def _sketched(marginal: Marginal, peak: Approximation, rng: np.random.Generator)
         x, heights = np.vstack([x, new]), np.append(heights, fresh)
         gaps = fresh - sketch(new)
         missed = (gaps > 0.7) & (fresh > heights.max() - size - 7)
-        if probes.error(gaps[: len(probes.points)].clip(-1)).sd < CLOSE and not missed.any():
+        error = probes.error(gaps[: len(probes.points)].clip(-1)).sd
+        if error < CLOSE * (1 + attempt / 6) and not missed.any():
             return _Sketch(peak, x, heights)
     raise CheckFailed("no sketch came near enough")
 

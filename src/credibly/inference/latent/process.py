@@ -38,6 +38,15 @@ def _widest(problem: Problem) -> int | None:
     return max(widths, key=widths.__getitem__, default=None)
 
 
+def _solved(roots: np.ndarray, right: np.ndarray, transposed: str) -> np.ndarray:
+    """Triangular solves, all in one call if the draws share a root."""
+    if not roots.strides[0]:
+        return linalg.solve_triangular(roots[0], right.T, transposed, True, check_finite=False).T
+    if transposed == "T":
+        return batched.solve_transposed(roots, right)
+    return batched.solve_transposed(roots.mT[:, ::-1, ::-1], right[:, ::-1])[:, ::-1]
+
+
 class _ProcessFirst(Marginal):
     def __init__(self, problem: Problem, fit: LeastSquares, priors: Sequence[Prior] = ()) -> None:
         super().__init__(problem, fit, priors)
@@ -91,7 +100,7 @@ class _Spectral(_ProcessFirst):
         (root, half), scales = self._parts(solved, dense), self._block.scales
         standard, seen = rng.standard_normal((len(dense), len(self._own))), slice(half.shape[1])
         noisy = half / solved.sigma[:, None] + standard[:, seen]
-        standard[:, seen] = batched.solve_transposed(root, noisy)
+        standard[:, seen] = _solved(root, noisy, "T")
         effects[self.order.largest[0]][:, 0] = standard * scales(solved.top_level[:, self._span])
 
 
@@ -124,7 +133,6 @@ class _Exact(_ProcessFirst):
         (root, half), sigma = self._parts(solved, dense), solved.sigma[:, None]
         prior = self._block.root(solved.top_level[:, self._span])
         first, second = rng.standard_normal((2, *half.shape))
-        noisy = (self._sizes * np.matvec(prior, first) + sigma * second)[..., None]
-        half -= linalg.solve_triangular(root, noisy, lower=True, check_finite=False)[..., 0]
-        weights = self._sizes * batched.solve_transposed(root, half) / sigma**2
+        half -= _solved(root, self._sizes * np.matvec(prior, first) + sigma * second, "N")
+        weights = self._sizes * _solved(root, half, "T") / sigma**2
         effects[self.order.largest[0]][:, 0] = np.matvec(prior, first + np.vecmat(weights, prior))

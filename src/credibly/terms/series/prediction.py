@@ -40,6 +40,26 @@ class Forecast:
             sd = np.where(smoothed, own.sds_given_others, sd)
         return tuple(np.broadcast_to(part, x.shape)[:, self._asked] for part in (mean, sd))  # type: ignore[return-value]
 
+    def neighbours(self, given: Given) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Before and after each row, the nearest of `needed` that is given, and the steps to it.
+
+        Where there is none, the steps are infinite.
+        """
+        moves, _, seen, gaps = self.timeline
+        series, places = np.cumsum(moves == -1), np.flatnonzero(seen)
+        clock, asked = np.append(gaps, 0)[moves].cumsum(), self._asked
+        sides = places.searchsorted(asked) - 1, places.searchsorted(asked, "right")
+        rows, found = self._fitted.argsort(), []
+        for side, used in zip(sides, (given != "nothing", given == "others"), strict=True):
+            near = side.clip(0, len(places) - 1)
+            known = (
+                (used | ~self.is_fitted) & (near == side) & (series[places[near]] == series[asked])
+            )
+            found.append(
+                (rows[near], np.where(known, abs(clock[places[near]] - clock[asked]), np.inf))
+            )
+        return found
+
     def deviations(self, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A joint draw about the means given nothing: a new series, less its own forecast."""
         seen = self.timeline.seen
