@@ -176,12 +176,11 @@ def objection(name: str, piece: Joint, rows: JointRows, automatic: bool = False)
 
 
 def _starts(piece: Joint, rows: JointRows) -> dict[str, Start]:
-    """The modes of each part by itself, if the search knows all their terms."""
-    if any(unknown_term(part.spec) for part in piece.parts.values()):
-        return {}
+    """The modes of each part by itself, of those whose terms the search knows."""
     return {
         name: start_of(choice.prepared(part.spec, rows[name].observed), exact=not part.reads)
         for name, part in piece.parts.items()
+        if not unknown_term(part.spec)
     }
 
 
@@ -265,17 +264,22 @@ def _rivals(peaks: list[Approximation]) -> tuple[str, ...]:
 def _pymc(piece: Joint, rows: JointRows, starts: Mapping[str, Start], request: Request) -> Result:
     parts, variables = piece.parts.values(), graph.sampled(piece)
     likelihoods = tuple(part.spec.likelihood for part in parts)
-    target = pymc.target_of(partial(graph.build, piece, rows), variables, likelihoods, bool(starts))
-    target = replace(target, constant=graph.log_units(piece, rows))
-    if starts:
-        values: Draws = {}
-        for part in parts:
-            own = starts[part.name]
-            values |= piece.joint_values(part, pymc.around(own.problem, own.modes[0], request.rng))
-        values |= {name: np.zeros(pymc.STARTS) for link in piece.links for name in link.names}
-        given = {name: np.tile(rows[name].y, (pymc.STARTS, 1)) for name in piece.parts}
-        values |= piece.unknown_values(given, rows)
-        target = replace(target, starts={own.name: values[own.name] for own in variables})
+    target = pymc.target_of(partial(graph.build, piece, rows), variables, likelihoods, True)
+    values: Draws = {}
+    for part in parts:
+        if start := starts.get(part.name):
+            own = pymc.around(start.problem, start.modes[0], request.rng)
+        else:
+            alone = choice.sample(
+                part.spec, rows[part.name].observed, "auto", pymc.STARTS, 1, request.rng
+            )
+            own = alone.report(part.spec.parameters)
+        values |= piece.joint_values(part, own)
+    values |= {name: np.zeros(pymc.STARTS) for link in piece.links for name in link.names}
+    given = {name: np.tile(rows[name].y, (pymc.STARTS, 1)) for name in piece.parts}
+    values |= piece.unknown_values(given, rows)
+    first = {own.name: values[own.name] for own in variables}
+    target = replace(target, starts=first, constant=graph.log_units(piece, rows))
     settings = Settings(pymc.TUNE, 0.9).as_requested(request)
     return chains.sample([target], variables, request, settings)
 

@@ -1,7 +1,7 @@
 """A joint model's parameters, under the names that users see."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -32,9 +32,13 @@ class JointParameters:
 
     @property
     def linears(self) -> tuple[Linear, ...]:
-        """Every part's, for their codings."""
+        """Every part's, for their codings. They name their outcome only if those differ."""
         parts = self.joint.parts.values()
-        return tuple(replace(own, prefix=p.prefix + own.prefix) for p in parts for own in p.linears)
+        told = {(k, v) for own in parts for p in own.linears for k, v in p.predictor.codings()}
+        differ = len(told) > len(dict(told))
+        return tuple(
+            replace(own, prefix=p.prefix * differ + own.prefix) for p in parts for own in p.linears
+        )
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:

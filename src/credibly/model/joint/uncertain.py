@@ -10,6 +10,7 @@ from operator import add, mul, neg, truediv
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from credibly.data.columns import Numbers
 from credibly.design import Design, Predictor, as_frame
@@ -177,6 +178,7 @@ def variable_of(name: str, stand_ins: StandIns) -> Variable:
 @dataclass(frozen=True, eq=False)
 class _UncertainDesign(Design):
     stand_ins: Mapping[str, StandIns] = field(default_factory=dict)
+    incomplete: Sequence[int] = ()  # the places of the rows that lack the outcome or a predictor
 
     def __post_init__(self, training: Scope | None) -> None:
         super().__post_init__(training)
@@ -191,13 +193,20 @@ class _UncertainDesign(Design):
         return super().read(data if PLACE in data else data.assign(**{PLACE: -1}), **options)
 
 
-def with_uncertain(spec: Spec, saved: Mapping[str, Sequence[list]]) -> Spec:
-    """The specification that predicts from draws of these columns' true values."""
-    old, stand_ins = spec.design, {name: StandIns(*own) for name, own in saved.items()}
+def recorded(design: Design, frame: pd.DataFrame) -> np.ndarray:
+    """Which of a fit's rows hold only what was observed, and so can be drawn as data."""
+    if not isinstance(design, _UncertainDesign):
+        return np.ones(len(frame), bool)
+    return ~np.isin(frame[PLACE], design.incomplete)
+
+
+def with_uncertain(spec: Spec, saved: Mapping[str, Any]) -> Spec:
+    """The specification that predicts from draws of some columns' true values."""
+    old, stand_ins = spec.design, {name: StandIns(*own) for name, own in saved["columns"].items()}
     learnt = {own.name: getattr(old, own.name) for own in fields(Learnt)}
     learnt["trees"] = replace(old.trees, family_columns=(*old.trees.family_columns, PLACE))
     learnt["types"] = {**old.types, PLACE: Numbers(boolean=False)}
-    design = _UncertainDesign(**learnt, stand_ins=stand_ins)
+    design = _UncertainDesign(**learnt, stand_ins=stand_ins, incomplete=saved["incomplete"])
     defaults = {
         key: replace(own, terms=(*own.terms, ()))
         if Uncertain.within(old.predictors[key], stand_ins)

@@ -49,7 +49,7 @@ def view_on(
     idata: xr.DataTree,
     outcome: object,
     observed: bool,
-    data: object = None,
+    data: Any = None,
     seed: Seed = None,
     grown: Grown | None = None,
 ) -> tuple[xr.DataTree, object]:
@@ -64,35 +64,40 @@ def view_on(
     if grown:
         saved["design"] = grown.design.to_dict()
         own |= {name: np.hstack([own[name], drawn]) for name, drawn in grown.effects.items()}
-    if part.reads:
-        frame, saved[STAND_INS] = frame.assign(**{PLACE: np.arange(len(frame))}), {}
+    shown = seen[part.name] if observed else np.ones(len(frame), bool)
+    if part.reads or not seen[part.name][shown].all():
+        frame, columns = frame.assign(**{PLACE: np.arange(len(frame))}), {}
         new: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        if data is not None:
+        if data is not None and part.reads:
             data = as_frame(data)
             new = uncertain_predictors(joint, part, values, data, generator(seed))
             data = data.assign(**{PLACE: len(frame) + np.arange(len(data))}) if new else data
         for name in part.reads:
             at = np.flatnonzero(~seen[name] | joint.parts[name].measured)
             drawn = values[joint.latents[name].name] if len(at) else np.zeros((np.prod(shape), 0))
-            frame = _with_means(frame, name, at, drawn)
-            places, means = at, frame[name].to_numpy()[at]
+            frame = _filled(frame.assign(**{name: frame[name].where(seen[name])}), name, at, drawn)
+            places, numbers = at, frame[name].to_numpy()[at]
             if name in new:
-                data = _with_means(data, name, *new[name])  # type: ignore[arg-type]
+                data = _filled(data, name, *new[name])
                 places = np.append(at, len(frame) + new[name][0])
-                means = np.append(means, data[name].to_numpy()[new[name][0]])
+                numbers = np.append(numbers, data[name].to_numpy()[new[name][0]])
                 drawn = np.hstack([drawn, new[name][1]])
-            saved[STAND_INS][name] = stand_ins = StandIns(places.tolist(), means.tolist())
+            columns[name] = stand_ins = StandIns(places.tolist(), numbers.tolist())
             own[variable_of(name, stand_ins).name] = drawn
-    frame = frame[seen[part.name]] if observed else frame
-    return _as_fit(idata, json.dumps(saved), frame, own, shape[0]), data
+        complete = np.all([seen[name] for name in (part.name, *part.reads)], axis=0)
+        saved[STAND_INS] = {"columns": columns, "incomplete": np.flatnonzero(~complete).tolist()}
+    return _as_fit(idata, json.dumps(saved), frame[shown], own, shape[0]), data
 
 
-def _with_means(frame: pd.DataFrame, name: str, at: np.ndarray, draws: np.ndarray) -> pd.DataFrame:
+def _filled(frame: pd.DataFrame, name: str, at: np.ndarray, draws: np.ndarray) -> pd.DataFrame:
+    """With the means of some rows' draws in a column's gaps, but within its range.
+
+    Tables and plots of effects span the column, and set it to its very ends.
+    """
     column = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, copy=True, na_value=np.nan)
-    # Tables and plots of effects span the column, and set it to its very ends.
     known = column[np.isfinite(column)]
     ends = np.nextafter([known.min(), known.max()], [np.inf, -np.inf]) if len(known) else [None] * 2
-    column[at] = draws.mean(axis=0).clip(*ends)
+    column[at] = np.where(np.isnan(column[at]), draws.mean(axis=0).clip(*ends), column[at])
     return frame.assign(**{name: column})
 
 
