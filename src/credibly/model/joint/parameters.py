@@ -1,7 +1,7 @@
 """A joint model's parameters, under the names that users see."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
