@@ -152,3 +152,11 @@ def test_parts_match_r(family, parts, expected, slopes_agree):
     values = {name: np.atleast_2d(value).astype(float) for name, value in values.items()}
     close(own.logp(values)[0], expected)
     slopes_agree(own, values)
+
+
+@pytest.mark.parametrize("gap", [1e-5, 1e-9, 1e-15])
+def test_tweedie_tends_to_a_gamma(gap):
+    y = np.array([[0.01, 1, 9]])
+    values = {"mu": np.log([[2]]), "phi": np.full((1, 1), 0.5), "power": np.full((1, 1), 2 - gap)}
+    found = likelihood_of(cr.families.tweedie).logp(values | {"y": y})
+    assert found == pytest.approx(stats.gamma.logpdf(y, 2), abs=1e-3)

@@ -16,6 +16,7 @@ from credibly.families.family import Scale
 from credibly.kernels import Tensor
 from credibly.kernels.rare import rarely
 
+_NEARLY_GAMMA = np.float64(2 - 1e-6)  # nearer to two, the terms would cancel to noise
 _FIRST = 20  # terms, which serve where there are up to about five amounts
 _AROUND = 12  # terms on each side of the largest, where there are more
 
@@ -44,12 +45,12 @@ def _around_the_largest(log_z: Any, alpha: Any) -> Any:
 
 
 def _logp(y: Tensor, mu: Tensor, phi: Tensor, power: Tensor) -> Tensor:
+    valid, power = (mu > 0, phi > 0, power > 1, power < 2), pt.minimum(power, _NEARLY_GAMMA)
     alpha, amount = (2 - power) / (power - 1), pt.switch(y > 0, y, 1)
     rate = pt.exp((1 - power) * pt.log(mu)) / phi
     log_z = alpha * (pt.log(amount) - pt.log(phi * (power - 1))) - pt.log(phi * (2 - power))
     above = _log_series(pt.switch(y > 0, log_z, -20.0), alpha) - pt.log(amount)
     density = pt.switch(y > 0, above, 0) - rate * (y / (power - 1) + mu / (2 - power))
-    valid = mu > 0, phi > 0, power > 1, power < 2
     return check_parameters(pt.switch(y < 0, -np.inf, density), *valid)
 
 
