@@ -166,6 +166,15 @@ class Model:
         linears = (linear for linear in self.spec.parameters.linears if linear.key == MAIN)
         return tuple(label for own in linears for label in own.labels[own.has_intercept :])
 
+    def mi_formulas(self, data: object) -> list[str]:
+        """This model's formulas, with `mi()` on each column that has gaps in `data` and allows it.
+
+        Examples
+        --------
+        >>> cr.Model(model.mi_formulas(table), table)
+        """
+        return learning.mi_formulas(self.spec, as_frame(data))
+
     def sections(self) -> dict[str, display.Section]:
         """What printing shows, as tables of text under their headings."""
         return display.sections(self.spec, self.rows)

@@ -33,7 +33,9 @@ def learn_columns(
     needed = [name for name in raw if name not in formulas.optional]
     gaps = ((n, coded[n][0] < 0 if n in coded else pd.isna(raw[n].array)) for n in needed)
     found = {name: gap for name, gap in gaps if gap.any()}
-    keep, dropped = _complete(data, found, lambda: imputing.advice([formulas], raw, found))
+    keep, dropped = _complete(
+        data, found, lambda: imputing.advice(imputing.plan([formulas], raw, found), found)
+    )
     if keep is not None:
         raw = {name: _kept(data, name, values, keep) for name, values in raw.items()}
     columns: dict[str, Column] = {}

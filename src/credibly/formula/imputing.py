@@ -1,6 +1,7 @@
 """The formulas that would keep the rows which a model drops for their gaps."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,14 +29,19 @@ def is_polynomial(node: Expression) -> bool:
     return known and all(map(is_polynomial, node.operands))
 
 
-def advice(
+class Plan(NamedTuple):
+    formulas: list[str]
+    hard: list[str]  # the columns whose gaps still drop their rows
+
+
+def plan(
     outcomes: Sequence[Formulas],
     columns: Mapping[str, pd.Series],
     gaps: Mapping[str, np.ndarray],
     texts: Sequence[str] = (),
     imputed: Collection[str] = (),
-) -> str:
-    """A sentence or two for the warning. `texts` are the typed formulas of several outcomes."""
+) -> Plan:
+    """A joint model also gives its formulas as typed, and the columns that they impute already."""
     texts = texts or _spelt_out(outcomes[0])
     lacking = [name for name, rows in gaps.items() if rows.any()]
     measured = {name for text in texts for name in _within_calls(text, "me")}
@@ -44,18 +50,23 @@ def advice(
         for name in lacking
         if name not in measured and all(_is_imputable(name, columns, own) for own in outcomes)
     ]
-    hard = [name for name in lacking if name not in imputable]
-    lost, left = (np.any([gaps[k] for k in names], axis=0).sum() for names in (lacking, hard))
-    if left == lost:
-        return f"mi() cannot impute {listing(hard)} here. To keep the rows, {POOL}."
     lefts = variables(own.left.y for own in outcomes)
     formulas = [_with_marks(text, imputable, lefts) for text in texts]
     known = _predictors(outcomes, columns, {*imputable, *imputed, *lefts})
+    groups = [f"(1 | {quote(name)})" for own in outcomes for name in _groupings(own)]
     for name in (name for name in imputable if name not in lefts):
-        groups = (f"(1 | {quote(g)})" for own in outcomes for g in _groupings(own))
         terms = dict.fromkeys([*known, *groups])
         formulas.append(f"{quote(name)} | mi() ~ {' + '.join(terms) or 1}")
         known.append(f"mi({quote(name)})")
+    return Plan(formulas, [name for name in lacking if name not in imputable])
+
+
+def advice(found: Plan, gaps: Mapping[str, np.ndarray]) -> str:
+    """A sentence or two for the warning."""
+    formulas, hard = found
+    lost, left = (np.any([gaps[k] for k in names], axis=0).sum() for names in (gaps, hard))
+    if left == lost:
+        return f"mi() cannot impute {listing(hard)} here. To keep the rows, {POOL}."
     if not hard:
         return f"To keep them, use the formulas {formulas}."
     return (

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -234,9 +235,22 @@ def _tell_of_dropped(
     gaps = {name: lost & values.isna().to_numpy() for name, values in columns.items()}
     gaps["blank text"] = lost & ~np.any([lost & False, *gaps.values()], axis=0)
     trees = [own.spec.design.trees for own in learnt]
-    return warn_of_gaps(
-        data, gaps, lambda: imputing.advice(trees, columns, gaps, formulas, imputed)
-    )
+    plan = partial(imputing.plan, trees, columns, gaps, formulas, imputed)
+    return warn_of_gaps(data, gaps, lambda: imputing.advice(plan(), gaps))
+
+
+def mi_formulas(spec: Spec | Joint, data: pd.DataFrame) -> list[str]:
+    """The formulas that would keep those of a table's rows which this model drops."""
+    parts = [*spec.parts.values()] if isinstance(spec, Joint) else [Part(spec, "")]
+    trees = [part.spec.design.trees for part in parts]
+    imputed = [k for part in parts if part.imputed for k in part.spec.design.response.variables]
+    names = [name for own in trees for name in own.variables() if name not in imputed]
+    if absent := [name for name in names if name not in data]:
+        raise unknown("column", absent[0], data.columns)
+    columns = {name: plain(data, name) for name in names}
+    gaps = {name: values.isna().to_numpy() for name, values in columns.items()}
+    texts = spec.formulas if isinstance(spec, Joint) else ()
+    return imputing.plan(trees, columns, gaps, texts, imputed).formulas
 
 
 def _correlated(
