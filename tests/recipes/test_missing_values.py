@@ -17,7 +17,7 @@ def shown(folder):
 
 def test_it_keeps_every_row_of_its_example(tmp_path):
     test_recipes.test_only_its_parameters_know_the_example(RECIPE)
-    assert run(RECIPE, tmp_path).count("ModelWarning") == 1  # of the rows that the usual model drops
+    assert run(RECIPE, tmp_path).count("ModelWarning") == 1  # of the dropped rows
     assert "37 of them lack Ozone" in shown(tmp_path)
 
 
@@ -27,5 +27,6 @@ def test_a_binary_outcome_with_gaps_in_a_number_and_in_a_factor(tmp_path):
     table["smoker"] = table["smoker"].mask(place == 5)
     table.to_csv(tmp_path / "my.csv", index=False)
     formula = "`got better` ~ `weekly dose` + smoker"
-    assert "1 in 'smoker'" in run(RECIPE, tmp_path, data="my.csv", formula=formula, family="bernoulli")
+    complaints = run(RECIPE, tmp_path, data="my.csv", formula=formula, family="bernoulli")
+    assert "1 in 'smoker'" in complaints
     assert "149 rows" in shown(tmp_path)
