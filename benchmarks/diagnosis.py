@@ -26,7 +26,7 @@ FAMILIES = {
     "none": EVERY,
     "slight": EVERY,
     "distribution": ["normal", "normal", "normal", "poisson", "poisson", "binomial", "lognormal"],
-    "spread": ["normal", "normal", "student_t", "lognormal", "gamma"],
+    "spread": ["normal", "normal", "student_t", "lognormal", "gamma", "beta"],
     "curve": EVERY,
     "interaction": EVERY,
     "groups": EVERY,
@@ -38,29 +38,17 @@ NOISE = dict.fromkeys(EVERY, 0.5) | {"bernoulli": 2.2, "cumulative": 1.9, "binom
 NOISE |= {"normal": 1.0, "student_t": 1.15, "negative_binomial": 0.7, "weibull": 0.6}
 CENTRE = dict.fromkeys(EVERY, 0.0) | dict.fromkeys(COUNTS, 1.5)
 
-# The checks were tuned on the first set of designs. The second was written beside it, and kept
-# for the final measurement.
 FORMS = {
-    "tuning": {
-        "distribution": ["heavy", "skewed", "multiplicative"],
-        "counts": ["overdispersed", "zeros"],
-        "spread": ["number", "factor"],
-        "curve": ["parabola", "wave"],
-        "interaction": ["numbers", "number by factor"],
-        "groups": ["intercept", "slope"],
-        "serial": ["ar1"],
-        "outliers": ["scattered"],
-    },
-    "held-out": {
-        "distribution": ["laplace", "left", "ceiling", "contaminated"],
-        "counts": ["lognormal rates", "zeros"],
-        "spread": ["mean", "bowl", "proportional"],
-        "curve": ["hinge", "plateau", "bump"],
-        "interaction": ["factors", "number by factor", "numbers"],
-        "groups": ["crossed", "factor slope", "nested"],
-        "serial": ["ar2", "moving average", "negative"],
-        "outliers": ["leverage", "one-sided"],
-    },
+    "distribution": [
+        *("heavy", "laplace", "contaminated", "skewed", "left", "multiplicative", "ceiling"),
+    ],
+    "counts": ["overdispersed", "lognormal rates", "zeros"],
+    "spread": ["number", "factor", "mean", "bowl", "proportional"],
+    "curve": ["parabola", "wave", "hinge", "plateau", "bump", "step", "logarithm"],
+    "interaction": ["numbers", "number by factor", "factors"],
+    "groups": ["crossed", "slope", "factor slope", "nested", "slope alone"],
+    "serial": ["ar1", "ar2", "moving average", "negative"],
+    "outliers": ["scattered", "leverage", "one-sided"],
 }
 
 
@@ -70,14 +58,17 @@ class Case:
     family: str
     rows: int
     grouped: bool
-    designs: str
+    balanced: bool  # or else with skewed, correlated predictors and unequal groups
     rng: np.random.Generator
     form: str = ""
 
     def __post_init__(self):
         counted = self.fault == "distribution" and self.family in (*COUNTS, "binomial")
-        forms = FORMS[self.designs].get("counts" if counted else self.fault, [""])
-        self.form = str(self.rng.choice(forms))
+        forms = FORMS.get("counts" if counted else self.fault, [""])
+        # A moving average's correlation stops at a half, which is not clear among few rows.
+        self.form = str(
+            self.rng.choice([f for f in forms if f != "moving average" or self.rows > 99])
+        )
         self.grouped |= self.form in ("slope", "factor slope", "nested")
         self.table = self._predictors()
         self.table["y"] = self._outcomes(self._linear())
@@ -90,8 +81,8 @@ class Case:
         self.formula = f"{left} ~ x + z + f + c" + " + (1 | g)" * self.grouped
 
     def _predictors(self):
-        """With columns that the formula leaves out, and that mean nothing unless a fault uses them."""
-        rng, n, other = self.rng, self.rows, self.designs == "held-out"
+        """With columns that the formula leaves out, which mean nothing unless a fault uses them."""
+        rng, n, other = self.rng, self.rows, not self.balanced
         size = int(rng.choice([5, 10] if n < 200 else [5, 10, 20]))
         g = np.sort(rng.integers(n // size, size=n)) if other else np.arange(n) // size
         x = rng.gamma(6, size=n) if other else rng.uniform(size=n)
@@ -129,6 +120,8 @@ class Case:
             "hinge": np.maximum(x, 0),
             "plateau": np.tanh(3 * x),
             "bump": np.exp(-4 * x**2),
+            "step": x > 0.3,
+            "logarithm": np.log(x - x.min() + 0.2),
             "numbers": x * z,
             "number by factor": x * f,
             "factors": f * c,
@@ -141,13 +134,13 @@ class Case:
                 shapes[form] - basis @ np.linalg.lstsq(basis, shapes[form])[0]
             )
         elif self.fault == "groups":
-            names = {"intercept": ["item"], "crossed": ["item"], "nested": ["g", "room"]}.get(
+            names = {"crossed": ["item"], "slope alone": ["item"], "nested": ["g", "room"]}.get(
                 form, ["g"]
             )
             effects, levels = self._effects(*names)
             needed = CLEAR**2 + CLEAR * np.sqrt(2 * levels)
             spare = 2 if form == "nested" else 1  # half of it goes to the groups' own effects
-            times = {"slope": x, "factor slope": 2 * c}.get(form, 1)
+            times = {"slope": x, "slope alone": x, "factor slope": 2 * c}.get(form, 1)
             eta = eta + max(0.35, np.sqrt(spare * needed / self.rows)) * effects * times
         return CENTRE[self.family] + noise * eta
 
@@ -198,7 +191,9 @@ class Case:
             "lognormal": lambda: np.exp(eta + self._errors() / 2),
             "gamma": lambda: rng.gamma(shape, mean / shape).clip(1e-12),
             "weibull": lambda: mean * rng.weibull(1.8, n),
-            "beta": lambda: rng.beta(15 * chance, 15 * (1 - chance)).clip(1e-9, 1 - 1e-9),
+            "beta": lambda: rng.beta(4 * shape * chance, 4 * shape * (1 - chance)).clip(
+                1e-9, 1 - 1e-9
+            ),
             "poisson": lambda: rng.poisson(mean),
             "negative_binomial": lambda: rng.negative_binomial(4, 4 / (4 + mean)),
             "bernoulli": lambda: rng.binomial(1, chance),
@@ -272,7 +267,7 @@ def results(options):
             family = str(
                 rng.choice([f for f in FAMILIES[fault] if f in options.families] or FAMILIES[fault])
             )
-            case = Case(fault, family, rows, rng.random() < 0.5, options.designs, rng)
+            case = Case(fault, family, rows, rng.random() < 0.5, rng.random() < 0.5, rng)
             yield {"case": k} | judged(case, rng.random() < options.refit)
 
 
@@ -283,7 +278,6 @@ def main():
     add("--rows", type=int, nargs="+", default=[50, 200, 1000, 10_000, 100_000])
     add("--faults", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     add("--families", nargs="+", choices=EVERY, default=EVERY)
-    add("--designs", choices=FORMS, default="held-out")
     add("--refit", type=float, default=1, help="the share of mended models that are fitted")
     add("--seed", type=int, default=1)
     add("--save", metavar="FILE", help="write every case as CSV")

@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import sys
-import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141  # argparse itself exits with 2
-WIDTH = 100
 _READING = ("sheet", "skip", "separator", "decimal", "thousands", "encoding", "na_values")
 
 
@@ -94,6 +92,7 @@ def _recipes_parser() -> argparse.ArgumentParser:
 
 def _analyse(options: argparse.Namespace) -> None:
     from credibly.data import files
+    from credibly.diagnosis import display
     from credibly.diagnosis.outcomes import outcomes
     from credibly.draws import tables
     from credibly.families import registry
@@ -125,7 +124,7 @@ def _analyse(options: argparse.Namespace) -> None:
         _show(f"Predictive check{of} (p near 0 or 1 is a miss)", table, spans)
         covered = cr.coverage(outcome.fit, [0.5, 0.8, 0.95], seed=seed).set_index("prob")
         _show(f"Coverage of the predictive intervals{of}, in-sample", covered)
-    _show_diagnosis(cr.diagnose(idata, data))
+    print("\nDiagnosis", *display.lines(cr.diagnose(idata, data), _as_arguments), sep="\n")
     if options.report:
         cr.report(idata, options.report, data)
     for path in filter(None, [options.save, options.report]):
@@ -175,23 +174,11 @@ def _show(title: str, table: "pd.DataFrame", errors: "pd.Series | None" = None) 
     print(f"\n{title}\n{shown.to_string()}", flush=True)
 
 
-def _show_diagnosis(table: "pd.DataFrame", title: str = "Diagnosis") -> None:
-    """Each finding, and under a failure the arguments that fit the mended model."""
-    if table.index.nlevels > 1:
-        for outcome in table.index.unique(0):
-            _show_diagnosis(table.loc[outcome], f"Diagnosis of {outcome}")
-        return
-    print(f"\n{title}")
-    for name, row in table.iterrows():
-        lead = f"{name:<13}{row['verdict']:<13}"
-        indent = " " * len(lead)
-        print(textwrap.fill(row["finding"], WIDTH, initial_indent=lead, subsequent_indent=indent))
-        if row["verdict"] == "fail":
-            formula = row["formula"]
-            families = row["family"] if isinstance(row["family"], list) else [row["family"]]
-            options = [word for own in families for word in _family_options(own)]
-            formulas = [formula] if isinstance(formula, str) else formula
-            print(f"{indent}Fit: {shlex.join([*formulas, *options])}", flush=True)
+def _as_arguments(formula: str | list[str], family: "str | cr.Family | list") -> str:
+    """What fits a mended model, as a shell takes it."""
+    families = family if isinstance(family, list) else [family]
+    options = [word for own in families for word in _family_options(own)]
+    return shlex.join([*([formula] if isinstance(formula, str) else formula), *options])
 
 
 def _family_options(family: "str | cr.Family") -> list[str]:

@@ -26,14 +26,27 @@ from credibly.regression import Model
 NUMBERS = 400_000  # draws × rows, within these many draws
 FEWEST_DRAWS, MOST_DRAWS = 16, 100
 MOST_COPIES = 20_000  # of rows that whole weights stand for
+MOST_DISTINCT = 0.75  # a table of frequencies repeats its predictors, and its outcomes
 SLIGHT = 0.1  # the root mean square of a misfit that is too small to matter, in noise sds
 LEAST_INFORMATION = 0.25  # that of an even binary outcome: rarer events' misfits matter no less
 _SCALES = {"logit": "log odds", "log": "the log scale"}
 
 
+def is_tabulated(model: Model) -> bool:
+    """Whether the weights count observations, as in a table with a row for each cell and outcome.
+
+    Other whole weights would turn each row into copies that share one error, and so into a group.
+    """
+    rows, named = model.rows, {*model.predictors, *model.groups} & {*model.frame}
+    if "weights" not in rows.data or not are_counts(rows.weights):
+        return False
+    cells = len(model.frame[[*named]].drop_duplicates()) if named else 1
+    return max(cells, len(np.unique(rows.y))) <= MOST_DISTINCT * len(rows)
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The fitted rows, each as often as a whole weight says, and some draws on them."""
+    """The fitted rows, each as often as a table of frequencies says, and some draws on them."""
 
     model: Model
     predictive: Predictive
@@ -43,14 +56,14 @@ class Sample:
     whole: bool  # whether that has the columns that the formula left out
 
     @classmethod
-    def of(cls, fitted: Predictive, data: object) -> Self:
+    def of(cls, fitted: Predictive, data: object, imputed: bool = False) -> Self:
         model, weights = fitted.model, row_weights(fitted.rows)
         together = np.ceil(weights.sum() / max(MOST_COPIES, 2 * len(weights)))
-        copies = np.ceil(weights / together) if are_counts(weights) else np.sign(weights)
+        copies = np.ceil(weights / together) if is_tabulated(model) else np.sign(weights)
         places = np.arange(len(weights)).repeat(copies.astype(int))
         left = weights[places] / copies[places]
         draws = fitted.thinned(int(np.clip(NUMBERS // len(places), FEWEST_DRAWS, MOST_DRAWS)))
-        table = columns.table_of(model, data)
+        table = columns.table_of(model, data, imputed)
         return cls(model, draws.take(places), places, left / left.mean(), table, data is not None)
 
     def __len__(self) -> int:
@@ -63,6 +76,12 @@ class Sample:
     @property
     def outcome(self) -> str:
         return self.model.spec.design.response.name
+
+    @cached_property
+    def atoms(self) -> np.ndarray:
+        """Censored rows and extra zeros, whose residuals follow a predictor in their own way."""
+        zeros = (self.y == 0) & bool({"zi", "hu"} & {*self.model.family.parameters})
+        return zeros | (self.predictive.rows.data.get("cens", 0) != 0)
 
     @cached_property
     def predictors(self) -> list[Variable]:
@@ -94,7 +113,8 @@ class Sample:
         """A predictor's columns as `Working` takes them, and its groups' fitted part.
 
         Independent groups have the covariance that their draws show. Whatever else varies from
-        draw to draw, such as a smooth, enters by its principal components.
+        draw to draw, such as a smooth, enters by its principal components. If too few draws span
+        it, it is left out: the scores already allow for it, so tests only err towards a pass.
         """
         source, blocks = self.predictive, [sparse.csr_array((len(self), 0))]
         X, effects = source.rows.matrices[MAIN].X, np.zeros(len(self))
@@ -115,7 +135,8 @@ class Sample:
         basis = X @ inverse_root(X.T @ X, np.square(X).sum(axis=0))
         rest -= basis @ (basis.T @ rest)
         sizes, axes = np.linalg.eigh(rest.T @ rest)
-        kept = np.flatnonzero(sizes > 1e-4 * total / max(X.shape[1], 10))[-(len(self) // 4 + 1) :]
+        kept = np.flatnonzero(sizes > 1e-4 * total / max(X.shape[1], 10))
+        kept = kept[: len(kept) * (len(kept) < min(len(sizes), len(self) / 2))]
         return (
             np.column_stack([X, rest @ axes[:, kept]]),
             sparse.hstack(blocks, format="csr"),
@@ -146,6 +167,8 @@ class Case:
     alarm: float
     settled: frozenset[object] = frozenset()  # what the mends have dealt with
     unfiltered: Working | None = None  # the working model before any whitening along time
+    tolerance: float = 1.0  # the share of the usual slight misfit that is let pass
+    hurried: bool = False  # whether a verdict is all that is wanted, so that no family is tried
 
     @classmethod
     def of(cls, sample: Sample, proposal: Proposal, slot: str, alarm: float) -> Self:
@@ -164,6 +187,11 @@ class Case:
         """Categories have no scatter beyond what their probabilities say."""
         return working if self.sample.model.spec.design.response.levels else working.standardised()
 
+    @cached_property
+    def rivals(self) -> dict:
+        """The families that have been tried on this case, since two checks may try the same."""
+        return {}
+
     @property
     def has_free_scatter(self) -> bool:
         return scatter_of(self.proposal.family) is not None
@@ -175,7 +203,7 @@ class Case:
         return float(np.sqrt(test.excess / len(self.sample) * (max(rarity, 1) if discrete else 1)))
 
     def matters(self, test: Test, tried: int) -> bool:
-        return test.p < self.alarm / tried and self.size(test) >= SLIGHT
+        return test.p < self.alarm / tried and self.size(test) >= SLIGHT * self.tolerance
 
     def gain(self, test: Test, price: float | None = None) -> float:
         """The rise in the log likelihood, less `price` or else BIC's penalty."""
@@ -214,7 +242,10 @@ class Case:
         change, quantiles = self.working.residuals - working.residuals, self.quantiles
         if quantiles is not None:
             powers = np.vander(change / (change.std() or 1), 4)
-            shift = powers @ np.linalg.lstsq(powers, quantiles.draws.mean(axis=0))[0]
+            scores, shift = quantiles.draws.mean(axis=0), np.zeros(len(change))
+            for rows in (own for own in (self.sample.atoms, ~self.sample.atoms) if own.any()):
+                fitted = powers[rows] @ np.linalg.lstsq(powers[rows], scores[rows])[0]
+                shift[rows] = fitted - fitted.mean() + scores.mean()
             quantiles = self.rescaled(quantiles.draws - shift, quantiles.mildest - shift)
         working, fitted = self._standardised(working), self.fitted + change / self.scales
         return replace(self, working=working, quantiles=quantiles, fitted=fitted)

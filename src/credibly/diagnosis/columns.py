@@ -77,17 +77,29 @@ class Variable:
             return middles
         return pd.Index(self.shown.groupby(middles).transform("mean"))
 
-    def named_as(self, words: str) -> bool:
-        parts = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
-        return bool({*parts} & {*words.split()})
+    @cached_property
+    def _words(self) -> list[str]:
+        """Of its name. A single letter among other words is a unit or a suffix."""
+        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
+        return [own for own in words if len(own) > 1 or len(words) == 1]
 
     @property
     def is_time(self) -> bool:
-        return self.levels is None and (self.shown is not None or self.named_as(_TIME_WORDS))
+        named = bool({*self._words} & {*_TIME_WORDS.split()})
+        return self.levels is None and (self.shown is not None or named)
 
     @property
     def is_label(self) -> bool:
-        return self.levels is not None or (self.named_as(_LABEL_WORDS) and not self.is_time)
+        named = "id" in self._words or bool({*self._words[-1:]} & {*_LABEL_WORDS.split()})
+        return self.levels is not None or (named and not self.is_time)
+
+    @cached_property
+    def could_be_codes(self) -> bool:
+        """Whole numbers that count up from one, come in runs, or are about equally common."""
+        sizes, runs = np.bincount(self.codes), 1 + np.count_nonzero(np.diff(self.codes))
+        numbered = self.values.min() in (0, 1) and self.values.max() <= 1.1 * self.distinct
+        alike = sizes.mean() >= 2 and sizes.var() <= 1.5 * (sizes.mean() - 1)
+        return not (self.values % 1).any() and (numbered or alike or runs <= 1.5 * self.distinct)
 
 
 def predictors(model: Model, places: np.ndarray) -> list[Variable]:
@@ -139,13 +151,14 @@ def _of_column(values: pd.Series, plain: bool = True) -> Variable:
     return Variable(node, values.to_numpy(float), plain=plain)
 
 
-def table_of(model: Model, data: object) -> pd.DataFrame:
+def table_of(model: Model, data: object, imputed: bool = False) -> pd.DataFrame:
     """The user's table on the fitted rows: matched by their index, or else by their order."""
     if data is None:
         return model.frame
     data, fitted, design = as_frame(data), model.frame, model.spec.design
-    if PLACE in fitted:  # some predictors are uncertain, and the fit holds stand-ins for them
-        return _by_index(data, fitted)
+    if imputed or PLACE in fitted:  # the fit holds stand-ins for some of the table's values
+        table = _by_index(data, fitted)
+        return table.assign(**fitted) if imputed else table
     absent = [name for name in design.variables if name not in data.columns]
 
     def matches() -> Iterator[pd.DataFrame]:

@@ -18,6 +18,7 @@ from credibly.families.supports import SUPPORTS
 
 # Departures at which the distribution function is off by about two points in a hundred.
 SLIGHT_SKEW, SLIGHT_TAILS, SLIGHT_DISPERSION, SLIGHT_SHARE = 0.35, 0.025, 0.15, 0.02
+MILD = 2.0  # times those, up to which a misfit passes if no other family does better
 LEAST_VARIANCE = 0.15  # that a statistic keeps, as a share, however closely it is fitted
 FURTHEST = 4.0  # sds, so that no one row is taken for a shape
 MEAN_SIZE = np.sqrt(2 / np.pi)  # of a standard normal
@@ -27,7 +28,7 @@ _MASS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 
 class Symptom(NamedTuple):
     score: float  # standard normal at most, under a right model
-    matters: bool
+    size: float  # in multiples of what is slight
     text: str
 
 
@@ -39,7 +40,7 @@ def distribution(case: Case) -> Finding:
     ends = piles(case)
     symptoms = [*_bounds(case, ends), *_zeros(case), *_shape(case, quantiles.draws)]
     limit = -special.ndtri(case.alarm / len(symptoms) / 2)
-    found = [own for own in symptoms if abs(own.score) > limit and own.matters]
+    found = [own for own in symptoms if abs(own.score) > limit and own.size > 1]
 
     def evidence() -> Evidence:
         return _against_normal(quantiles.draws)
@@ -56,6 +57,8 @@ def distribution(case: Case) -> Finding:
     strength = max(own.score**2 for own in found)
     if _has_two_modes(case) and (rival is None or _has_two_modes(rival.case(case))):
         return Finding("fail", text, evidence, strength / 2, strength, _as_mixture)
+    if rival is None and not case.hurried and max(own.size for own in found) < MILD:
+        return Finding("pass", f"{text} That is mild, and no other family fits better.", evidence)
     if rival is None:
         return Finding("fail", text, evidence, 0, strength, lambda own: own.mending("distribution"))
     if gain >= 1 and not rival.left:
@@ -119,21 +122,20 @@ def _shape(case: Case, scores: np.ndarray) -> Iterator[Symptom]:
     name, variance = case.sample.outcome, scores.var()
     ratio = variance if case.has_free_scatter else case.working.dispersion
     text = f"The variance of {name} is {rounded(ratio)} times what the family allows."
-    matters = abs(np.log(variance)) > SLIGHT_DISPERSION
-    yield Symptom(_moment(case, scores, np.square, 1), matters, text)
+    size = abs(np.log(variance)) / SLIGHT_DISPERSION
+    yield Symptom(_moment(case, scores, np.square, 1), size, text)
     # Skew and tails are those of the residuals at their own centre and scale.
     scores = (scores - scores.mean(axis=1, keepdims=True)) / scores.std(axis=1, keepdims=True)
     skew, size = _skew(scores), np.abs(scores).mean() - MEAN_SIZE
     side = "right" if skew > 0 else "left"
     text = f"The residuals are skewed to the {side} (skew {skew:.1f}, where 0 is expected)."
-    yield Symptom(_moment(case, scores, lambda z: z * np.abs(z), 2), abs(skew) > SLIGHT_SKEW, text)
+    yield Symptom(_moment(case, scores, lambda z: z * np.abs(z), 2), abs(skew) / SLIGHT_SKEW, text)
     kurtosis = np.mean(scores**4)
     text = (
         f"The residuals have {'heavier' if size < 0 else 'lighter'} tails than the family "
         f"(kurtosis {kurtosis:.1f}, where 3 is expected)."
     )
-    matters = not -SLIGHT_TAILS < size < 2 * SLIGHT_TAILS
-    yield Symptom(_moment(case, scores, np.abs, 2), matters, text)
+    yield Symptom(_moment(case, scores, np.abs, 2), max(-size, size / 2) / SLIGHT_TAILS, text)
 
 
 def _zeros(case: Case) -> Iterator[Symptom]:
@@ -146,7 +148,7 @@ def _zeros(case: Case) -> Iterator[Symptom]:
         variances = (chances * (1 - chances)).mean(axis=0) + 1 / len(zeros)
         text = f"{share(seen)} of the outcomes are zero, where the model expects {share(expected)}."
         yield Symptom(
-            _score(zeros - chances, variances, weights), abs(seen - expected) > SLIGHT_SHARE, text
+            _score(zeros - chances, variances, weights), abs(seen - expected) / SLIGHT_SHARE, text
         )
 
 
@@ -207,7 +209,7 @@ def _bounds(case: Case, ends: tuple[float | None, float | None]) -> Iterator[Sym
     sample, y = case.sample, case.sample.y
     for end in (own for own in ends if own is not None):
         text = f"{share(np.mean(y == end))} of the outcomes are exactly {end:g}, as if at a limit."
-        yield Symptom(10.0, True, text)
+        yield Symptom(10.0, np.mean(y == end) / SLIGHT_SHARE, text)
     if y.min() < 0 or sample.model.family.support != "real" or case.settled:
         return
     if sample.model.spec.likelihood.censored:
@@ -217,7 +219,7 @@ def _bounds(case: Case, ends: tuple[float | None, float | None]) -> Iterator[Sym
     where = "below zero" if upper > 1 else "outside 0 to 1"
     text = f"The model puts {share(beyond.mean())} of its predictions {where}, where no outcome is."
     chance = np.log1p(-beyond.clip(max=0.99)).sum()  # that no row would fall there
-    yield Symptom(float(-special.ndtri_exp(min(chance, -0.7))), beyond.mean() > SLIGHT_SHARE, text)
+    yield Symptom(float(-special.ndtri_exp(min(chance, -0.7))), beyond.mean() / SLIGHT_SHARE, text)
 
 
 def _against_normal(scores: np.ndarray) -> Evidence:

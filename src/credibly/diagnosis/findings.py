@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from credibly.errors import ModelError
+
 if TYPE_CHECKING:
     from credibly.diagnosis.case import Case
 
@@ -45,6 +47,18 @@ class Finding:
     strength: float = 0.0
     mended: "Callable[[Case], Case] | None" = None
     family: str = ""  # the one that it proposes, if any
+
+    @property
+    def gist(self) -> str:
+        """Its first sentence."""
+        return self.text.partition(". ")[0].removesuffix(".") + "."
+
+
+def guarded(check: Callable[[], Finding]) -> Finding:
+    try:
+        return check()
+    except ModelError as error:
+        return Finding("not settled", f"This could not be checked. {error}")
 
 
 def bins(x: np.ndarray, most: int = MOST_BINS) -> np.ndarray:

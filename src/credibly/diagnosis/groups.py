@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 import pandas as pd
@@ -124,24 +124,29 @@ def _tested(case: Case, effect: Effect, tried: int) -> tuple[Test, float]:
 def _variance_test(working: Working, Z: sparse.csr_array) -> tuple[Test, float]:
     """The score test of a variance (Lin 1997), and that variance's root by the method of moments.
 
-    The statistic is a weighted sum of the groups' squared scores. A scaled chi-square with the
-    mean and variance of its simulations gives p.
+    The statistic is a weighted sum of the groups' squared scores, as a share of the most that it
+    could be. A beta distribution with the mean and variance of its simulations gives p.
     """
     lifted = working.lift @ Z
     information = (lifted**2).sum(axis=0)
     if not (information > 0).any():
         return NOTHING, 0.0
     weights = 1 / (information + np.median(information[information > 0]))
-    null = np.square(lifted.T @ working.null)
-    seen, simulated = weights @ np.square(lifted.T @ working.residuals), weights @ null
-    mean, sd = simulated.mean(), simulated.std()
-    if mean < 1e-6 * (weights @ information) or sd < 1e-9 * mean:
+    seen, simulated = (weights @ np.square(lifted.T @ v) for v in (working.residuals, working.null))
+    most = (weights * information).max() * np.diff(Z.indptr).max()
+    shares = simulated / (most * working.null_squares)
+    mean, sd = shares.mean(), shares.std()
+    if simulated.mean() < 1e-6 * (weights @ information) or sd < 1e-9 * mean:
         return NOTHING, 0.0
-    each = null.mean(axis=1)
-    df = min(2 * (mean / sd) ** 2, (weights @ each) ** 2 / np.square(weights * each).sum())
-    p = special.chdtrc(df, max(df + (seen - mean) / sd * np.sqrt(2 * df), 0))
-    variance = max(seen - mean, 0) / (weights @ each**2)
-    return Test(float(p), df * seen / mean, df), float(np.sqrt(variance))
+    size = max(mean * (1 - mean) / sd**2 - 1, 1)
+    found = min(seen / (most * np.square(working.residuals).sum()), 1)
+    p = special.betaincc(mean * size, (1 - mean) * size, found)
+    # For the misfit's size, each group keeps the same share of its information after the fit.
+    parts = weights * information
+    kept = min(simulated.mean() / parts.sum(), 1)
+    df = kept * parts.sum() ** 2 / np.square(parts).sum()
+    variance = max(seen - simulated.mean(), 0) / (kept**2 * parts @ information)
+    return Test(float(p), df * seen / simulated.mean(), df), float(np.sqrt(variance))
 
 
 def _candidates(case: Case) -> Iterator[Effect]:
@@ -151,21 +156,29 @@ def _candidates(case: Case) -> Iterator[Effect]:
         names = [bare(node).value if bare(node).op == "column" else None for node in bar.group]
         if all(name in sample.columns for name in names) and not bar.multiple:
             fitted.setdefault(tuple(sample.columns[str(name)] for name in names), bar)
-    for by, bar in () if case.proposal.trees.curve else fitted.items():
-        varying = [p for own in bars if own.group == bar.group for p in own.effects]
-        held = set(variables(node for product in varying for node in product))
-        slopes = [x for x in sample.predictors if x.plain and not held >= {*x.node.variables}]
-        for x in slopes[:MOST_SLOPES]:
-            few = x.levels is None or x.distinct <= MOST_VARYING_LEVELS
-            if few and (effect := Effect(by, x, bar)).matrix.data.any():
-                yield effect
-    known = [crossed(list(by)) for by in fitted]
+    for by, bar in fitted.items():
+        yield from _slopes(case, by, bar)
+    known, labels = [crossed(list(by)) for by in fitted], []
     for by in _groupings(case, list(fitted)):
-        effect = Effect(by)
-        if _is_grouping(case, effect.codes) and not any(
-            np.array_equal(effect.codes, k) for k in known
-        ):
-            known.append(effect.codes)
+        codes = (effect := Effect(by)).codes
+        if _is_grouping(case, codes) and not any(np.array_equal(codes, k) for k in known):
+            known.append(codes)
+            labels += [by] * (len(by) == 1 and by[0].is_label)
+            yield effect
+    # Groups that start alike may still differ in a slope.
+    yield from islice((own for by in labels for own in _slopes(case, by, None)), MOST_SLOPES)
+
+
+def _slopes(case: Case, by: tuple[Variable, ...], bar: Bar | None) -> Iterator[Effect]:
+    """Of the predictors that change within these groups, and do not yet vary between them."""
+    varying = [
+        p for own in case.proposal.bars if bar and own.group == bar.group for p in own.effects
+    ]
+    held = set(variables(node for product in varying for node in product))
+    slopes = [x for x in case.sample.predictors if x.plain and not held >= {*x.node.variables}]
+    for x in () if case.proposal.trees.curve else slopes[:MOST_SLOPES]:
+        few = x.levels is None or x.distinct <= MOST_VARYING_LEVELS
+        if few and (effect := Effect(by, x, bar)).matrix.data.any():
             yield effect
 
 
@@ -177,7 +190,7 @@ def _groupings(case: Case, fitted: list[tuple[Variable, ...]]) -> Iterator[tuple
     plain = {name for x in sample.predictors if x.plain for name in x.node.variables}
     free = [own for name, own in sample.columns.items() if name not in read]
     times = [own for name, own in sample.columns.items() if name in plain and own.is_time]
-    yield from ((own,) for own in free if own.is_label or not (own.values % 1).any() or own.is_time)
+    yield from ((own,) for own in free if own.is_label or own.could_be_codes or own.is_time)
     yield from ((own,) for own in times)
     many = [x for x in sample.predictors if x.levels and x.distinct > MOST_VARYING_LEVELS]
     inner = [*(own for own in free if own.is_label), *(replace(x, node=bare(x.node)) for x in many)]
@@ -203,16 +216,17 @@ def _with_intercepts(proposal: Proposal, bar: Bar) -> Proposal:
 
 
 def _terms(effect: Effect) -> Iterator[Callable[[Proposal], Proposal]]:
-    if effect.x is None or effect.bar is None:
-        yield lambda own: _with_intercepts(own, Bar(((),), tuple(x.node for x in effect.by), True))
+    plain = Bar(((),), tuple(x.node for x in effect.by), True)
+    if effect.x is None:
+        yield lambda own: _with_intercepts(own, plain)
         return
-    x, bar = effect.x, effect.bar
+    x, bar = effect.x, effect.bar or plain
     far = x.levels is None and max(x.values.min(), -x.values.max()) > np.ptp(x.values)
 
     def widened(own: Proposal) -> Proposal:
         node = own.node(f"center({x.node.source})") if far else x.node
-        old = next(other for other in own.main.bars if other.group == bar.group)
-        return own.with_bar(replace(old, effects=(*old.effects, (node,))), old)
+        old = next((other for other in own.main.bars if other.group == bar.group), None)
+        return own.with_bar(replace(old or bar, effects=(*(old or bar).effects, (node,))), old)
 
     yield widened
 

@@ -92,7 +92,7 @@ def _with_curve(x: Variable, df: int) -> Callable[[Case], Case]:
         while True:
             bent = case.refitted(case.working.with_columns(case.working.lift @ x.spline(knots - 1)))
             finer = min(2 * knots, most)
-            test = bent.working.test(x.spline(finer - 1))
+            test = bent.working.test(x.spline(finer - 1), case.alarm)
             if finer == knots or not bent.matters(test, 1) or bent.gain(test) < 0:
                 break
             knots = finer

@@ -26,10 +26,10 @@ class Outcome(NamedTuple):
 
 
 def outcomes(idata: xr.DataTree, chosen: str | None = None) -> dict[str, Outcome]:
-    """The chosen outcome, or else all. Of an outcome in parts, the first follows from the rest."""
+    """The chosen outcome, or else the main ones. A first part follows from the other parts."""
     if is_joint(idata):
         joint = joint_specification(idata)
-        names = joint.outcomes if chosen is None else [joint.outcome(chosen)]
+        names = joint.scored(chosen)
         return {k: Outcome(idata, view(idata, k), partial(_in_joint, joint, k)) for k in names}
     spec = specification(idata)
     response = spec.design.response

@@ -126,4 +126,5 @@ def _largest_shift(case: Case, without: Working) -> tuple[str, float]:
     labels = case.sample.model.spec.design.predictors[MAIN].labels
     (before, _), (after, errors) = case.working.coefficients(), without.coefficients()
     shifts = np.abs(before[: len(labels)] - after[: len(labels)]) / (errors[: len(labels)] + 1e-300)
-    return (labels[shifts.argmax()], float(shifts.max())) if labels else ("", 0.0)
+    names = ["the average" if own == "Intercept" else own for own in labels]  # it is centred here
+    return (names[shifts.argmax()], float(shifts.max())) if names else ("", 0.0)

@@ -21,26 +21,14 @@ from credibly.formula.left_side import parse_left
 from credibly.formula.tokens import tokenise
 from credibly.regression import Model
 
-SCATTER = (
-    "sigma",
-    "shape",
-    "phi",
-    "alpha",
-    "kappa",
-    "disc",
-)  # a family's first of these sets its scatter
+SCATTER = ("sigma", "shape", "phi", "alpha", "kappa", "disc")
 _INTERCEPT = Side(((),), (), ())
 
 
 def scatter_of(family: Family) -> str | None:
     """The parameter that sets the scatter. A user's family is taken to list it first."""
-    named = [name for name in SCATTER if name in family.parameters]
-    return next(
-        iter(
-            named or ([] if family.built_in or isinstance(family, Mixture) else family.parameters)
-        ),
-        None,
-    )
+    own = () if family.built_in or isinstance(family, Mixture) else family.parameters
+    return next((name for name in (*SCATTER, *own) if name in family.parameters), None)
 
 
 class Arguments(NamedTuple):
@@ -63,19 +51,16 @@ class Arguments(NamedTuple):
     @property
     def lines(self) -> tuple[str, ...]:
         names = (
-            f"{own.name} ({own.link} link)"
-            if BUILT_IN.get(own.name, own).link != own.link
-            else own.name
+            own.name + f" ({own.link} link)" * (BUILT_IN.get(own.name, own).link != own.link)
             for own in self.families
         )
         return *self.texts, f"family: {', '.join(names)}"
 
 
 def _is_named(family: Family) -> bool:
-    with suppress(ModelError):
-        return (family.built_in or isinstance(family, Mixture)) and registry.find(
-            family.name
-        ) is family
+    if family.built_in or isinstance(family, Mixture):
+        with suppress(ModelError):
+            return registry.find(family.name) is family
     return False
 
 
@@ -120,9 +105,13 @@ class Proposal:
     def node(self, text: str) -> Expression:
         return resolve(expressions.parse(tokenise(text)), self.table.columns)
 
-    def with_side(self, side: Side, key: str) -> Self:
-        sides = self.trees.sides | {key: side}
-        return replace(self, trees=self.trees.with_parts(self.trees.left, sides))
+    def _changed(self, change: Callable[[Side], Side], key: str | None) -> Self:
+        """One parameter's formula, or else the main one with a mixture's copies of it."""
+        sides, key = self.trees.sides, key or self._key
+        shared = [own for own in self.trees.components[1:] if sides.get(own) == sides.get(key)]
+        keys = [key, *shared] if key == MAIN else [key]
+        changed = sides | dict.fromkeys(keys, change(sides.get(key, _INTERCEPT)))
+        return replace(self, trees=self.trees.with_parts(self.trees.left, changed))
 
     def with_terms(
         self,
@@ -130,14 +119,18 @@ class Proposal:
         without: Callable[[Product], bool] = lambda term: False,
         key: str | None = None,
     ) -> Self:
-        side = self.trees.sides.get(key := key or self._key, _INTERCEPT)
-        kept = [term for term in side.terms if not (term and without(term))]
-        return self.with_side(side.joined([*kept, *added], side.bars), key)
+        def change(side: Side) -> Side:
+            kept = [term for term in side.terms if not (term and without(term))]
+            return side.joined([*kept, *added], side.bars)
+
+        return self._changed(change, key)
 
     def with_bar(self, bar: Bar, old: Bar | None = None, key: str | None = None) -> Self:
-        side = self.trees.sides.get(key := key or self._key, _INTERCEPT)
-        bars = [bar if own == old else own for own in side.bars] if old else [*side.bars, bar]
-        return self.with_side(side.joined(side.terms, bars), key)
+        def change(side: Side) -> Side:
+            bars = [bar if own == old else own for own in side.bars] if old else [*side.bars, bar]
+            return side.joined(side.terms, bars)
+
+        return self._changed(change, key)
 
     def with_left(self, text: str) -> Self:
         left = parse_left(expressions.parse(tokenise(text)), self.table.columns)

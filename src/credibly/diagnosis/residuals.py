@@ -94,7 +94,7 @@ def _ranked(chunk: Chunk, places: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def central_inputs(predictive: Predictive) -> dict[str, np.ndarray]:
-    """The likelihood's inputs, each (1, rows): predictors' means, and other parameters' medians."""
+    """The likelihood's inputs, as one draw: predictors' means, and other parameters' medians."""
     slots = predictive.spec.likelihood.slots
 
     def central(chunk: Chunk) -> dict[str, np.ndarray]:
@@ -104,7 +104,9 @@ def central_inputs(predictive: Predictive) -> dict[str, np.ndarray]:
         }
 
     parts = predictive.map(central, "Residuals")
-    return {name: np.concatenate([own[name] for own in parts])[None] for name in parts[0]}
+    found = {name: np.concatenate([own[name] for own in parts])[None] for name in parts[0]}
+    shared = [name for name in predictive.spec.likelihood.scalars if not np.ptp(found[name])]
+    return found | {name: found[name][:, :1] for name in shared}
 
 
 def scores(
@@ -129,14 +131,21 @@ def scores(
             return censored_like(rows, y, likelihood.discrete, rng)
         return replace(rows, y=y, data=rows.data | observed)
 
+    def bend(own: Rows) -> np.ndarray:
+        return (score(own, -step) - score(own, step)) / (2 * step)
+
     seen = score(rows)
     try:
-        sets = [simulated() for _ in range(INFORMATION_SETS)]
+        sets = [simulated() for _ in range(2)]
     except ModelError:  # the family cannot simulate
         return seen, np.full(len(seen), np.mean(seen**2) + 1e-300)
-    squares = np.array([score(own) for own in sets]) ** 2
-    step = STEP / np.sqrt(max(squares.mean(), 1 if likelihood.discrete else 1e-300))
-    bends = np.array([score(own, -step) - score(own, step) for own in sets]) / (2 * step)
+    size = np.mean([score(own) ** 2 for own in sets])
+    step = STEP / np.sqrt(max(size, 1 if likelihood.discrete else 1e-300))
+    first, second = map(bend, sets)
+    if first.mean() > 0 and np.allclose(first, second, rtol=1e-6, atol=0):
+        return seen, np.maximum(first, 1e-8 * first.mean())
+    more = (simulated() for _ in range(INFORMATION_SETS))
+    squares, bends = np.stack([(score(own) ** 2, bend(own)) for own in more], axis=1)
     best = min((own for own in (bends, squares) if own.mean() > 0), key=_noise, default=squares)
     floor = np.maximum(np.abs(best).mean(axis=0) / 4, 1e-8 * best.mean() + 1e-300)
     return seen, np.maximum(best.mean(axis=0), floor)

@@ -34,6 +34,7 @@ from credibly.regression import Model
 
 MOST_ROWS = 800  # that a stand-in is fitted to
 PLAINER = 3.0  # in log likelihood, what a normal or log-normal model is worth for being simple
+FEW = 10  # a median up to which whole numbers that have no zero are taken for counts
 MOST_CATEGORIES = 11  # of whole numbers that could be ratings
 NO_RESIDUALS = Finding("not settled", "This family cannot say where an outcome ranks among others.")
 ROBUST = ("student_t", "negative_binomial", "zero_inflated_negative_binomial", "beta_binomial")
@@ -152,6 +153,11 @@ class Contest:
 
     def tried(self, family: Family, left: str | None = None) -> Rival | None:
         """None if the family cannot give these outcomes."""
+        if (family, left) not in self.case.rivals:
+            self.case.rivals[family, left] = self._fitted(family, left)
+        return self.case.rivals[family, left]
+
+    def _fitted(self, family: Family, left: str | None) -> Rival | None:
         sample = self.case.sample
         if isinstance(family, Mixture):
             return None
@@ -185,6 +191,8 @@ class Contest:
 
     def best(self, among: tuple[str, ...] | None = None) -> tuple[Rival | None, float]:
         """The rival that does best, if it beats the model's own family, and by how much."""
+        if self.case.hurried:
+            return None, 0.0
         choices = [(f, left) for f, left in self._choices() if among is None or f.name in among]
         found = list(filter(None, (self.tried(*own) for own in choices)))
         if not found or self.own is None:
@@ -229,7 +237,7 @@ class Contest:
         if whole and distinct == 2 and not self.discrete:
             yield "bernoulli"
             return
-        if whole and y.min() >= 0 and (self.discrete or y.min() <= 1):
+        if whole and y.min() >= 0 and (self.discrete or zeros or np.median(y) <= FEW):
             yield from ("poisson", "negative_binomial")
             yield from ("zero_inflated_poisson", "zero_inflated_negative_binomial") * zeros
             yield from ("hurdle_poisson", "hurdle_negative_binomial") * zeros

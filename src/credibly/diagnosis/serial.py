@@ -20,6 +20,7 @@ SLIGHT = 0.15  # an autocorrelation that widens an interval by a sixth at most
 TESTED_LAGS, MOST_ORDER, SHOWN_LAGS = 2, 3, 14
 FEWEST_PAIRS = 15
 MOST_SERIES = 12
+BEFORE_GROUPS = 0.6  # a series mimics its group's missing effects, which are the plainer mend
 _SERIAL = ("ar", "ma", "arma")
 
 
@@ -77,7 +78,7 @@ def serial(case: Case) -> Finding:
     # A latent series or a flexible trend takes up noise, which makes neighbours look opposed.
     scores = (sizes if _has_other_terms(case) else np.abs(sizes)) / errors
     clear = scores > -special.ndtri(case.alarm / len(trials) / 2)
-    failing = clear & (np.abs(sizes) >= SLIGHT)
+    failing = clear & (np.abs(sizes) >= SLIGHT * case.tolerance)
     at = int(np.argmax(np.where(failing, scores, 0) if failing.any() else scores))
     own, lag = trials[at]
 
@@ -96,7 +97,9 @@ def serial(case: Case) -> Finding:
     if size > 0:
         text += " Its intervals for trends and forecasts are too narrow."
     chi2 = size**2 * len(own.pairs(lag)[0])
-    gain = case.gain(Test(0, chi2, 1))
+    gain = case.gain(Test(0, chi2, 1)) * (
+        BEFORE_GROUPS if own.by and not case.sample.model.groups else 1
+    )
     return Finding("fail", text, evidence, gain, chi2, lambda case: _whitened(case, own, lag))
 
 
@@ -116,7 +119,7 @@ def _candidates(case: Case) -> list[Series]:
     factors = {k for x in sample.predictors if x.levels for k in x.node.variables}
     labels = [x for k, x in columns.items() if (x.is_label or k in factors) and x not in grouped]
     unnamed = [x for k, x in columns.items() if k not in read and not (x.is_label or x.is_time)]
-    whole = [x for x in unnamed if not (x.values % 1).any()]
+    whole = [x for x in unnamed if x.could_be_codes]
     choices = [*fitted, *((x,) for x in (*labels, *whole))]
     choices += [(*by, x) for by in fitted for x in labels]
     found: list[Series] = []
@@ -160,7 +163,8 @@ def _whitened(case: Case, own: Series, lag: int) -> Case:
     weights = [np.zeros(0)]
     weights += [np.linalg.lstsq(linalg.toeplitz([1, *sizes[: k - 1]]), sizes[:k])[0] for k in lags]
     needed = [k for k in lags if abs(weights[k][-1]) > max(SLIGHT, 2.5 * errors[k - 1])]
-    order, rows = max(needed, default=lag), len(own.codes)
+    even = np.median(own.steps) < 1.2 * own.steps.min()  # or else these lags are not the model's
+    order, rows = max(needed, default=lag) if even else 1, len(own.codes)
     history = np.bincount(np.concatenate([own.pairs(k)[1] for k in lags[:order]]), minlength=rows)
     left = np.array([max(1 - w @ sizes[: len(w)], 0.02) for w in weights[: order + 1]])
     filtering = sparse.eye_array(rows, format="csr")

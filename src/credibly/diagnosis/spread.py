@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
+from scipy import sparse, special
 
 from credibly.design import MAIN
 from credibly.diagnosis import rivals
@@ -21,7 +22,7 @@ SLIGHT = 0.13  # the sd of the log scatter: two equal groups then differ by 30%
 MOST_LEVELS = 12  # of a factor that gets a coefficient for each, and not a varying effect
 GROUPS_SHARE = 0.15  # of the mean's variance, from which the scatter needs the groups too
 BENT = 3  # degrees of freedom
-MEAN = "the predicted value"
+MEAN = "the prediction"
 
 
 class Trial(NamedTuple):
@@ -34,15 +35,19 @@ class Trial(NamedTuple):
 
 
 def spread(case: Case) -> Finding:
-    """Glejser's test, on the sizes of quantile residuals."""
+    """Regress normal scores of the residuals' sizes, as Fligner and Killeen (1976) do.
+
+    Ranks keep heavy tails and single rows from raising an alarm.
+    """
     if (quantiles := case.quantiles) is None or rivals.excuse(case):
         return rivals.excuse(case) or rivals.NO_RESIDUALS
     trials = list(_trials(case))
     if not trials:
         return Finding("pass", "There is no predictor along which the scatter could change.")
     sizes = np.abs(quantiles.draws).mean(axis=0)
-    working, alarm = _working(case, sizes), case.alarm / len(trials)
-    tests = [working.test(own.columns, alarm) for own in trials]
+    scores = special.ndtri(0.5 + pd.Series(sizes).rank().to_numpy() / (2 * len(sizes) + 2))
+    working, alarm = _working(case, scores), case.alarm / len(trials)
+    tests = [working.test(own.columns) for own in trials]
     scatters = {
         at: _scatter(sizes, trials[at].columns) for at, t in enumerate(tests) if t.p < alarm
     }
@@ -51,7 +56,8 @@ def spread(case: Case) -> Finding:
         at: len(sizes) / 2 * np.log(squares.mean() / np.mean(squares / scatter**2))
         - price * (tests[at].df + 2 * (trials[at].x.name == MEAN))
         for at, scatter in scatters.items()
-        if np.log(scatter).std() * np.sqrt(tests[at].excess / tests[at].chi2) >= SLIGHT
+        if np.log(scatter).std() * np.sqrt(tests[at].excess / tests[at].chi2)
+        >= SLIGHT * case.tolerance
     }
     at = max(gains, key=gains.__getitem__) if gains else int(np.argmin([t.p for t in tests]))
     trial, x = trials[at], trials[at].x

@@ -9,6 +9,7 @@ from scipy import special
 
 from credibly.checks.intervals import intervals
 from credibly.checks.power_scaling import NOTABLE, prior_sensitivity
+from credibly.diagnosis.case import is_tabulated
 from credibly.diagnosis.findings import ALARM, Evidence, Finding, series, share
 from credibly.draws.psis import LEAST_DRAWS, WORST_K
 from credibly.engines.diagnosis import WORST_R_HAT
@@ -16,7 +17,7 @@ from credibly.errors import ModelWarning
 from credibly.model.inference_data import is_average, is_pooled
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.summary import summary
-from credibly.posterior.weights import are_counts, row_weights
+from credibly.posterior.weights import row_weights
 from credibly.priors import Prior
 from credibly.regression import Model
 
@@ -122,7 +123,7 @@ def coverage(fitted: Predictive) -> Finding:
     if (found.pareto_k > WORST_K).sum() > max(MOST_ROUGH * len(rows), len(rows) ** 0.5 / 2):
         found, loo = intervals(source, PROBS.tolist()), False
     weights = source.rows.weights
-    squares = weights if are_counts(weights) else weights**2
+    squares = weights if is_tabulated(fitted.model) else weights**2
     covered = 1 - weights @ (found.below + found.above) / weights.sum()
     expected = weights @ found.mass / weights.sum()
     errors = np.sqrt(squares @ (found.mass * (1 - found.mass)).clip(0)) / weights.sum()

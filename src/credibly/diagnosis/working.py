@@ -122,7 +122,11 @@ class Working:
         sets = int(np.clip(SIMULATED // len(self), FEWEST_SETS, MOST_SETS))
         return self.project(self._simulated(sizes, sets)[1])
 
-    def test(self, columns: np.ndarray, alarm: float = 1.0) -> Test:
+    @cached_property
+    def null_squares(self) -> np.ndarray:
+        return np.einsum("rs,rs->s", self.null, self.null)
+
+    def test(self, columns: np.ndarray, alarm: float = 0.0) -> Test:
         """Would these columns, added to the linear predictor, explain any of the residuals?
 
         Where p is below `alarm`, it must also hold with a sandwich variance (HC3), so that neither

@@ -1,7 +1,8 @@
 """The diagnosis, as findings: each failure with its picture and the model to fit instead."""
 
+from credibly.diagnosis.causes import Row
 from credibly.diagnosis.outcomes import outcomes
-from credibly.diagnosis.table import Row, examine
+from credibly.diagnosis.table import examine
 from credibly.plots.diagnosis import draw_findings
 from credibly.reporting.parts import Finding, Picture, Section
 from credibly.reporting.subject import Subject

@@ -10,7 +10,7 @@ from credibly.diagnosis.columns import table_of
 from credibly.diagnosis.findings import series
 from credibly.draws import tables
 from credibly.errors import ModelError, ModelWarning
-from credibly.model.inference_data import draws_group, is_average
+from credibly.model.inference_data import draws_group, is_average, is_pooled
 from credibly.model.joint.spec import Joint
 from credibly.plots.style import unshown
 from credibly.posterior.storage import Location, destination, replacing
@@ -101,7 +101,7 @@ def report(
     subject = kind(idata, prob, whole_seed(own if seed is None else seed), data)
     subject.summary  # noqa: B018  (a fit that cannot be summarised is an error, not a gap)
     parts = subject.each_outcome()
-    table_of(parts[0].model, data)  # as are other rows than the fitted ones
+    table_of(parts[0].model, data, is_pooled(idata))  # as are other rows than the fitted ones
     with unshown():
         sections = [
             _written(heading, own, parts if own in _BY_OUTCOME else [subject])
