@@ -144,6 +144,28 @@ def test_a_map_with_one_row_to_an_area_collapses_to_dense_algebra(monkeypatch):
         np.testing.assert_allclose(np.cov(draws.T), prior - gain @ Z @ prior, atol=0.2)
 
 
+@pytest.mark.parametrize("way", ["rows", "table", "no table"])
+def test_each_way_to_collapse_a_meta_analysis_is_dense_algebra(way, monkeypatch):
+    monkeypatch.setattr("credibly.inference.latent.few_rows.suits", lambda _: way == "rows")
+    monkeypatch.setattr("credibly.inference.latent.reduction._cost", lambda lines, dense: dense)
+    monkeypatch.setattr(
+        "credibly.inference.latent.reduction.MOST_BASIS_TABLE", 2**23 * (way == "table")
+    )
+    priors = {"sd": "normal(0.8, 0.0001)", "Intercept": "normal(0, 2)"}
+    formula, rows = "y | se(u) ~ (1 | s) + (1 | t) + (1 | gr(g, cov=A))", DATA[:12]
+    fit = cr.Model(formula, rows, priors=priors, matrices=MATRICES).fit("collapsed", seed=1)
+    shared = sum(np.equal.outer(*[rows[k].to_numpy()] * 2) * 0.64 for k in "st")
+    prior = 0.64 * A.to_numpy()
+    whole = 4 + shared + prior[:12, :12] + np.diag(rows.u**2)
+    assert fit.attrs["log_evidence"] == pytest.approx(singular_logpdf(rows.y, whole), abs=0.03)
+    draws, gain = (
+        fit.posterior["r(1|g)"].values.reshape(-1, LEVELS),
+        prior[:, :12] @ linalg.inv(whole),
+    )
+    np.testing.assert_allclose(draws.mean(axis=0), gain @ rows.y, atol=0.07)
+    np.testing.assert_allclose(np.cov(draws.T), prior - gain @ prior[:12], atol=0.1)
+
+
 def test_noiseless_related_effects_have_a_bic_and_a_sensitivity():
     """Where the likelihood is highest at no noise, its maximum is generalised least squares'."""
     rows = pd.DataFrame({"g": range(LEVELS), "y": np.sin(3 * PLACES), "x": DATA.x[:LEVELS]})

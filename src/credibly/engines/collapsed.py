@@ -7,7 +7,7 @@ from credibly.engines.contract import Request, Result
 from credibly.errors import CheckFailed, ModelError
 from credibly.inference.approximation import Approximation
 from credibly.inference.importance.resampling import Resampled
-from credibly.inference.latent import costly, dependent, process
+from credibly.inference.latent import costly, dependent, few_rows, process
 from credibly.inference.latent.marginal import MOST_KEPT, ROUNDING, Marginal, obstacle
 from credibly.inference.latent.reduction import Order
 from credibly.inference.latent.stand_ins import StandIns, corrected
@@ -33,7 +33,9 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
         return dependent.obstacle(problem)
     if any(own.block.covariance in ("dense", "spectral") for own in problem.spec.parameters.blocks):
         return None  # a Gaussian process's scales are too tied to its effects for NUTS
-    cost = 3 * Order.of(problem).cost if automatic and problem.effects else 0
+    if not (automatic and problem.effects):
+        return None
+    cost = 3 * (few_rows.cost(problem) if few_rows.suits(problem) else Order.of(problem).cost)
     if cost > FIXED_COST and cost > _nuts_cost(problem.with_sparse_fields()):
         return "its dense matrix is too large to beat NUTS"
     return None
@@ -45,14 +47,19 @@ def _nuts_cost(problem: Problem) -> float:
     fields = (own.block for own in problem.spec.parameters.blocks if isinstance(own.block, Field))
     ties = sum(own.whitening.nnz for own in fields if own.whitening is not None)
     cost = 20 * (len(problem.rows) * (2 + columns) + 8 * ties) + FIXED_COST
-    return cost * (10 if problem.effects > 2 * len(problem.rows) else 1)
+    return cost * (3 if problem.effects > 2 * len(problem.rows) else 1)
+
+
+def _kind(problem: Problem) -> type[Marginal]:
+    if errors_of(problem.spec):
+        return dependent.DependentMarginal
+    return few_rows.FewRows if few_rows.suits(problem) else process.kind_for(problem) or Marginal
 
 
 def sample(problem: Problem, request: Request) -> Result:
     """Coefficients whose stand-in priors prove unfaithful are drawn again, beside the scales."""
     fit, exact = starts.least_squares(problem), list[int]()
-    pooled, errors = starts.pool(problem, fit), errors_of(problem.spec)
-    kind = dependent.DependentMarginal if errors else process.kind_for(problem) or Marginal
+    pooled, errors, kind = starts.pool(problem, fit), errors_of(problem.spec), _kind(problem)
     while True:
         stand_ins = StandIns(problem, exact)
         marginal = kind(problem, fit, stand_ins.priors)
