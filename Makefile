@@ -8,7 +8,7 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 ONE_THREAD := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
 
-.PHONY: demo test test-lowest lint bench calibrate sweep
+.PHONY: demo test test-lowest lint docs bench calibrate sweep
 
 demo: .venv/installed
 	$(BIN)/credibly "kid_score ~ mom_iq + mom_age" --data kidiq
@@ -31,6 +31,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
 
 # benchmarks/README.md says how to install the peers. With ARGS, only those rows of the first part run.
 bench: .venv/installed-bench

@@ -71,6 +71,15 @@ def test_an_interaction_is_a_difference_of_differences(logistic, data, how, scal
     assert_allclose(table["p_greater"], (wanted > 0).mean(axis=(0, 1)))
 
 
+def test_an_interaction_s_caption_says_what_it_is(logistic):
+    assert cr.contrast(logistic, ["a", "b"], how="ratio").columns.name == "ratios of ratios"
+
+
+def test_categories_that_share_a_coding_state_it_once(data):
+    prior = cr.Model("b ~ a", data, "categorical").prior_predictive(20, seed=1)
+    assert cr.summary(prior).columns.name == "a: against 'u'"
+
+
 def test_a_model_without_the_product_has_no_interaction_on_its_own_scale(logistic):
     row = cr.contrast(logistic, ["a", "x"], kind="linear").iloc[0]
     assert (row["lower"], row["upper"], row["p_greater"]) == (0, 0, 0)

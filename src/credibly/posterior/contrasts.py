@@ -25,6 +25,11 @@ _HOW: dict[str, Any] = {
     "ratio": ("/", np.divide),
     "odds_ratio": ("/", np.divide),
 }
+_INTERACTIONS = {
+    "difference": "differences of differences",
+    "ratio": "ratios of ratios",
+    "odds_ratio": "ratios of odds ratios",
+}
 ROUNDING = 1e-12  # two averages this close, in proportion, are the same
 
 
@@ -59,7 +64,8 @@ def contrasts(asked: Scenarios, how: str, pairs: str) -> tuple[Answer, np.ndarra
         draws, shown = operation(draws[:, 1], draws[:, 0]), _shown(asked.given[term])
         rows[term] = [f"{shown[b]} {sign} {shown[a]}" for a, b in ends[:, k]]
     draws = np.where(abs(draws - null) <= ROUNDING * size, null, draws)
-    notes = *asked.notes, "in categories" * in_steps, "odds ratios" * (how == "odds_ratio")
+    meaning = _INTERACTIONS[how] if len(sizes) > 1 else "odds ratios" * (how == "odds_ratio")
+    notes = *asked.notes, "in categories" * in_steps, meaning
     found = answer(averager, draws, crossed(averager, rows), asked.groups, *notes)
     return replace(found, bounded=found.bounded and how == "difference"), ends
 

@@ -70,7 +70,7 @@ def summary(
 
 def _codings(idata: xr.DataTree) -> str:
     """`f[b]` is a difference from a reference only under some codings, so the table says which."""
-    found: dict[str, None] = {}
+    found: dict[str, dict[str, str]] = {}  # each factor's codings, by where they apply
     for linear in specification(idata).parameters.linears:
         varying = [(f" by {bar.group}", term) for bar in linear.groups for term in bar.coefficients]
         for where, term in [*(("", term) for term in linear.predictor.fixed), *varying]:
@@ -78,9 +78,12 @@ def _codings(idata: xr.DataTree) -> str:
                 if isinstance(own.coding, Coding):
                     name = bare(own.node).name
                     words = own.coding.brief if own.reduced else "a coefficient for each level"
-                    if f"{name}: {words}" not in found:
-                        found[f"{linear.prefix}{name}{where}: {words}"] = None
-    return "; ".join(found)
+                    found.setdefault(name, {}).setdefault(words, f"{linear.prefix}{name}{where}")
+    return "; ".join(
+        f"{place if len(codings) > 1 else name}: {words}"
+        for name, codings in found.items()
+        for words, place in codings.items()
+    )
 
 
 def _described(
