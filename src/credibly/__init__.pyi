@@ -41,6 +41,7 @@ from .posterior.effects import (
     effects as effects,
     poststratify as poststratify,
 )
+from .posterior.future import forecast as forecast
 from .posterior.hypothesis import hypothesis as hypothesis
 from .posterior.pooling import pool as pool
 from .posterior.prediction import (

@@ -13,9 +13,10 @@ from credibly.checks.intervals import intervals
 from credibly.checks.refits import Failure, WithWarnings, model_to_refit
 from credibly.design import Rows
 from credibly.draws import tables
-from credibly.errors import ModelError, check_count, listing, unknown
+from credibly.errors import ModelError, check_count
 from credibly.model import Spec
 from credibly.model.joint.views import by_observed_outcome
+from credibly.posterior.future import time_column
 from credibly.posterior.leaving_out import log_densities
 from credibly.posterior.masses import log_jacobian
 from credibly.posterior.own_effects import as_new_groups
@@ -24,7 +25,6 @@ from credibly.posterior.weights import are_counts, observations
 from credibly.regression import Model
 from credibly.resources import Seed, generator
 
-SERIES = ("ar", "ma", "arma", "unstr", "rw")
 DRAWS = 500  # for each of a refit's two chains
 
 
@@ -55,7 +55,7 @@ def leave_future_out(
     origins
         At most this many refits, spread evenly over the later half of the times.
     time
-        The column that orders the rows. By default, that of `ar`, `ma`, `arma`, `unstr` or `rw`.
+        The column that orders the rows. By default, as in `forecast`.
     prob
         The probability of the forecasts' intervals.
     executor, seed
@@ -74,7 +74,7 @@ def leave_future_out(
     """
     model, horizon = model_to_refit(idata, "leave_future_out"), check_count("horizon", horizon)
     tables.tails(prob)
-    steps, times = pd.factorize(model.frame[_time_column(model, time)], sort=True)
+    steps, times = pd.factorize(model.frame[time_column(model, time)], sort=True)
     first, last = (len(times) - 1) // 2, len(times) - 1 - horizon
     if last < first:
         raise ModelError(
@@ -103,19 +103,6 @@ def leave_future_out(
 
 def _within(ahead: np.ndarray, horizon: int) -> np.ndarray:
     return (ahead > 0) & (ahead <= horizon)
-
-
-def _time_column(model: Model, time: str | None) -> str:
-    if time is not None:
-        if time not in model.frame:
-            raise unknown("column of the model called", time, model.frame.columns)
-        return time
-    nodes = (node for node in model.spec.design.trees.expressions() if node.op in SERIES)
-    if len(names := {name for node in nodes for name in node.args["t"].variables}) != 1:
-        raise ModelError(
-            f"Say which column orders the rows, with time=. The model has {listing(model.frame)}."
-        )
-    return names.pop()
 
 
 def _forecast(shared: tuple[Spec, Rows], origin: _Origin, seed: int) -> WithWarnings[pd.DataFrame]:

@@ -7,18 +7,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from credibly.design import as_frame
 from credibly.draws import tables
-from credibly.errors import ModelError, check_count, listing
+from credibly.errors import ModelError, check_count
 from credibly.model.joint.views import by_observed_outcome
 from credibly.plots import scales, style
 from credibly.plots.labels import label, label_figure, legend, percent, setting
-from credibly.posterior.grouping import Names, names_in
+from credibly.posterior.future import Later
+from credibly.posterior.grouping import Names
 from credibly.posterior.prediction import predict
 from credibly.regression import Model
 from credibly.resources import Seed, whole_seed
-
-SERIES = ("ar", "ma", "arma", "rw", "unstr")  # the terms that name a time, and perhaps its series
 
 
 @by_observed_outcome
@@ -40,13 +38,10 @@ def plot_forecast(
     Parameters
     ----------
     data
-        The later rows. Any outcomes that they have are drawn, and play no part in the forecast.
-    time
-        The column along x. By default that of the model's `ar`, `ma`, `arma` or `rw`, or else the
-        one predictor that goes beyond its fitted range.
-    by
-        Columns that tell series apart, for a panel each. By default those in `gr=`, or else the
-        factors, if the new rows repeat a time.
+        How many times to forecast, or the later rows. Any outcomes that those have are drawn, and
+        play no part in the forecast.
+    time, by
+        As in `forecast`. Each series gets a panel.
     prob
         The probability inside each band.
     history
@@ -56,22 +51,29 @@ def plot_forecast(
     seed, **options
         As in `predict`.
 
+    Returns
+    -------
+    Figure
+
     Examples
     --------
+    >>> cr.plot_forecast(idata, 12)
     >>> cr.plot_forecast(idata, {"year": range(1973, 1990)})
     """
-    model, seed, data = Model.from_fit(idata), whole_seed(seed), as_frame(data)
+    model, seed = Model.from_fit(idata), whole_seed(seed)
     design = model.spec.design
     if design.response.levels:
         raise ModelError("A fan needs an outcome that is a number. Use cr.plot_effects with at=.")
     probs = list(prob) if np.iterable(prob) else [prob]
     if not [*map(tables.tails, probs)]:
         raise ModelError("prob is a probability, or a list such as [0.5, 0.95].")
-    data = data.reset_index(drop=True)
-    later, complete, _ = design.read(data, response=False, weights=False)
-    later, past = later[complete], model.frame.reset_index(drop=True)
-    time, by = _axes_of(model, later, time, by)
-    blind = data.drop(columns=list(design.response.variables - set(later)), errors="ignore")
+    data, blind, later, time, by = Later.of(model, data, time, by)
+    if later.empty or later.duplicated([time, *by]).any():
+        raise ModelError(
+            f"A fan needs one complete row for each {time} in a series. Name the columns that tell "
+            "series apart in by=, or give the rows of one."
+        )
+    past = model.frame.reset_index(drop=True)
     fans = {p: predict(idata, blind, prob=p, seed=seed, **options) for p in sorted(probs)[::-1]}
     y, held_out = pd.Series(model.rows.y), _outcomes(model, data)
     least = min(fan["lower"].min() for fan in fans.values())
@@ -96,31 +98,6 @@ def plot_forecast(
     label_figure(figure, corner, along, outcome, panels if len(panels) == 1 else ax)
     legend(figure, entries, "lower" if len(panels) == 1 else "right", ax=ax)
     return figure
-
-
-def _axes_of(model: Model, later: pd.DataFrame, time: str | None, by: Names) -> tuple[str, list]:
-    """The column of times, and those of the series."""
-    nodes = model.spec.design.trees.expressions()
-    calls = [node for node in nodes if node.op in SERIES and "t" in node.args]
-    timed = [name for name in later if later[name].dtype.kind in "iufmM"]
-    if time is None:
-        beyond = [name for name in timed if (later[name] > model.frame[name].max()).mean() > 0.5]
-        found = calls[0].args["t"].variables if calls else beyond or timed
-        if len(found) != 1:
-            raise ModelError(f"Say which column is the time, with time=: one of {listing(timed)}.")
-        time = found[0]
-    time = names_in(later[timed], time, "predictor of numbers or dates called")[0]
-    if by is None and calls and "gr" in calls[0].args:
-        by = calls[0].args["gr"].variables
-    elif by is None and not later[time].is_unique:
-        by = [name for name in later.select_dtypes("category") if later[name].nunique() > 1]
-    by = names_in(later, by, "predictor")
-    if later.empty or later.duplicated([time, *by]).any():
-        raise ModelError(
-            f"A fan needs one complete row for each {time} in a series. Name the columns that tell "
-            "series apart in by=, or give the rows of one."
-        )
-    return time, by
 
 
 def _outcomes(model: Model, data: pd.DataFrame) -> pd.Series:

@@ -30,7 +30,7 @@ from credibly.terms.errors import (
 from credibly.terms.fixed import counting
 from credibly.terms.names import Variable
 from credibly.terms.scope import Scope
-from credibly.terms.series.clock import ROUGH, Clock, elapsed, is_dated
+from credibly.terms.series.clock import ROUGH, Clock, days_in, elapsed
 from credibly.terms.series.filter import Form, Timeline
 from credibly.terms.series.prediction import Forecast
 from credibly.terms.series.stationarity import Stationary, coefficients_of, partials_of
@@ -64,7 +64,7 @@ class Arma(Serial):
             "gr": gr,
             "orders": orders,
             "clock": Clock(clock["step"], bool(clock["whole"]), clock["typical"]),
-            "unit": "days" if is_dated(t, scope) else f"in {t.source}",
+            "unit": "days" if days_in(t, scope) else f"in {t.source}",
         }
         if scope.residual:
             return [ArmaErrors(**fields)]
@@ -284,7 +284,9 @@ class _Standardised(Transform):
         return pt.specify_shape(inputs[-2] * (means + sds * u), self.length)
 
     def log_jac_det(self, u: Tensor, *inputs: Tensor) -> Tensor:
-        return pt.log(inputs[-2] * self.earlier(inputs[-1], u, feedback=False)[1]).sum()
+        """As a difference, so that PyTensor cancels the series' own density before it compiles."""
+        reported = self.logp(self.backward(u, *inputs), *inputs[-2:])
+        return pm.logp(pm.Normal.dist(), u).sum() - reported
 
 
 def _orders(call: Expression) -> dict[str, int]:
@@ -302,7 +304,7 @@ def _clock(call: Expression, times: Times, orders: dict[str, int], scope: Scope)
     gaps = np.diff(ordered.time, prepend=0)[ordered.continued]
     if len(scope) > 1 and not len(gaps):
         raise ModelError(f"No series of {call.source} has two rows. Check gr=, or drop the term.")
-    clock = Clock.learn(gaps, is_dated(t, scope), markov := orders == {"ar": 1})
+    clock = Clock.learn(gaps, bool(days_in(t, scope)), markov := orders == {"ar": 1})
     if not (clock.whole or markov):
         raise ModelError(
             f"{call.source} needs times that are whole steps apart, and those of {t.source} are "

@@ -18,6 +18,7 @@ from credibly.terms.factor_smooth import GroupCurves
 from credibly.terms.fixed import Fixed, check_size, counting
 from credibly.terms.modifiers import By, coordinates
 from credibly.terms.scope import Scope, size
+from credibly.terms.series.clock import YEAR, days_in
 from credibly.terms.splines import Cubic, Cyclic, Spline, ThinPlate
 from credibly.terms.term import Parameter, Typical, weak_prior
 
@@ -84,7 +85,9 @@ class Smooth(
 
         made = [kind(state) for state in scope.memory.recall(call.source, states)]
         names = [node.name for node in nodes]
-        name = f"{call.op}({', '.join(names)})"
+        period, days = made[0].state.get("period"), days_in(nodes[0], scope)
+        cycle = f", {period * days:.4g} days" if period and days else ""  # a date has many cycles
+        name = f"{call.op}({', '.join(names)}{cycle})"
         shared = {"source": call.source, "columns": frozenset(call.variables), "nodes": nodes}
         curves = [
             cls(
@@ -117,7 +120,7 @@ class Smooth(
             scope.varied(call, X[:, 0], k if "k" in call.args else least)
             most = min(k, len(np.unique(X)))
             if basis == "cc":
-                return Cyclic.learn(X, most, _cycle(call, scope.column(nodes[0])))
+                return Cyclic.learn(X, most, _cycle(call, scope))
             return Cubic.learn(X, most)
 
         return (ThinPlate if count > 1 else Cyclic if basis == "cc" else Cubic), k - 1, learn
@@ -164,7 +167,7 @@ class Smooth(
     @property
     def populations(self) -> list[tuple[str, str]]:
         period = self.spline.state.get("period")
-        cycle = f", repeating every {period:g}" if period else ""
+        cycle = f", repeating every {period:g}" if period and " days)" not in self.name else ""
         return [(name, law + cycle) for name, law in super().populations]
 
     @property
@@ -245,15 +248,23 @@ def _check_spread(call: Expression, X: np.ndarray, scope: Scope, least: int) -> 
     scope.varied(call, np.unique(X, axis=0, return_inverse=True)[1].astype(float), least)
 
 
-def _cycle(call: Expression, x: np.ndarray) -> tuple[float, float]:
-    """Two values that are the same point of the cycle.
+def _cycle(call: Expression, scope: Scope) -> tuple[float, float]:
+    """Two values that are the same point of the cycle. Dates count in days, and cycle yearly.
 
     Months 1 to 12 and hours 0 to 23 come round one step after the last, and 0 to 360 at the last.
     """
+    x, days = scope.column(call.args["x"]), days_in(call.args["x"], scope)
     if (given := call.option("knots", None, list)) is not None:
         if len(given) != 2 or any(isinstance(end, str) for end in given) or given[0] >= given[1]:
             raise ModelError(f"In {call.source}, knots are a cycle's two ends, as in c(0, 24).")
-        return float(given[0]), float(given[1])
+        return given[0] / (days or 1.0), given[1] / (days or 1.0)
+    if days:
+        if np.ptp(x) * days < 0.9 * YEAR:
+            raise ModelError(
+                f"{call.source} would repeat every year, and the data span less. Give the cycle in "
+                "days: knots=c(0, 1) for a day, or c(0, 7) for a week."
+            )
+        return 0.0, YEAR / days
     low, high = float(x.min()), float(x.max())
     counted = not (x % 1).any() and (high - low) % 12
     return low, high + (float(np.diff(np.unique(x)).min()) if counted else 0)

@@ -7,6 +7,9 @@ save <- function(frame, name) write.csv(frame, paste0(name, ".csv"), row.names =
 for (name in c("kidiq", "radon", "wells", "roaches")) save(take(name, "rstanarm"), name)
 for (name in c("sleepstudy", "cbpp")) save(take(name, "lme4"), name)
 save(MASS::UScrime, "UScrime")
+save(data.frame(
+  month = seq(as.Date("1949-01-01"), by = "month", length.out = 144), passengers = c(AirPassengers)
+), "airline")
 for (name in c("DNase", "airquality")) save(take(name, "datasets"), name)
 save(with(MASS::housing, data.frame(Sat, Infl, Type, Cont)[rep(seq_along(Freq), Freq), ]), "housing")
 save(transform(survival::veteran, censored = 1 - status, status = NULL), "veteran")

@@ -42,9 +42,9 @@ def draw(
         drawn = _taken(drawn, runs)
         return drawn, marginal.complete(drawn.points, drawn.picks, rng, effects, run, heights)
 
-    if marginal.cost > DEAR and len(modes) == 1 and len(marginal.space) <= MOST_SKETCHED:
+    if marginal.cost > DEAR and modes and len(marginal.space) <= MOST_SKETCHED:
         try:
-            sketch = _sketched(marginal, modes[0], rng)
+            sketch = _sketched(marginal, modes, rng)
             drawn = resample(sketch, modes, marginal.space, 3 * distinct, rng)  # so few repeat
             drawn, point = completed(thinned(drawn, distinct), heights := np.empty(size))
             heights += marginal.space.log_prior(drawn.points[drawn.picks])
@@ -79,14 +79,15 @@ class _Sketch:
         return np.fmax(self.top - DEEP * np.sinh(depths), -np.inf)
 
 
-def _sketched(marginal: Marginal, peak: Approximation, rng: np.random.Generator) -> Density:
+def _sketched(marginal: Marginal, modes: list[Approximation], rng: np.random.Generator) -> Density:
     """It is drawn from, and compared at some of the draws and beyond, which then join it."""
-    size, density = len(peak.centre), marginal.log_density
-    x = peak.centre + 1.5 * rng.standard_normal((15 * size, size)) @ peak.root.T
+    size, density, peak = len(marginal.space), marginal.log_density, modes[0]
+    steps = np.vstack([np.zeros(size), 1.5 * rng.standard_normal((15 * size, size))])
+    x = np.vstack([mode.centre + steps @ mode.root.T for mode in modes])
     heights = density(x)
     for attempt in range(ROUNDS):
         sketch = _Sketch(peak, x, heights)
-        drawn = resample(sketch, [peak], marginal.space, FEWEST, rng)
+        drawn = resample(sketch, modes, marginal.space, FEWEST, rng)
         draws = drawn.points[drawn.picks]
         probes = Probes.among(draws, 12 * size, np.asarray, rng)
         outposts = peak.centre + 1.5 * (probes.points[: 3 * size] - peak.centre)

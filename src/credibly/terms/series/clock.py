@@ -10,7 +10,8 @@ from credibly.terms.scope import Scope
 
 EXACT = 1e-6
 ROUGH = 0.12  # of a step: how far months, or rounded decimals, lie from whole steps
-MONTH = 365.2425 / 12
+YEAR = 365.2425  # days
+MONTH = YEAR / 12
 # Typical gaps, in steps: up to which a step can have a sign, and for which a column's unit is one.
 SIGNED, OWN_UNIT = 2.5, (1 / 4, 50)
 
@@ -56,12 +57,13 @@ def _multiples(gaps: np.ndarray, step: float, tolerance: float) -> bool:
     return bool((counts >= 1).all() and np.abs(gaps / step - counts).max() < tolerance)
 
 
-def is_dated(node: Expression, scope: Scope) -> bool:
-    return node.op == "column" and node.value in scope.times
+def days_in(node: Expression, scope: Scope) -> float | None:
+    """One unit of a column of dates or time spans, if it is one."""
+    if node.op != "column" or node.value not in scope.times:
+        return None
+    return UNITS[scope.times[node.value].unit] / UNITS["days"]
 
 
 def elapsed(node: Expression, scope: Scope) -> np.ndarray:
     """Dates count in days."""
-    if not is_dated(node, scope):
-        return scope.column(node)
-    return scope.column(node) * (UNITS[scope.times[node.value].unit] / UNITS["days"])
+    return scope.column(node) * (days_in(node, scope) or 1)
