@@ -18,7 +18,8 @@ from credibly.kernels import Tensor, is_drawn, sized
 from credibly.model import ROW, Linear, Parameters, Spec, Variable, dependence, escape
 from credibly.model.ordering import Above, Ordering
 from credibly.priors import Prior
-from credibly.terms.declaring import Graph, Independent, Joined, Law, Ordered
+from credibly.terms.declaring import Graph
+from credibly.terms.laws import Independent, Joined, Law, Ordered
 
 
 def build(spec: Spec, rows: Rows, graph: Graph | None = None) -> pm.Model:

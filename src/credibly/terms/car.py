@@ -25,8 +25,9 @@ from credibly.kernels import Tensor
 from credibly.priors import POSITIVE, UNIT, univariate
 from credibly.terms import precisions, relations
 from credibly.terms.block import Covariance, Groups, Operator, Readings
-from credibly.terms.declaring import Graph, Related
+from credibly.terms.declaring import Graph
 from credibly.terms.latents import OneEffect
+from credibly.terms.laws import Related
 from credibly.terms.names import dimension_of
 from credibly.terms.relations import Relation
 from credibly.terms.scope import Scope

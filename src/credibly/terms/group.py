@@ -19,9 +19,10 @@ from credibly.priors import POSITIVE, Lkj, Prior, Written, univariate
 from credibly.terms import groupings
 from credibly.terms.block import Block, Covariance, Groups
 from credibly.terms.correlation import Correlation
-from credibly.terms.declaring import Graph, Law, Related, Student
+from credibly.terms.declaring import Graph
 from credibly.terms.fixed import Fixed, column_labels, learn_fixed, matrix
 from credibly.terms.latents import Levelled
+from credibly.terms.laws import Law, Related, Student
 from credibly.terms.membership import Members
 from credibly.terms.names import Variable, dimension_of, escape
 from credibly.terms.scaling import ALLOWANCE, column_scale, effect_scale

@@ -12,7 +12,8 @@ from credibly.errors import ModelError
 from credibly.kernels import Tensor
 from credibly.priors import POSITIVE, Horseshoe, Prior, Written, univariate
 from credibly.terms.block import Block, Covariance
-from credibly.terms.declaring import Graph, Independent, Law, ScaleMixture
+from credibly.terms.declaring import Graph
+from credibly.terms.laws import Independent, Law, ScaleMixture
 from credibly.terms.term import Draws, Parameter
 
 GLOBAL = "sd(slopes)"

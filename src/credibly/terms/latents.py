@@ -10,7 +10,8 @@ from scipy import sparse
 from credibly.kernels import Tensor
 from credibly.priors import Prior
 from credibly.terms.block import Block, Covariance, Field, Groups, Operator, Readings
-from credibly.terms.declaring import Graph, Related
+from credibly.terms.declaring import Graph
+from credibly.terms.laws import Related
 from credibly.terms.names import Variable
 from credibly.terms.relations import Relation
 from credibly.terms.term import Arrays, Draws
