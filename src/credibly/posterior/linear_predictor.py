@@ -13,6 +13,7 @@ from scipy import sparse
 
 from credibly.design import Matrices, Rows
 from credibly.model import Spec
+from credibly.model.joint.uncertain import Uncertain
 from credibly.model.linear import Linear
 from credibly.terms import Block, Groups, GroupTerm
 from credibly.terms.latents import Levelled, OneEffect
@@ -79,7 +80,12 @@ def population_products(
     if own.offset.any():
         yield Product(own.offset[:, None], np.ones((len(slopes), 1)))
     for term, arrays in zip(linear.terms, own.arrays, strict=True):
-        if not isinstance(term, Block):  # its value, as the effects of a group for each row
+        if isinstance(term, Uncertain):  # which is zero on the rows whose values are known
+            if (unknown := arrays.unknown).any():
+                some = arrays._make(array[unknown] for array in arrays)
+                places = (unknown.cumsum() - 1).clip(0)
+                yield Product(1.0 * unknown, term.contribution(values, some), places)
+        elif not isinstance(term, Block):  # its value, as the effects of a group for each row
             rows = np.arange(len(own.X))
             yield Product(np.ones(len(rows)), term.contribution(values, arrays), rows)
         elif isinstance(term, OneEffect):

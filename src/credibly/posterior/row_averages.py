@@ -13,6 +13,7 @@ from credibly.design import Rows
 from credibly.errors import Unidentified
 from credibly.families.family import TRIALS
 from credibly.model import Spec
+from credibly.model.joint.uncertain import Cells, Uncertain
 from credibly.posterior.chunks import Chunk
 from credibly.posterior.linear_predictor import bar_terms, bars
 from credibly.posterior.measures import Measure
@@ -27,6 +28,7 @@ NOISE = 0.2  # the sample's error in posterior sds, which widens an interval by 
 LITTLE_WORK = 2**26  # draws × rows × settings × cost, up to which every row is used
 MOST_WORK = 2**29  # past which fewer draws are used
 LEAST_DRAWS = 1000
+FEW_UNKNOWN = 5000  # rows with uncertain predictors, whose draws are held at once
 COPIES = 4  # of the averages' draws, on their way to a table
 
 
@@ -41,7 +43,10 @@ def is_matrix_product(spec: Spec, rows: Rows) -> bool:
     New groups' effects, and the values of any other term, would be held for all the rows at once.
     """
     new = (groups.codes.max(initial=0) >= bar.shape[0] for _, bar, groups in bars(spec, rows))
-    return not (spec.parameters.others or spec.curve or any(new))
+    arrays = (arrays for own in rows.matrices.values() for arrays in own.arrays)
+    few = sum(own.unknown.sum() for own in arrays if isinstance(own, Cells)) <= FEW_UNKNOWN
+    others = (term for term in spec.parameters.others if not (few and isinstance(term, Uncertain)))
+    return not (any(others) or spec.curve or any(new))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ So each row's likelihood is an integral in one dimension, however many predictor
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from credibly.model.joint.parts import Part, PartRows
 from credibly.model.joint.spec import Joint, JointRows
 from credibly.terms.term import Draws
 
-CANDIDATES = 32  # values of a row's linear predictor, of which one is drawn
+CANDIDATES = 12  # the fewest values of a row's linear predictor, of which one is drawn
 _ETA = ""  # its name among the parts
 
 
@@ -90,7 +90,11 @@ class QuadratureRows:
 
     def unknown_values(self, values: Arrays, rng: np.random.Generator) -> Draws:
         """The normal parts' unknown values, given all that was observed."""
-        chunks = [self._drawn(some, rng) for some in in_chunks(values, len(self.rows))]
+        each = [self.joint.unknown_rows(name, self.rows) for name in self._normal.names]
+        if not len(used := np.unique(np.concatenate(each))):
+            return {}
+        few = replace(self, rows=self.rows.take(used))
+        chunks = [few._drawn(some, rng) for some in in_chunks(values, len(used))]
         return {name: np.concatenate([own[name] for own in chunks]) for name in chunks[0]}
 
     def _drawn(self, values: Arrays, rng: np.random.Generator) -> Draws:
@@ -101,8 +105,9 @@ class QuadratureRows:
         for at, belief, mean, sd, logp in self._each(values):
             if sd is not None:
                 # Evenly spaced quantiles under a random shift, and one picked by its likelihood.
-                places = np.arange(CANDIDATES)[:, None, None] + rng.random(mean.shape)
-                etas = mean + sd * special.ndtri(places / CANDIDATES)
+                count = max(CANDIDATES, self.nodes + 1)
+                places = np.arange(count)[:, None, None] + rng.random(mean.shape)
+                etas = mean + sd * special.ndtri(places / count)
                 masses = special.softmax([logp(eta) for eta in etas], axis=0).cumsum(axis=0)
                 picks = (masses[:-1] < rng.random(mean.shape)).sum(axis=0)
                 eta = np.take_along_axis(etas, picks[None], axis=0)[0]

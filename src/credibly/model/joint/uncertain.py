@@ -38,6 +38,11 @@ class Cells(NamedTuple):
     given: np.ndarray  # (rows, uncertain columns): the stand-ins
     codes: np.ndarray  # the same shape: which of the column's parameters each is, or -1
 
+    @property
+    def unknown(self) -> np.ndarray:
+        """The rows that have any such parameter."""
+        return (self.codes >= 0).any(axis=1)
+
 
 class StandIns(NamedTuple):
     """Where one column is uncertain, in rising order of `PLACE`, and what stands there."""
