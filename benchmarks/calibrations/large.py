@@ -19,6 +19,9 @@ OWN_PRIORS = {
     "alpha": "gamma(10, 3)",
     "nu": "gamma(20, 2)",
     "phi": "gamma(10, 0.7)",
+    "beta": "gamma(10, 15)",
+    "shape": "gamma(10, 3)",
+    "hu": "beta(4, 16)",
     "zi": "beta(4, 16)",
 }
 

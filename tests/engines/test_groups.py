@@ -1,4 +1,4 @@
-"""The two engines for many groups, where Laplace's method fails and on every shape of nesting."""
+"""The two engines for many groups, where Laplace's method fails and on every shape of grouping."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,9 @@ from scipy import special, stats
 
 import credibly as cr
 from credibly.draws.mixing import mixing
-from credibly.engines.quadrature import top_level
+from credibly.engines import choice
+from credibly.engines.quadrature import split, top_level
+from credibly.kernels import Kernel
 
 PRIORS = {"Intercept": "normal(0, 3)", "sd": "exponential(0.5)"}
 # Each group's rows, the intercept and the groups' sd.
@@ -104,13 +106,20 @@ def table(groups=60, rows=6, seed=2):
     )
 
 
-@pytest.mark.parametrize("formula", ["(1 | g)", "(x | g)", "(1 | g) + (0 + x | g)"])
-def test_a_normal_outcome_agrees_with_its_closed_form(formula):
+@pytest.mark.parametrize(
+    ("engine", "formula"),
+    [
+        *(("quadrature", own) for own in ["(1 | g)", "(x | g)", "(1 | g) + (0 + x | g)"]),
+        *(("hmc", own) for own in ["(x | g)", "(1 | school / g)", "(1 | g) + (1 | h)"]),
+    ],
+)
+def test_a_normal_outcome_agrees_with_its_closed_form(engine, formula):
     model = cr.Model(f"real | weights(w) ~ x + {formula}", table(40, 4))
-    exact, fit = model.fit("collapsed", draws=5000, seed=1), model.fit("quadrature", seed=1)
+    exact, fit = model.fit("collapsed", draws=5000, seed=1), model.fit(engine, seed=1)
     reference = np.hstack([v.values.reshape(20_000, -1) for v in exact["posterior"].values()])
     assert_moments(flat(fit), reference.mean(axis=0), reference.std(axis=0), 1 / 10_000)
-    assert fit.attrs["log_evidence"] == pytest.approx(exact.attrs["log_evidence"], abs=0.06)
+    if engine == "quadrature":
+        assert fit.attrs["log_evidence"] == pytest.approx(exact.attrs["log_evidence"], abs=0.06)
     # Given the intercept, the effects must make up for it, which their margins cannot show.
     sums = [
         own["posterior"]["Intercept"]
@@ -127,12 +136,13 @@ OWN = cr.Family("own", lambda mu, s: pm.Logistic.dist(mu, s), "identity", {"s": 
     ("formula", "family"),
     [
         ("count ~ x + offset(x / 4) + (1 | g)", "poisson"),
+        ("count ~ x + (x | g)", "poisson"),
         ("rating ~ x + (1 | g)", "cumulative"),
         ("time | cens(late) ~ x + (1 | g)", "lognormal"),
         ("real ~ x + (1 | g)", OWN),
         (["real ~ x", "sigma ~ 1 + (1 | g)"], "normal"),
     ],
-    ids=["offset", "ordered", "censored", "own", "scale"],
+    ids=["offset", "slopes", "ordered", "censored", "own", "scale"],
 )
 def test_the_engines_agree_with_each_other(formula, family):
     """They share no code past the mode."""
@@ -168,6 +178,56 @@ def test_a_stand_in_that_is_wrong_is_not_used(monkeypatch):
     monkeypatch.setattr(top_level, "CHEAP", 0)
     with pytest.raises(cr.ModelError, match="no polynomial came near enough"):
         cr.Model("count ~ x + (1 | g)", table(400), "poisson").fit("quadrature", seed=1)
+
+
+def test_groups_that_no_rule_can_follow_pass_to_the_next_engine(monkeypatch):
+    monkeypatch.setattr(top_level, "DEAREST", 7)  # nodes, which two binary rows need more than
+    rng = np.random.default_rng(1)
+    g, x = np.arange(3000) // 2, rng.normal(size=3000)
+    rows = {"y": rng.logistic(x + rng.normal(0, 2.5, 1500)[g]) > 0, "x": x, "g": g}
+    fit = cr.Model("y ~ x + (1 | g)", rows, "bernoulli").fit(draws=100, seed=1)
+    assert fit.attrs["method"] in ("hmc", "nuts")
+    assert "too far from normal for its nodes" in fit.attrs["reason"]
+
+
+def test_hmc_declines_a_funnel_that_its_coordinates_leave():
+    priors = {"Intercept": "normal(0, 10)", "sigma": "lognormal(0, 5)"}
+    with pytest.raises(cr.ModelError, match="hmc engine cannot serve this model: it failed its check"):
+        cr.Model("y ~ 1", {"y": [3.0]}, priors=priors).fit("hmc", seed=1)
+
+
+def test_the_intercept_of_few_groups_follows_their_sd():
+    """Given the sd, the intercept's posterior is normal, with a variance of sd² / 4 and a little."""
+    rng = np.random.default_rng(1)
+    g = np.arange(400) % 4
+    rows = {"y": rng.normal([-3, 0, 1, 4])[g] + rng.normal(size=400), "g": g}
+    fit = cr.Model("y ~ 1 + (1 | g)", rows, priors={"Intercept": "normal(0, 100)"}).fit("hmc", seed=1)
+    intercept, sd = (fit["posterior"][name].values.ravel() for name in ("Intercept", "sd(1|g)"))
+    z = (intercept - rows["y"].mean()) / np.sqrt(sd**2 / 4 + 1 / 400)
+    assert_moments(z[:, None], 0, 1)
+    assert fit.attrs["thin"] == 1
+    assert fit["sample_stats"]["n_steps"].mean() < 6
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("count ~ x", "negative_binomial"),
+        ("count ~ x", "zero_inflated_poisson"),
+        ("count | trials(100) ~ x", "binomial"),
+        ("time | cens(late) ~ x", "weibull"),
+        ("time | trunc(ub=3) ~ x", "gamma"),
+    ],
+)
+def test_the_parts_of_a_density_add_up_to_it(formula, family):
+    model = cr.Model(formula, table(), family)
+    problem, likelihood = choice.prepared(model.spec, model.rows), model.spec.likelihood
+    rng = np.random.default_rng(1)
+    values = problem.row_values | {likelihood.slots[0]: rng.normal(size=(3, len(problem.rows)))}
+    values |= {name: rng.uniform(0.2, 0.8, (3, 1)) for name in likelihood.scalars}
+    moving, rest = Kernel(lambda own: split.parts(likelihood, own))(values)
+    np.testing.assert_allclose(moving + rest, likelihood.logp(values), atol=1e-9)
+    assert rest.any()
 
 
 def test_many_groups_go_to_quadrature_and_repeat_on_any_number_of_cores(monkeypatch):

@@ -25,8 +25,8 @@ from credibly.priors import Written
 from credibly.regression import Model
 from credibly.resources import Seed
 
-PRECISION = 0.02  # the Monte Carlo sd of a log marginal likelihood that is good enough
-SIZES = (4000, 16_000)  # draws for a first try, and for a second if that falls short
+PRECISION = 0.035  # the Monte Carlo sd of a log marginal likelihood, so that a ratio has 5%
+SIZE, MOST = 4000, 16_000  # draws for a first try, and for a second if that falls short
 
 type Job = tuple[Any, int, list[Tested]]  # a model, which rows are its own, and what is at zero
 
@@ -183,11 +183,10 @@ def _integrate(tables: list, job: Job, seed: int) -> Evidence:
     spec, place, tested = job
     joint = isinstance(spec, Joint)
     rows: Any = tables[place] if joint else null_rows(spec, tables[place], tested)
-    for size in SIZES:
-        if (
-            found := (joint_engine.evidence if joint else evidence)(spec, rows, seed, size)
-        ).error < PRECISION:
-            break
+    integral: Any = joint_engine.evidence if joint else evidence
+    found = integral(spec, rows, seed, SIZE)
+    if found.error > PRECISION:
+        found = integral(spec, rows, seed, int(min(1.3 * SIZE * (found.error / PRECISION) ** 2, MOST)))
     return found
 
 

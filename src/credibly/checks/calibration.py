@@ -15,7 +15,7 @@ from credibly.checks.joint_simulation import simulator_of
 from credibly.checks.refits import Failure, map_refits, model_to_refit
 from credibly.checks.scores import log_likelihood
 from credibly.checks.simulation import Simulator, ranges
-from credibly.draws.tables import PROB, tails
+from credibly.draws.tables import PROB, Table, tails
 from credibly.errors import ModelError, check_count, unknown, warn
 from credibly.model import Spec
 from credibly.model.joint.likelihood import log_likelihood as joint_log_likelihood
@@ -201,7 +201,7 @@ def _table(study: _Study, trials: list[_Trial]) -> pd.DataFrame:
     limits, fixed = ranges(study.spec), study.simulator.truth
     hits = ((lower <= truth) & (truth <= upper)).sum(axis=0)
     covered = hits / len(trials)
-    table = pd.DataFrame({"covered": covered}, pd.Index(list(limits), name="name"))
+    table = Table({"covered": covered}, pd.Index(list(limits), name="name"))
     table["covered_mcse" if fixed else "mcse"] = _share_error(covered, len(trials))
     table["width"] = np.median(upper - lower, axis=0)
     if fixed:
