@@ -123,9 +123,15 @@ def in_threads[T, R](
         pool.shutdown(cancel_futures=True)
 
 
+_speaking = threading.Lock()
+
+
 @contextmanager
 def waiting(label: str) -> Iterator[None]:
-    """Say what is going on, if work that has no steps to count takes long."""
+    """Say what is going on, if work that has no steps to count takes long and is not within such."""
+    if not _speaking.acquire(blocking=False):
+        yield
+        return
     done = threading.Event()
 
     def show() -> None:
@@ -139,4 +145,5 @@ def waiting(label: str) -> Iterator[None]:
         yield
     finally:
         done.set()
+        _speaking.release()
         thread.join()

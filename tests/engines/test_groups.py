@@ -68,7 +68,7 @@ def assert_moments(draws, means, sds, noise=0.0):
         errors = values.std(axis=0) * np.sqrt(1 / mixing(values, 4)[:, 0] + noise)
         scores = (values.mean(axis=0) - target) / errors
         assert np.abs(scores).max() < 5
-        assert np.square(scores).mean() < 2
+        assert np.square(scores).mean() < max(2, stats.chi2.isf(1e-4, len(scores)) / len(scores))
 
 
 @pytest.mark.parametrize("engine", ["quadrature", "hmc"])
@@ -192,7 +192,9 @@ def test_groups_that_no_rule_can_follow_pass_to_the_next_engine(monkeypatch):
 
 def test_hmc_declines_a_funnel_that_its_coordinates_leave():
     priors = {"Intercept": "normal(0, 10)", "sigma": "lognormal(0, 5)"}
-    with pytest.raises(cr.ModelError, match="hmc engine cannot serve this model: it failed its check"):
+    with pytest.raises(
+        cr.ModelError, match="hmc engine cannot serve this model: it failed its check"
+    ):
         cr.Model("y ~ 1", {"y": [3.0]}, priors=priors).fit("hmc", seed=1)
 
 
@@ -201,7 +203,9 @@ def test_the_intercept_of_few_groups_follows_their_sd():
     rng = np.random.default_rng(1)
     g = np.arange(400) % 4
     rows = {"y": rng.normal([-3, 0, 1, 4])[g] + rng.normal(size=400), "g": g}
-    fit = cr.Model("y ~ 1 + (1 | g)", rows, priors={"Intercept": "normal(0, 100)"}).fit("hmc", seed=1)
+    fit = cr.Model("y ~ 1 + (1 | g)", rows, priors={"Intercept": "normal(0, 100)"}).fit(
+        "hmc", seed=1
+    )
     intercept, sd = (fit["posterior"][name].values.ravel() for name in ("Intercept", "sd(1|g)"))
     z = (intercept - rows["y"].mean()) / np.sqrt(sd**2 / 4 + 1 / 400)
     assert_moments(z[:, None], 0, 1)

@@ -186,7 +186,9 @@ def _integrate(tables: list, job: Job, seed: int) -> Evidence:
     integral: Any = joint_engine.evidence if joint else evidence
     found = integral(spec, rows, seed, SIZE)
     if found.error > PRECISION:
-        found = integral(spec, rows, seed, int(min(1.3 * SIZE * (found.error / PRECISION) ** 2, MOST)))
+        found = integral(
+            spec, rows, seed, int(min(1.3 * SIZE * (found.error / PRECISION) ** 2, MOST))
+        )
     return found
 
 

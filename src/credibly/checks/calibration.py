@@ -223,6 +223,7 @@ def _table(study: _Study, trials: list[_Trial]) -> pd.DataFrame:
 
 
 def _share_error(share: np.ndarray, count: int) -> np.ndarray:
+    share = share.clip(1 / (count + 1), count / (count + 1))  # all or none is no certainty
     return np.sqrt(share * (1 - share) / count)
 
 

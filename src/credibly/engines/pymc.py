@@ -20,6 +20,7 @@ from credibly.inference.latent.laplace import Mode
 from credibly.inference.problem import Problem, defined
 from credibly.kernels import COMPILING, Tensor
 from credibly.model import Point, Variable, graph
+from credibly.resources import waiting
 from credibly.terms.declaring import Graph
 
 OPTIONS = chains.OPTIONS
@@ -93,7 +94,7 @@ class _Program:
             pick = pm.DiscreteUniform.dist(0, STARTS - 1)
             given = {rv: self.starts[v.name][pick] for v, rv in self.free.items()}
             options = {"initial_points": given, "jitter_rvs": set()}
-        with COMPILING:
+        with COMPILING, waiting("Compiling the PyMC model"):
             return nutpie.compile_pymc_model(self.model, **options)
 
     @cached_property

@@ -40,6 +40,7 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
 
 
 def sample(problem: Problem, request: Request) -> Result:
+    problem = problem.with_sparse_fields()
     targets: list[_Target] = []
 
     def target_at(mode: Mode) -> _Target:

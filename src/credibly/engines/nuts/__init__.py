@@ -33,6 +33,7 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
 
 
 def sample(problem: Problem, request: Request) -> Result:
+    problem = problem.with_sparse_fields()
     settings = Settings(TUNE, usual_acceptance(problem)).as_requested(request)
     return chains.from_modes(problem, partial(Transported, problem), request, settings)
 

@@ -24,7 +24,7 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
     if not (blocks and len(problem.rows)):
         return "there are no groups to integrate out"
     if others := [block for block in blocks if not isinstance(block, GroupTerm)]:
-        return f"it does not know the term {others[0].source}"
+        return f"it does not know the term {others[0].source or 'for the horseshoe'}"
     (levels, *_), widths = shapes = np.transpose([block.shape for block in blocks])
     alike = (np.array_equal(own.codes, problem.groups[0].codes) for own in problem.groups)
     if np.ptp(shapes[0]) or not all(alike):
@@ -54,7 +54,7 @@ def sample(problem: Problem, request: Request) -> Result:
     drawn = thinned(sampler.draw(modes[0].top_level), request.size)
     top_level = problem.top_level_space.constrain(drawn.points[drawn.picks])
     if request.effects:
-        effects = draw_effects(marginal, top_level, sampler.rule, request.rng)
+        effects = draw_effects(marginal, top_level, request.rng)
     else:
         effects = tuple(np.empty((request.size, 0, own.Z.shape[1])) for own in problem.groups)
     return Result(Point(top_level, effects), {"lp": drawn.log_density}, drawn.attrs, warnings)

@@ -142,17 +142,16 @@ def at_nodes(tile: Tile, top_level: np.ndarray, roots: np.ndarray, nodes: np.nda
 
 
 @jit
-def _logistic(
-    width: int, count: int, scale: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Independent proposals of z, and a multiple of their reciprocal density."""
+def _proposals(width: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Independent t variables with two degrees of freedom, and a multiple of 1 / their density."""
     z, reciprocals = np.zeros((2, count)), np.ones(count)
     for own in z[:width]:
         for k in range(count):
             own[k] = rng.random()
         for k in range(count):
-            reciprocals[k] /= own[k] * (1 - own[k])
-            own[k] = scale * log(own[k] / (1 - own[k]))
+            root = 1 / np.sqrt(2 * own[k] * (1 - own[k]))
+            own[k] = (2 * own[k] - 1) * root
+            reciprocals[k] *= root * root * root
     return z, reciprocals
 
 
@@ -162,7 +161,6 @@ def draw(
     top_level: np.ndarray,
     roots: np.ndarray,
     peaks: np.ndarray,
-    scale: float,
     rng: np.random.Generator,
     bounds: np.ndarray,
     effects: np.ndarray,
@@ -176,7 +174,7 @@ def draw(
         whole, (means, spreads) = _rows_at(tile, values), normals(tile, values, roots[d])
         rows, waiting, root = whole, np.arange(len(bounds)), roots[d]
         for _ in range(MOST_ROUNDS):
-            v, weights = _logistic(width, len(waiting), scale, rng)
+            v, weights = _proposals(width, len(waiting), rng)
             for k, g in enumerate(waiting):
                 v[0, k] = means[0, g] + spreads[0, g] * v[0, k] + spreads[1, g] * v[1, k]
                 v[1, k] = means[1, g] + spreads[2, g] * v[1, k]

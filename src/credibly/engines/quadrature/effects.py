@@ -1,13 +1,12 @@
 """Each group's effects given the top-level parameters, by rejection sampling.
 
-Proposals are independent logistic variables about the normal approximation. Their tails are
+Proposals are independent t variables about the normal approximation. Their tails are
 heavier than the posterior's, which has the normal prior's, so the weights have a bound. It is the
 highest weight seen (Caffo, Booth and Davison 2002), and the mass that passed it is measured.
 """
 
 import numpy as np
 
-from credibly.draws.quadrature import Rule
 from credibly.engines.quadrature import compiled
 from credibly.engines.quadrature.compiled import Tile
 from credibly.engines.quadrature.marginal import Marginal
@@ -21,7 +20,7 @@ ATTEMPTS = 3
 
 
 def draw_effects(
-    marginal: Marginal, top_level: np.ndarray, rule: Rule, rng: np.random.Generator
+    marginal: Marginal, top_level: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, ...]:
     """(draws, levels, width) for each block. A group without rows gets a draw of its prior."""
     top_level, roots, width = (
@@ -34,8 +33,6 @@ def draw_effects(
     empty = np.setdiff1d(np.arange(levels[0]), marginal.problem.groups[0].codes)
     noise = rng.standard_normal((len(top_level), len(empty), width))
     effects[:, empty] = noise @ roots[:, :width, :width].mT
-    # 0.6 best covers a standard normal. Tails that took a wider rule take wider proposals.
-    scale = 0.6 * max(rule.nodes.max() / 5.5, 1) ** 0.25
     pilot = np.resize(line.some, min(PILOT, len(top_level)))
 
     def fill(job: tuple[Tile, int]) -> None:
@@ -49,7 +46,7 @@ def draw_effects(
         bounds = np.full(len(tile.levels), 1e-100)
         for draws in [pilot, *[slice(None)] * ATTEMPTS]:
             given = top_level[draws], roots[draws], peaks[draws]
-            missed = compiled.draw(tile, *given, scale, own_rng, bounds, effects)
+            missed = compiled.draw(tile, *given, own_rng, bounds, effects)
             if missed == np.inf:
                 raise CheckFailed("some group's posterior is too far from normal to draw from")
             if draws is not pilot and missed < max(MISSED * len(top_level), 1):
