@@ -128,7 +128,7 @@ _speaking = threading.Lock()
 
 @contextmanager
 def waiting(label: str) -> Iterator[None]:
-    """Say what is going on, if work that has no steps to count takes long and is not within such."""
+    """Say what is going on, if work with no steps to count takes long. Only the outermost does."""
     if not _speaking.acquire(blocking=False):
         yield
         return

@@ -199,7 +199,7 @@ def test_hmc_declines_a_funnel_that_its_coordinates_leave():
 
 
 def test_the_intercept_of_few_groups_follows_their_sd():
-    """Given the sd, the intercept's posterior is normal, with a variance of sd² / 4 and a little."""
+    """Given the sd, the intercept is normal, with a variance of sd² / 4 and a little."""
     rng = np.random.default_rng(1)
     g = np.arange(400) % 4
     rows = {"y": rng.normal([-3, 0, 1, 4])[g] + rng.normal(size=400), "g": g}

@@ -34,7 +34,9 @@ def objection(problem: Problem, automatic: bool = False) -> str | None:
 
 def sample(problem: Problem, request: Request) -> Result:
     parameters, searched = problem.spec.parameters, not unknown_term(problem.spec)
-    settings = Settings(TUNE, 0.9 if parameters.blocks else 0.8).as_requested(request)
+    latent = any(term.effects for term in parameters.others)  # such as a series, with a funnel
+    accept = 0.97 if latent else 0.9 if parameters.blocks else 0.8
+    settings = Settings(TUNE, accept).as_requested(request)
     beginnings = [] if searched else direct.beginnings(problem, STARTS, request.rng)
     target = problem_target(problem, searched or bool(beginnings))
     if not searched:
