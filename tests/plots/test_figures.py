@@ -106,6 +106,12 @@ def test_a_factor_s_cells_are_joined_beside_their_means(plain, rows):
     np.testing.assert_allclose(points(axes)[:, 1], rows[rows.h == 1].groupby("f").y.mean())
 
 
+def test_a_missing_value_s_stand_in_is_not_drawn_as_data(rows):
+    data = rows[:40].assign(x=rows.x.where(rows.index >= 5))
+    (axes,) = cr.plot_effects(fitted(["y ~ mi(x)", "x | mi() ~ z"], data), "x", outcome="y").axes
+    np.testing.assert_allclose(points(axes), data[["x", "y"]].dropna())
+
+
 def test_shares_and_rates_are_those_of_the_totals():
     data = pd.DataFrame({"y": [1, 30, 5, 5], "n": [10, 90, 10, 40], "f": list("aabb")})
     shares = cr.plot_effects(fitted("y | trials(n) ~ f", data, "binomial"), "f", observed="means")

@@ -12,6 +12,7 @@ from credibly.design import MAIN
 from credibly.draws import tables
 from credibly.errors import ModelError, check_count
 from credibly.formula.expressions import variables
+from credibly.model.joint.uncertain import recorded
 from credibly.model.joint.views import by_outcome
 from credibly.model.spec import Spec
 from credibly.plots import captions, scales, style
@@ -90,7 +91,7 @@ def plot_effects(
     caption, drawn = captions.adjustment(model.spec, table, *treatment), shown.in_numbers()
     long = [k for k in terms if shown.is_curve(k) and len(table.index.unique(k)) > MOST_LINES]
     if len(long) > 1:
-        rows = model.frame if observed else None
+        rows = model.frame[recorded(model.spec.design, model.frame)] if observed else None
         return draw_surface(drawn, long[:2], rows, (shown.quantity, caption), prob, ax)
     if prediction:
         drawn[["from", "to"]] = shown.ranges(idata, prob)

@@ -10,6 +10,7 @@ from credibly.checks.censoring import limits
 from credibly.design import MAIN
 from credibly.errors import unknown
 from credibly.families.family import TRIALS
+from credibly.model.joint.uncertain import recorded
 from credibly.posterior import ratings
 from credibly.posterior.grouping import FEW
 from credibly.regression import Model
@@ -102,7 +103,7 @@ def observed_in(model: Model, how: object, kind: str, per_trial: bool) -> Observ
         for code, part in enumerate(parts):
             points[f"part {code}"] = part / np.where(total > 0, total, np.nan)
     found = Observed(frame, points, str(how), "median" if kind == "median" else "mean")
-    kept = points["weight"].to_numpy() > 0
+    kept = (points["weight"].to_numpy() > 0) & recorded(spec.design, frame)
     if how == "rows" and len(y) > 5 * MOST_POINTS:
         kept &= np.random.default_rng(0).random(len(y)) < 5 * MOST_POINTS / len(y)
     return found.where(kept)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from credibly.checks import curves
 from credibly.draws import tables
-from credibly.model.joint.views import by_outcome
+from credibly.model.joint.views import by_observed_outcome
 from credibly.plots import captions, scales, style
 from credibly.plots.labels import label, label_figure, legend, percent, setting, short
 from credibly.plots.shapes import is_ordered, parts_of
@@ -27,7 +27,7 @@ _QUANTITIES = {
 }
 
 
-@by_outcome
+@by_observed_outcome
 def plot_survival(
     idata: xr.DataTree,
     times: object = None,
