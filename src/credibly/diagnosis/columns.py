@@ -97,7 +97,7 @@ class Variable:
     def could_be_codes(self) -> bool:
         """Whole numbers that count up from one, come in runs, or are about equally common."""
         sizes, runs = np.bincount(self.codes), 1 + np.count_nonzero(np.diff(self.codes))
-        numbered = self.values.min() in (0, 1) and self.values.max() <= 1.1 * self.distinct
+        numbered = self.values.min() in (0, 1) and self.values.max() <= 2 * self.distinct
         alike = sizes.mean() >= 2 and sizes.var() <= 1.5 * (sizes.mean() - 1)
         return not (self.values % 1).any() and (numbered or alike or runs <= 1.5 * self.distinct)
 

@@ -1,7 +1,7 @@
 """Is a bend or a product missing from the linear predictor?"""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ def _best(case: Case, trials: list[Trial]) -> tuple[Trial, Test, bool]:
 def curve(case: Case) -> Finding:
     numbers = [x for x in case.sample.predictors if x.plain and x.levels is None and x.distinct > 2]
     trials = [
-        Trial((x,), lambda x=x, df=df: x.spline(df), df)  # type: ignore[misc]
+        Trial((x,), partial(x.spline, df), df)
         for x in numbers
         if x not in case.settled
         for df in _spline_sizes(case, x)
@@ -64,6 +64,11 @@ def curve(case: Case) -> Finding:
         names = series((x.name for x in numbers), word="or")
         return Finding("pass", f"No missing bend that matters was found along {names}.", evidence)
     text = f"The effect of {x.name} bends in a way that the model lacks: {case.extent(test)}."
+    if x.name in variables(case.proposal.trees.known.values()):
+        text += (
+            " The curve has the wrong form, so try another. A smooth in its first parameter mends "
+            "the predictions, but changes what the parameters mean."
+        )
     return Finding("fail", text, evidence, case.gain(test), test.chi2, _with_curve(x, trial.df))
 
 
@@ -98,7 +103,9 @@ def _with_curve(x: Variable, df: int) -> Callable[[Case], Case]:
             knots = finer
         size = f", k={knots}" * (knots > USUAL_KNOTS)
         calls = f"s({x.node.source}{size})", f"ns({x.node.source}, df={min(knots - 1, max(df, 4))})"
-        return bent.mending(x, *(lambda own, call=call: _bent(own, x, call) for call in calls))  # type: ignore[misc]
+        changes = [partial(_bent, x=x, call=call) for call in calls]
+        square = [(case.proposal.node(f"I({x.node.source}^2)"),)]  # all that `me()` and `mi()` take
+        return bent.mending(x, *changes, lambda own: own.with_terms(square))
 
     return mended
 
@@ -163,10 +170,11 @@ def _classes(x: Variable) -> np.ndarray:
 
 def _products(case: Case) -> Iterator[Trial]:
     """Pairs that no term holds, and triples whose pairs are all held."""
-    held = [set(variables(term)) for term in case.proposal.main.terms]
+    held = [own for term in case.proposal.main.terms if len(own := {*variables(term)}) > 1]
 
     def is_held(parts: tuple[Variable, ...]) -> bool:
-        return any(own >= set(variables(x.node for x in parts)) for own in held)
+        read = {name for x in parts for name in x.node.variables}
+        return any(own >= read for own in held)
 
     usable = _strongest(case, [x for x in case.sample.predictors if x.plain])
     triples = (p for p in combinations(usable, 3) if all(map(is_held, combinations(p, 2))))

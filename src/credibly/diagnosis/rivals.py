@@ -45,6 +45,7 @@ _WITH_SCATTER = {
     "binomial": "beta_binomial",
     "exponential": "gamma",
 }
+_QUICK_TO_TRUNCATE = ("normal", "lognormal", "weibull", "poisson", "negative_binomial")
 _FITTED, _RANKS, _OFFSET = "fitted value", "fitted rank", "fitted offset"
 
 
@@ -197,14 +198,20 @@ class Contest:
         found = list(filter(None, (self.tried(*own) for own in choices)))
         if not found or self.own is None:
             return max(found, key=lambda own: own.score, default=None), 0.0
-        best = max(found, key=lambda own: own.score + PLAINER * own.is_normal)
-        return (best, best.score - self.own.score) if best.score > self.own.score else (None, 0.0)
+        proposal = self.case.proposal
+        for rival in sorted(found, key=lambda own: -own.score - PLAINER * own.is_normal):
+            if rival.score <= self.own.score:
+                break
+            if proposal.first_valid(rival.applied) is not proposal:
+                return rival, rival.score - self.own.score
+        return None, 0.0
 
     def _choices(self) -> Iterator[tuple[Family, str | None]]:
         own, left = self.case.proposal.family, self.case.proposal.trees.left
         if own.categories or isinstance(own, Mixture):
             return
-        names = list(self._names())
+        truncated = self.case.sample.model.spec.likelihood.truncated
+        names = [name for name in self._names() if not truncated or name in _QUICK_TO_TRUNCATE]
         for family in (BUILT_IN[name] for name in names if name in BUILT_IN):
             family = family(own.link) if TRIALS in own.arguments else family
             if family is not own:

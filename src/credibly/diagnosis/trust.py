@@ -101,7 +101,7 @@ def priors(idata: xr.DataTree) -> Finding:
     most = moves[own or decided or moves.index].max()
     size = f"(sensitivity up to {most:.2f}; {NOTABLE} is notable)"
     if own:
-        text = f"Your priors sway {series(own)} {size}. Compare the fit under the default priors."
+        text = f"Your priors sway {series(own)} {size}. Compare the fit under wider ones."
         return Finding("fail", text)
     if decided:
         text = f"The data say little about {series(decided)}, so the priors decide {size}."
@@ -124,9 +124,12 @@ def coverage(fitted: Predictive) -> Finding:
         found, loo = intervals(source, PROBS.tolist()), False
     weights = source.rows.weights
     squares = weights if is_tabulated(fitted.model) else weights**2
-    covered = 1 - weights @ (found.below + found.above) / weights.sum()
-    expected = weights @ found.mass / weights.sum()
-    errors = np.sqrt(squares @ (found.mass * (1 - found.mass)).clip(0)) / weights.sum()
+    missed, mass = found.below + found.above, found.mass
+    if fitted.spec.design.response.levels:  # leaving a row out can move an end by a whole category
+        missed = np.abs(found.pit[:, None] - 0.5) > PROBS / 2
+        mass = np.broadcast_to(PROBS, missed.shape)
+    covered, expected = 1 - weights @ missed / weights.sum(), weights @ mass / weights.sum()
+    errors = np.sqrt(squares @ (mass * (1 - mass)).clip(0)) / weights.sum()
     # Misses come whole, which matters where only a few are expected.
     reach = -special.ndtri(ALARM / len(PROBS) / 2) * errors + 0.5 / len(rows)
     gaps = (covered - expected) / np.maximum(reach, SLIGHT_GAPS)

@@ -14,6 +14,7 @@ from credibly.errors import ModelError, warn
 from credibly.formula.expressions import variables
 from credibly.model.joint.uncertain import PLACE
 from credibly.plots.effects import plot_effects
+from credibly.plots.survival import plot_survival
 from credibly.posterior.effects import contrasted
 from credibly.posterior.roles import Roles
 from credibly.posterior.scenarios import scenarios
@@ -27,22 +28,8 @@ MOST_LEVELS = 30  # of one factor, in the table
 MOST_TOLD = 8  # predictors among the findings
 MOST_SPELT = 3  # comparisons of one predictor that each get a sentence
 MOST_CELLS = 150  # of an interaction that is told
-_BENDING = (
-    "s",
-    "t2",
-    "gp",
-    "rw",
-    "mo",
-    "poly",
-    "bs",
-    "ns",
-    "^",
-    "abs",
-    "sin",
-    "cos",
-    "pmin",
-    "pmax",
-)
+_CURVED_TERMS = ("s", "t2", "gp", "rw", "mo")
+_BENDING = (*_CURVED_TERMS, "poly", "bs", "ns", "^", "abs", "sin", "cos", "pmin", "pmax")
 _NO_PREDICTORS = ("ar", "ma", "arma", "unstr", "car")
 
 
@@ -80,7 +67,7 @@ def comparisons(section: Section, subject: Subject) -> None:
     whole, keys = pd.concat(tables.values(), ignore_index=True), ["name", "before", "after"]
     whole.loc[whole.duplicated(keys), keys] = ""  # the further categories of one comparison
     section.tabulate(
-        f"Differences in {wording.measure(subject)}"
+        f"Differences in {wording.measure(subject).removesuffix(',')}"
         + ", in percentage points" * wording.in_points(subject),
         with_estimates(whole),
         {"name": ("Predictor", str), "before": ("From", str), "after": ("To", str)}
@@ -132,6 +119,11 @@ def _in_order(column: pd.Series) -> bool:
 def _picture(subject: Subject, names: list[str], sort: bool | None = None) -> Picture | None:
     kind, rating = wording.kind(subject), subject.model.family.support == "ordered" and names[1:]
     with suppress(ModelError):  # the sentence stands without it
+        if wording.horizon(subject):
+            figure = plot_survival(
+                subject.pictured, term=names, prob=subject.prob, seed=subject.seed
+            )
+            return Picture.of(f"The share that lasts past each time, by {series(names)}.", figure)
         figure = plot_effects(
             subject.pictured,
             names,
@@ -223,7 +215,7 @@ def _moves_the_mean(subject: Subject, parameter: str) -> bool:
 
 
 def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.DataFrame, str]]:
-    kind = wording.kind(subject)
+    kind = wording.compared(subject)
     for name in names:
         values = shapes.compared_values(subject, name)
         if len(set(values)) < 2:

@@ -6,7 +6,7 @@ import xarray as xr
 
 from credibly.checks.ppc import ppc
 from credibly.diagnosis.outcomes import outcomes
-from credibly.plots.ppc import plot_ppc, suited
+from credibly.plots.ppc import KINDS, plot_ppc, suited
 from credibly.reporting.parts import Section, as_is, percent, with_precision
 from credibly.reporting.subject import Subject
 
@@ -43,7 +43,7 @@ def checks(section: Section, subject: Subject) -> None:
 
 
 def _of_outcome(section: Section, subject: Subject, outcome: str, fit: xr.DataTree) -> None:
-    table = ppc(fit, seed=subject.seed)
+    table = ppc(fit, seed=subject.seed, draws=subject.sets)
     table["name"] = [
         _STATISTICS.get(name) or re.sub(r"(?s)^share\[(.*)]$", r"share of \1", name)
         for name in table.index
@@ -59,4 +59,6 @@ def _of_outcome(section: Section, subject: Subject, outcome: str, fit: xr.DataTr
             "p": ("Simulations above", percent),
         },
     )
-    section.draw(_PICTURES.get(suited(fit), _PICTURES["density"]), plot_ppc(fit, seed=subject.seed))
+    kind = suited(fit)
+    figure = plot_ppc(fit, seed=subject.seed, draws=min(KINDS[kind][1] or 1, subject.sets))
+    section.draw(_PICTURES.get(kind, _PICTURES["density"]), figure)

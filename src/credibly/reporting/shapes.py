@@ -34,7 +34,7 @@ def _draws(subject: Subject, at: Mapping[str, list]) -> tuple[np.ndarray, str]:
     Ordered categories are told by the highest, and others by the one that changes most.
     """
     found = effects(
-        subject.thinned, [*at], at, kind=wording.kind(subject), seed=subject.seed, summary=False
+        subject.thinned, [*at], at, kind=wording.compared(subject), seed=subject.seed, summary=False
     )
     places = [
         pd.Index(found[dim].values).get_indexer(at[k])
@@ -45,7 +45,7 @@ def _draws(subject: Subject, at: Mapping[str, list]) -> tuple[np.ndarray, str]:
         if draws.shape[axis] < len(own):  # nested levels that have no rows
             draws = np.insert(draws, draws.shape[axis], np.nan, axis).take(own, axis)
     if not wording.by_category(subject):
-        return draws, wording.measure(subject)
+        return draws.reshape(draws.shape[: 1 + len(at)]), wording.measure(subject)
     ordered = subject.model.family.support == "ordered"
     at_most = -1 if ordered else np.nanstd(draws.mean(0).reshape(-1, draws.shape[-1]), 0).argmax()
     return draws[..., at_most], wording.measure(subject, str(found[found.dims[-1]].values[at_most]))

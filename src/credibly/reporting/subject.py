@@ -15,6 +15,7 @@ from credibly.regression import Model
 
 BUDGET = 10**8  # draws × rows, beyond which the checks use fewer draws
 FEWEST_DRAWS = 1000
+SIMULATED, FEWEST_SETS = 10**7, 40  # outcomes in a predictive check, and its data sets at least
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Subject:
     def step(self) -> int:
         """The checks use every `step`-th draw."""
         return max(1, self.draws // max(FEWEST_DRAWS, BUDGET // max(len(self.model.rows), 1)))
+
+    @property
+    def sets(self) -> int:
+        """How many data sets a predictive check simulates."""
+        return min(FEWEST_DRAWS, max(FEWEST_SETS, SIMULATED // max(len(self.model.rows), 1)))
 
     @cached_property
     def thinned(self) -> xr.DataTree:

@@ -28,7 +28,7 @@ _MEANINGS = {
 
 
 def variation(section: Section, subject: Subject) -> None:
-    for findings in (_curve, _groups, _dependence, _other_parameters):
+    for findings in (_curve, _components, _groups, _dependence, _other_parameters):
         section.tell(findings(subject))
 
 
@@ -58,6 +58,13 @@ def _curve(subject: Subject) -> Iterator[Finding]:
         ]
         labels = [label for own in linears for label in own.labels]
         yield Finding("result", f"In {curve.tree.source}, {_values(subject, labels)}", "The curve")
+
+
+def _components(subject: Subject) -> Iterator[Finding]:
+    if mains := subject.model.spec.design.trees.components:
+        shares = [name for name in subject.summary["name"] if name.startswith("theta")]
+        text = f"Each row comes from one of {len(mains)} components, which lie at {series(mains)}."
+        yield Finding("result", f"{text} Of their shares, {_values(subject, shares)}", "Mixture")
 
 
 def _groups(subject: Subject) -> Iterator[Finding]:
@@ -99,8 +106,10 @@ def _dependence(subject: Subject) -> Iterator[Finding]:
 def _other_parameters(subject: Subject) -> Iterator[Finding]:
     """How each parameter that has a formula changes with its own predictors."""
     spec = subject.model.spec
-    for key, side in spec.design.trees.sides.items():
-        if key == MAIN or key not in spec.family.parameters:
+    mains = spec.design.trees.components
+    for own, side in spec.design.trees.sides.items():
+        key = mains[0] if own == MAIN and mains else own
+        if key not in (*mains, *spec.family.parameters):
             continue
         told = []
         for name in variables(node for term in side.terms for node in term)[:MOST_COMPARED]:

@@ -1,17 +1,20 @@
 """What a fit predicts, and differences in it, in words."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from credibly.draws import tables
+from credibly.families.density import RIGHT
 from credibly.families.family import TRIALS
 from credibly.plots.labels import number
+from credibly.posterior.survival import Curve
 from credibly.reporting.subject import Subject
 
 POINTS = " percentage points"
+NODES = 24  # of a restricted mean's integral
 
 
 class Estimate(NamedTuple):
@@ -81,6 +84,22 @@ def kind(subject: Subject) -> str:
     return "mean" if closed or in_points(subject) or not subject.has_one_link else "linear"
 
 
+def horizon(subject: Subject) -> float | None:
+    """For censored times, one that the study could see: their mean lies mostly beyond its end."""
+    model = subject.model
+    timed = model.family.support == "positive" and model.spec.design.trees.left.y.op != "log"
+    if timed and np.any(model.rows.data.get("cens", 0) == RIGHT):
+        return float(f"{np.quantile(np.asarray(model.rows.y), 0.9):.2g}")
+    return None
+
+
+def compared(subject: Subject) -> Any:
+    """What the comparisons are of, as `effects` takes its `kind`."""
+    if limit := horizon(subject):
+        return Curve(what="rmst", times=(limit,), name="up to", nodes=NODES)
+    return kind(subject)
+
+
 def by_category(subject: Subject) -> bool:
     return bool(subject.model.spec.likelihood.levels)
 
@@ -95,6 +114,8 @@ def _per_trial(subject: Subject) -> bool:
 
 def measure(subject: Subject, category: str = "") -> str:
     family, outcome = subject.model.family, subject.outcome
+    if limit := horizon(subject):
+        return f"the average of {outcome}, counted up to {labels([limit])[0]},"
     if kind(subject) == "linear":
         if quantile := family.constants.get("quantile"):
             return f"the {quantile:g} quantile of {outcome}"
