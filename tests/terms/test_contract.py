@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.graph.traversal import ancestors
 from scipy import linalg, stats
 from scipy.interpolate import CubicSpline
 
 import credibly as cr
+from credibly.model.graph import build
 from credibly.terms import TERMS, Term
+from credibly.terms.declaring import Graph
 from credibly.terms.gp import FLOOR
 
 pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
@@ -264,6 +267,12 @@ def test_pymcs_density_is_that_of_its_value_and_priors(example):
     standard = (DATA.y[: own.rows] - draw["Intercept"] - value) / sigmas
     rows = normal(standard, errors[: own.rows, : own.rows]) - np.log(sigmas).sum()
     assert found == pytest.approx(rows + effects + sum(map(np.sum, priors.values())), abs=1e-2)
+
+
+def test_the_pymc_engine_can_declare_it_with_replaceable_numbers(example):
+    _, model, *_ = example
+    declared = build(model.spec, model.rows, graph := Graph(replaceable=True))
+    assert {*graph.held} & {*ancestors([declared.logp()])}
 
 
 def test_nuts_needs_few_gradients_for_an_effective_draw_or_declines(example):

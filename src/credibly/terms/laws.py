@@ -137,9 +137,10 @@ class Related:
         (self.length, self.size), (axes, triangle) = root.shape, linalg.qr(root, mode="economic")
         self.root, self.inverse = hold(root), hold(linalg.solve_triangular(triangle, axes.T))
         self.log_volume = hold(np.log(np.abs(np.diag(triangle))).sum())
+        self.first_root = root  # PyMC lets no replaceable numbers into a draw
 
     def draw(self, scale: Tensor) -> Tensor:
-        return self.constrain(pm.Normal.dist(shape=self.size), scale)
+        return scale * pt.dot(self.first_root, pm.Normal.dist(shape=self.size))
 
     def typical(self, scale: Tensor) -> Tensor:
         return pt.zeros_like(scale)
