@@ -285,7 +285,7 @@ class Bym2(Car):
 
     def declare_effects(self, graph: Graph) -> None:
         sd, rho = graph.values[self.sd_names[0]], graph.values[self._rho]
-        law = Related(self.relation.scaled.root, graph.hold)
+        law = Related(self.relation.scaled.root)
         spatial = graph.declare(self.effects[1], law, scale=sd * pt.sqrt(rho))
         graph.declare(self.effects[0], univariate("normal(0, 1)"), spatial, sd * pt.sqrt(1 - rho))
 

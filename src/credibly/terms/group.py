@@ -289,7 +289,7 @@ class GroupTerm(Levelled):
         z: list[Tensor] = []
         law: Prior | Law = univariate("normal(0, 1)")
         if self.relation:
-            law = Related(self.relation.root, graph.hold)
+            law = Related(self.relation.root)
         for effect, (*before, last) in zip(self.effects, root, strict=True):
             location = sum(entry * own for entry, own in zip(before, z, strict=True))
             scale = last

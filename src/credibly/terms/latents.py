@@ -137,7 +137,7 @@ class OneEffect(Levelled):
         return {self.sd_names[0]: hyper[:, 0], self.effects[0].name: effects[..., 0]}
 
     def declare_effects(self, graph: Graph) -> None:
-        law = Related(self.relation.root, graph.hold)
+        law = Related(self.relation.root)
         graph.declare(self.effects[0], law, scale=graph.values[self.sd_names[0]])
 
     def draw_effects(self, values: Mapping[str, np.ndarray], rng: np.random.Generator) -> Draws:

@@ -133,14 +133,14 @@ class ScaleMixture:
 class Related:
     """`scale * root @ standard normals`. Where the root is tall, the density is within its span."""
 
-    def __init__(self, root: np.ndarray, hold: Callable[[Any], Tensor]) -> None:
+    def __init__(self, root: np.ndarray) -> None:
+        """The root is a constant, since PyMC lets no replaceable numbers into a transform."""
         (self.length, self.size), (axes, triangle) = root.shape, linalg.qr(root, mode="economic")
-        self.root, self.inverse = hold(root), hold(linalg.solve_triangular(triangle, axes.T))
-        self.log_volume = hold(np.log(np.abs(np.diag(triangle))).sum())
-        self.first_root = root  # PyMC lets no replaceable numbers into a draw
+        self.root, self.inverse = root, linalg.solve_triangular(triangle, axes.T)
+        self.log_volume = np.log(np.abs(np.diag(triangle))).sum()
 
     def draw(self, scale: Tensor) -> Tensor:
-        return scale * pt.dot(self.first_root, pm.Normal.dist(shape=self.size))
+        return self.constrain(pm.Normal.dist(shape=self.size), scale)
 
     def typical(self, scale: Tensor) -> Tensor:
         return pt.zeros_like(scale)
