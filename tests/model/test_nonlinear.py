@@ -50,6 +50,7 @@ def test_every_operation_of_a_formula_can_meet_a_parameter():
         ("inv_logit(a - t) + Phi(b)", lambda a, b, t: special.expit(a - t) + special.ndtr(b)),
         ("pow(t, b) * fabs(a) + step(t - a)", lambda a, b, t: t**b * abs(a) + (t >= a)),
         ("ifelse(t > 0, a * log(t), b)", lambda a, b, t: np.where(t > 0, a * np.log(t), b)),
+        ("a * square(t) + b * square(t - 1)", lambda a, b, t: a * t**2 + b * (t - 1) ** 2),
         ("min(a, t) + log1p_exp(b)", lambda a, b, t: np.minimum(a, t) + np.logaddexp(0, b)),
     ],
 )

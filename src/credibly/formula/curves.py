@@ -1,5 +1,6 @@
 """A non-linear formula: arithmetic on columns, and on parameters that have formulas themselves."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -82,16 +83,23 @@ def _written_out(node: Expression) -> Expression:
         names, template = _DEFINED[node.value]
         given = arguments(node, names.split()) or {}
         if len(given) == len(names.split()):
-            parts = (
-                tokenise(f"({given[token.text].source})") if token.text in given else [token]
-                for token in tokenise(template)
-            )
-            return _written_out(parse([token for part in parts for token in part]))
+            return _written_out(_filled(parse(tokenise(template)), given))
         if node.value not in ("min", "max"):  # of one column, they are its least and greatest
             raise ModelError(
                 f"Cannot read {node.source}. Write {node.value}({', '.join(names.split())})."
             )
     return replace(node, args={key: _written_out(arg) for key, arg in node.args.items()})
+
+
+def _filled(node: Expression, given: dict[str, Expression]) -> Expression:
+    """The tree with these expressions in place of its names. Its text tells known parts apart."""
+    if node.op == "name":
+        return given[node.value]
+    text = re.sub(
+        rf"\b({'|'.join(given)})\b", lambda word: f"({given[word[0]].source})", node.source
+    )
+    args = {key: _filled(arg, given) for key, arg in node.args.items()}
+    return replace(node, source=text, name=text, args=args)
 
 
 def _split(

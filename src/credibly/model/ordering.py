@@ -14,7 +14,7 @@ from credibly.errors import ModelError, listing
 from credibly.kernels import Tensor
 from credibly.priors import Prior
 from credibly.terms import Term
-from credibly.terms.declaring import Independent
+from credibly.terms.laws import Independent
 
 LEAST = 1e-3  # the priors' probability of the order, below which they contradict it
 
