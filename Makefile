@@ -8,15 +8,18 @@ PYTHON ?= $(shell for python in $(CANDIDATES); do \
 ONE_THREAD := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
 
-.PHONY: demo test test-lowest lint docs bench calibrate sweep
+.PHONY: demo test test-long test-lowest lint docs bench calibrate sweep
 
 demo: .venv/installed
 	$(BIN)/credibly "kid_score ~ mom_iq + mom_age" --data kidiq
 
 # Beside the shared folder, the examples that are not bundled need no download.
-test test-lowest: export CREDIBLY_DATA ?= $(abspath $(wildcard ../shared/data/origin))
+test test-long test-lowest: export CREDIBLY_DATA ?= $(abspath $(wildcard ../shared/data/origin))
 test: lint
 	$(ONE_THREAD) $(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-long: .venv/installed-dev
+	$(ONE_THREAD) $(BIN)/pytest --numprocesses 2 -m long $(ARGS)
 
 # The oldest version that pyproject.toml allows of each dependency, in an environment of its own.
 test-lowest: | $(BIN)/uv
