@@ -1,5 +1,6 @@
 import io
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -37,6 +38,13 @@ def test_the_command_prints_and_saves_what_the_library_gives(run, tmp_path):
     assert "in-sample" in out
 
 
+def test_the_mend_that_it_prints_can_be_typed_back(run):
+    out = run("log_radon ~ floor", "--data", "radon", "--seed", 1)[1]
+    arguments = shlex.split(re.search(r"\nDiagnosis\ngroups +fail .*?Fit: ([^\n]*)", out, re.S)[1])
+    code, out, _ = run(*arguments, "--data", "radon", "--seed", 1)
+    assert (code, bool(re.search(r"\ngroups +pass", out))) == (0, True)
+
+
 def test_families_links_and_further_formulas(run):
     code, out, _ = run(
         "mom_hs ~ mom_iq", "--data", "kidiq", "--family", "bernoulli", "--link", "probit"
@@ -67,6 +75,7 @@ def as_workbook(folder):
     return folder / "t.xlsx"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("write", "options"),
     [

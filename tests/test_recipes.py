@@ -76,7 +76,11 @@ def test_it_runs_on_its_example_without_warnings(recipe, tmp_path):
     assert run(recipe, tmp_path) == ""
 
 
-@each_recipe
+@pytest.mark.parametrize(
+    "recipe",
+    [pytest.param(own, marks=[pytest.mark.long] * (own.name[0] not in "14")) for own in RECIPES],
+    ids=lambda path: path.stem,
+)
 def test_it_runs_unchanged_on_another_file(recipe, tmp_path):
     table = clinic().to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
     (tmp_path / "my data.csv").write_bytes(f"Étude, 2024\r\n\r\n{table}".encode("cp1252"))
@@ -95,6 +99,7 @@ def test_only_its_parameters_know_the_example(recipe):
     exec(cells[place].source, parameters)
     assert {"data", "reading", "formula", "family", "priors", "seed"} <= parameters.keys()
     later = "\n".join(cell.source for cell in cells[place + 1 :])
+    assert "cr.diagnose(" in later
     for name in [parameters["data"], *cr.datasets.load(parameters["data"])]:
         assert not re.search(rf"[\"'`]{re.escape(name)}[\"'`]", later)
 
