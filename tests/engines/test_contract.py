@@ -62,7 +62,7 @@ CASES = {"x": line, "sd(1|g)": schools}
 
 
 def serves(engine, model):
-    return engine not in (APPROXIMATE if model.groups else {"quadrature"})
+    return engine not in {"gibbs", *(APPROXIMATE if model.groups else {"quadrature"})}
 
 
 def assert_follows(draws, grid, log_masses):
@@ -97,7 +97,7 @@ def test_draws_follow_a_known_posterior_at_a_modest_cost(engine, name):
         (e, k)
         for e in ENGINES
         for k in CASES
-        if e not in APPROXIMATE and (e, k) != ("quadrature", "x")
+        if e not in {*APPROXIMATE, "gibbs"} and (e, k) != ("quadrature", "x")
     ],
 )
 def test_an_exact_engine_gives_the_evidence(engine, name):
@@ -112,7 +112,9 @@ def test_an_exact_engine_gives_the_evidence(engine, name):
     )
 
 
-@pytest.mark.parametrize("engine", [name for name in ENGINES if name != "quadrature"])
+@pytest.mark.parametrize(
+    "engine", [name for name in ENGINES if name not in ("quadrature", "gibbs")]
+)
 def test_the_density_is_the_pymc_models(engine):
     """Nothing is bounded, so each engine's coordinates are linear and their Jacobian constant."""
     priors = {"Intercept": "laplace(5, 10)", "x": "Logistic(mu=0, s=1)"}

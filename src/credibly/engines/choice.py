@@ -10,6 +10,7 @@ from credibly.design import Rows
 from credibly.engines import (
     collapsed,
     compile_folder,
+    gibbs,
     grid,
     hmc,
     importance,
@@ -31,6 +32,7 @@ ENGINES: dict[str, Engine] = {
     "collapsed": collapsed,
     "importance": importance,
     "quadrature": quadrature,
+    "gibbs": gibbs,
     "hmc": hmc,
     "nuts": nuts,
     "pymc": pymc,
