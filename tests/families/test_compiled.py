@@ -18,9 +18,14 @@ CASES = {
     "cumulative": "",
     "categorical": "",
 }
+USUAL = ("student_t", "cumulative")  # a censored loop, and one that begins after look-ups
 
 
-@pytest.mark.parametrize("known", CASES, indirect=True)
+@pytest.mark.parametrize(
+    "known",
+    [name if name in USUAL else pytest.param(name, marks=pytest.mark.long) for name in CASES],
+    indirect=True,
+)
 def test_compiled_density_and_gradient(known):
     own = known.likelihood(*CASES[known.name].split())
     y = known.scipy(ETA).rvs(len(ETA), np.random.default_rng(0)).astype(float)

@@ -117,3 +117,30 @@ def test_a_hurdle_with_no_more_positive_rows_than_coefficients_has_no_funnel():
 def test_a_column_may_be_called_disc_where_no_parameter_is():
     data = {"k": [1, 2, 3, 2], "disc": [0.5, 1, 2, 4]}
     assert "disc" in cr.Model("k ~ disc", data, "cumulative").priors
+
+
+def maxima(xi, slope, sigma, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=40)
+    return {"x": x, "y": stats.genextreme.rvs(-xi, slope * x, sigma, random_state=rng)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_maxima_with_a_steep_trend_are_not_taken_for_a_wild_tail(seed):
+    model = cr.Model("y ~ x", maxima(0, 8, 0.05, seed), "gen_extreme_value")
+    found = cr.summary(model.fit("importance", draws=100, seed=1))
+    assert (abs(found["mean"] - [0, 8, 0.05, 0]) < 4 * found["sd"]).all()
+
+
+def test_importance_sampling_follows_an_edge_of_the_support_that_moves():
+    y = maxima(-0.4, 0, 1, 0)["y"]
+    priors = {"Intercept": "normal(0, 5)", "sigma": "exponential(0.3)", "xi": "normal(0, 0.3)"}
+    fit = cr.Model("y ~ 1", {"y": y}, "gen_extreme_value", priors).fit("importance", seed=1)
+    mu, sigma, xi = np.ogrid[-1:1:40j, 0.5:2:40j, -0.99:0.5:60j]
+    logs = stats.genextreme.logpdf(y[:, None, None, None], -xi, mu, sigma).sum(axis=0)
+    mass = np.exp(logs - mu**2 / 50 - 0.3 * sigma - xi**2 / 0.18).sum(axis=(0, 1))
+    mean = np.average(xi.ravel(), weights=mass)
+    sd = np.sqrt(np.average((xi.ravel() - mean) ** 2, weights=mass))
+    assert cr.summary(fit).loc["xi", ["mean", "sd"]].tolist() == pytest.approx(
+        [mean, sd], abs=0.07 * sd
+    )

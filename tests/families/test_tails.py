@@ -319,6 +319,7 @@ def test_truncated_rows(name):
     close(found[0, usable], expected[0, usable], rtol=1e-9)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "portable"),
     [("negative_binomial", False), ("poisson", True)],

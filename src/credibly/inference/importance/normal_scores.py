@@ -13,6 +13,9 @@ from credibly.errors import CheckFailed
 from credibly.inference.approximation import Approximation, Density
 
 FALL = 8.0  # of the log density by the scan's ends; with less, most of the mass lies beyond them
+# A slice that meets the edge of the support within so many sds says nothing of that side's margin,
+# since the edge may move with the other parameters. There the tail is kept at least a normal's.
+WALL = 6.0
 _SCAN = np.sinh(np.linspace(-4.6, 4.6, 37))  # in sds at the mode: out to fifty
 _FINE = np.sinh(np.linspace(-4.6, 4.6, 721))
 _SCORES = np.linspace(-4.5, 4.5, 37)
@@ -29,7 +32,11 @@ class NormalScores:
         if (heights[:, [0, -1]].max(axis=1) > heights.max(axis=1) - FALL).any():
             raise CheckFailed("the posterior reaches far beyond its curvature at the mode")
         for axis, own, ratio in zip(axes, heights, narrowing, strict=True):
+            walled = np.isin(
+                np.sign(_SCAN), np.sign(_SCAN[~np.isfinite(own) & (abs(_SCAN) < WALL)])
+            )
             own = np.fmax((own - np.nanmax(own)) / ratio, -200)
+            own[walled] = np.maximum(own, -(_SCAN**2) / 2)[walled]
             mass = np.exp(PchipInterpolator(_SCAN, own)(_FINE)) * np.gradient(_FINE)
             mass += 1e-7 * mass.sum() / len(mass)  # so that the cumulative mass always rises
             below = (mass.cumsum() - mass / 2) / mass.sum()

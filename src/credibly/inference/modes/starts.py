@@ -206,6 +206,8 @@ def _climbed(problem: Problem, priors: bool) -> Pooled:
         return space.constrain(mode.centre), space.jacobian(mode.centre) @ mode.root
 
     values, root = held(guess := _first_guess(problem), 1)
+    if (nearer := _outdone(problem, guess, values)) is not None:
+        values, root = held(guess := nearer, 1)
     errors = np.linalg.norm(root, axis=1)
     ridge = linalg.block_diag(*(columns.ridge for columns in problem.columns))
     # The ridge may be what stopped a coefficient that went far, or that owes it any curvature.
@@ -224,6 +226,23 @@ def _climbed(problem: Problem, priors: bool) -> Pooled:
             return Pooled(further, looser, own, np.zeros(len(own), bool))
         unbounded[:count] |= gives
     return Pooled(values, errors, own, unbounded)
+
+
+def _outdone(problem: Problem, guess: np.ndarray, reached: np.ndarray) -> np.ndarray | None:
+    """The guess with least squares' line and scatter, if that is likelier than a climb reached.
+
+    On its way from a flat line, a climb can bend a tail to fit the slope, and be left there.
+    """
+    parameters, family, main = problem.spec.parameters, problem.spec.family, problem.columns[0]
+    plain = (family.support, family.link) == ("real", "identity") and "sigma" in parameters.scalars
+    if not plain or len(problem.rows) <= 2 * main.turn.shape[1]:
+        return None
+    y, values = problem.rows.y - main.offset, guess.copy()
+    values[parameters.spans[0]] = line = np.linalg.lstsq(main.X, y)[0]
+    at = parameters.scalar_span.start + [*parameters.scalars].index("sigma")
+    values[at] = np.std(y - main.X @ line)
+    here, there = problem.log_likelihood(Point(np.array([reached, values]), ()))
+    return values if there > here else None
 
 
 def _rises_beyond(problem: Problem, start: np.ndarray, values: np.ndarray) -> bool:
