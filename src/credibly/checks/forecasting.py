@@ -51,7 +51,8 @@ def leave_future_out(
     idata
         A fit, with or without a term for its series.
     horizon
-        How many times ahead to forecast. They are counted among the data's distinct times.
+        How many times ahead to forecast. They are counted among the data's distinct times, and reach
+        across at most the later half of them.
     origins
         At most this many refits, spread evenly over the later half of the times.
     time
@@ -67,6 +68,7 @@ def leave_future_out(
         A row for each horizon, with `n` forecasts. `log_score` is their mean log density, and `se`
         its standard error. `covered` is the share inside their intervals, beside the `expected`
         share and the intervals' mean `width`. `rmse` is that of the forecasts' means.
+        `attrs` has the column of `time`, and the `origins` up to which the refits went.
 
     Examples
     --------
@@ -74,13 +76,12 @@ def leave_future_out(
     """
     model, horizon = model_to_refit(idata, "leave_future_out"), check_count("horizon", horizon)
     tables.tails(prob)
-    steps, times = pd.factorize(model.frame[time_column(model, time)], sort=True)
+    time = time_column(model, time)
+    steps, times = pd.factorize(model.frame[time], sort=True)
+    if len(times) < 3:
+        raise ModelError(f"{time} has too few different values to forecast some from the others.")
     first, last = (len(times) - 1) // 2, len(times) - 1 - horizon
-    if last < first:
-        raise ModelError(
-            f"With {len(times)} distinct times, of which the first half is only fitted, the "
-            f"horizon can be at most {len(times) - 1 - first}."
-        )
+    last = last if last >= first else len(times) - 2
     ends = np.unique(np.rint(np.linspace(last, first, check_count("origins", origins)))).astype(int)
     jobs = [
         _Origin(np.flatnonzero(steps <= end), np.flatnonzero(_within(steps - end, horizon)), prob)
@@ -97,7 +98,7 @@ def leave_future_out(
         found["log_score"] += jacobian[job.future]
         parts.append(found.assign(n=counts[job.future], horizon=steps[job.future] - end))
     table = pd.concat(parts).groupby("horizon").apply(_summarised)
-    table.attrs |= {"prob": prob, "origins": times[ends].tolist()}
+    table.attrs |= {"prob": prob, "time": time, "origins": times[ends].tolist()}
     return table.astype({"n": int}) if are_counts(counts) else table
 
 

@@ -1,6 +1,7 @@
 """A fan of predictions beyond the data."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from credibly.posterior.grouping import Names
 from credibly.posterior.prediction import predict
 from credibly.regression import Model
 from credibly.resources import Seed, whole_seed
+
+MOST_SERIES = 24
 
 
 @by_observed_outcome
@@ -41,7 +44,7 @@ def plot_forecast(
         How many times to forecast, or the later rows. Any outcomes that those have are drawn, and
         play no part in the forecast.
     time, by
-        As in `forecast`. Each series gets a panel.
+        As in `forecast`. Each series gets a panel, up to 24 of them.
     prob
         The probability inside each band.
     history
@@ -79,8 +82,12 @@ def plot_forecast(
     least = min(fan["lower"].min() for fan in fans.values())
     unit = scales.log_unit(y.to_numpy(), log, least <= 0) if log or least >= 0 else None
     series = dict(iter(later.groupby(by, observed=True))) if by else {(): later}
-    size = (7.4, 4.0) if len(series) == 1 else (3.8, 2.6)
-    figure, panels = style.panels(len(series), 3, size, ax, sharex=True, sharey=True)
+    left_out = f"the first {MOST_SERIES} of {len(series):,} series" * (len(series) > MOST_SERIES)
+    series = dict(islice(series.items(), MOST_SERIES))
+    size = (7.4, 4.0) if len(series) == 1 else (3.2, 2.3)
+    figure, panels = style.panels(
+        len(series), 3 + (len(series) > 9), size, ax, sharex=True, sharey=True
+    )
     entries: dict[str, Any] = {}
     for axes, (key, rows) in zip(panels, series.items(), strict=True):
         same = np.all([past[k] == v for k, v in zip(by, key, strict=True)] or [past.index >= 0], 0)
@@ -93,7 +100,7 @@ def plot_forecast(
         scales.set_log(axes, "y", unit)
         along = scales.name_along(axes.xaxis, pd.concat([before, rows]))
         label(axes, setting(by, key))
-    corner = str(next(iter(fans.values())).columns.name or "")
+    corner = "; ".join(filter(None, [next(iter(fans.values())).columns.name, left_out]))
     outcome = design.response.name + scales.note(unit)
     label_figure(figure, corner, along, outcome, panels if len(panels) == 1 else ax)
     legend(figure, entries, "lower" if len(panels) == 1 else "right", ax=ax)

@@ -16,7 +16,6 @@ from credibly.regression import Model
 from credibly.terms.series.clock import MONTH, ROUGH
 
 SERIES = ("ar", "ma", "arma", "rw", "unstr")  # the terms that name a time, and perhaps its series
-RECENT = 30  # times, from which the calendar is read
 
 
 @by_observed_outcome
@@ -137,12 +136,14 @@ def _step(times: pd.Series, gaps: pd.Series) -> Any:
         raise ModelError(f"No series has two values of {times.name}. Give the later rows.")
     usual = gaps.sort_values().iloc[(len(gaps) - 1) // 2]
     if times.dtype.kind == "M":
-        recent = pd.DatetimeIndex(times.drop_duplicates()[-RECENT:])
-        if len(recent) > 2 and recent.inferred_freq and recent.diff().median() > usual / 2:
-            return pd.tseries.frequencies.to_offset(recent.inferred_freq)
-        months = usual / pd.Timedelta(days=MONTH)
-        if round(months) and abs(months - round(months)) < ROUGH and usual.days != 28:
-            count, ends = round(months), recent.is_month_end.all()
-            return pd.offsets.MonthEnd(count) if ends else pd.DateOffset(months=count)
+        dates, days = times.dt, usual / pd.Timedelta(days=1)
+        if (months := round(days / MONTH)) and dates.is_month_end.all():
+            return pd.offsets.MonthEnd(months)
+        if months and dates.day.nunique() == 1:
+            return pd.DateOffset(months=months)
+        if days == 1 and dates.weekday.max() == 4 and times.nunique() > 5:
+            return pd.offsets.BusinessDay()
+        if days.is_integer():  # which keeps the hour when the clocks change
+            return pd.DateOffset(days=int(days))
     # Rounded decimals, such as twelfths of a year, are right only on average.
     return gaps[abs(gaps / usual - 1) < ROUGH].mean() if times.dtype.kind == "f" else usual

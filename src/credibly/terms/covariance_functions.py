@@ -25,9 +25,9 @@ class Matern(NamedTuple):
     def __call__(self, squares: Tensor) -> Tensor:
         """The correlation at these squared distances."""
         if np.isinf(nu := self.smoothness):
-            return np.exp(np.maximum(-squares / 2, -FAR))
+            return np.exp(-squares.clip(0, 2 * FAR) / 2)
         r = np.sqrt(2 * nu * squares + 1e-300)  # which keeps the gradient at zero finite
-        r = np.minimum(r, FAR)
+        r = r.clip(0, FAR)
         return np.exp(-r) * (1 if nu < 1 else 1 + r if nu < 2 else 1 + r + r * r / 3)
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
-from credibly.data.factors import Factor, cross
+from credibly.data.factors import Factor
 from credibly.errors import ModelError, listing
 from credibly.formula.expressions import Expression
 from credibly.kernels import Tensor
@@ -104,9 +104,7 @@ class Errors(Serial):
 
 
 def series_labels(gr: Expression | None, scope: Scope) -> Factor:
-    if gr is None:
-        return Factor(np.zeros(len(scope), int), [""])
-    return cross([scope.factor(node) for node in (gr.operands if gr.op == ":" else [gr])])
+    return scope.factor(gr) if gr else Factor(np.zeros(len(scope), int), [""])
 
 
 def series_of(gr: Expression | None, scope: Scope) -> np.ndarray:

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 
 from credibly.kernels import Tensor
 from credibly.priors import Prior
-from credibly.terms.declaring import Independent
+from credibly.terms.laws import Independent
 
 
 def coefficients_of(partials: Tensor, order: int, sign: int) -> Tensor:
