@@ -51,8 +51,8 @@ def leave_future_out(
     idata
         A fit, with or without a term for its series.
     horizon
-        How many times ahead to forecast. They are counted among the data's distinct times, and reach
-        across at most the later half of them.
+        How many times ahead to forecast. They are counted among the data's distinct times, and
+        reach across at most the later half of them.
     origins
         At most this many refits, spread evenly over the later half of the times.
     time

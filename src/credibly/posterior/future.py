@@ -141,7 +141,7 @@ def _step(times: pd.Series, gaps: pd.Series) -> Any:
             return pd.offsets.MonthEnd(months)
         if months and dates.day.nunique() == 1:
             return pd.DateOffset(months=months)
-        if days == 1 and dates.weekday.max() == 4 and times.nunique() > 5:
+        if days == 1 and dates.day_of_week.max() == 4 and times.nunique() > 5:
             return pd.offsets.BusinessDay()
         if days.is_integer():  # which keeps the hour when the clocks change
             return pd.DateOffset(days=int(days))
