@@ -134,6 +134,7 @@ def test_draws_are_seeded_and_independent(kind):
     assert (drawn[0] == own.simulate(values, np.random.default_rng(0))).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["mixture", "opaque"])
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")
 def test_nuts_agrees_with_importance_sampling(kind):

@@ -27,6 +27,7 @@ def test_it_runs_on_its_example_which_only_its_parameters_know(recipe, tmp_path)
     assert run(recipe, tmp_path) == ""
 
 
+@pytest.mark.long
 def test_a_falling_curve_with_doses_of_zero(tmp_path):
     dose = np.repeat([0, 1e-9, 1e-8, 1e-7, 1e-6, 1e-5], 5)
     y = 2e4 + 8e4 / (1 + dose / 5e-8) + np.random.default_rng(0).normal(0, 2e3, len(dose))
@@ -36,6 +37,7 @@ def test_a_falling_curve_with_doses_of_zero(tmp_path):
     assert printed(tmp_path / DOSES.name, "ED50") == pytest.approx(5e-8, rel=0.25)
 
 
+@pytest.mark.long
 def test_survival_in_another_file(tmp_path):
     rng, arm = np.random.default_rng(0), np.tile(["new", "old"], 40)
     days = rng.exponential(np.where(arm == "new", 200, 100))
