@@ -101,7 +101,8 @@ def outcomes(rows=60):
 
 
 def warm_up_rows(frame):
-    """Fewer rows of the same structure. Large tables are sorted by group, so take their head."""
+    """Fewer rows of the same structure: of a large table, its head, in few enough groups `g`."""
     if len(frame) > 20_000:
-        return frame.head(2000)
+        head = frame.head(2000)
+        return head.assign(g=head["g"] % 200) if "g" in head else head
     return frame.sample(min(1000, int(0.8 * len(frame))), random_state=1)

@@ -1,4 +1,4 @@
-"""The common families with group effects, on the engines for many groups.
+"""The common families with group effects, on the engines for many groups; and the horseshoe.
 
 The priors keep the data sets realistic. Under the defaults most would be degenerate, and these
 engines would decline them.
@@ -36,6 +36,11 @@ def model(response, family, terms, groups):
     )
 
 
+def horseshoe():
+    priors = {"slopes": "horseshoe()", "sigma": OWN_PRIORS["sigma"]}
+    return cr.Model("y ~ .", data.regression(8, 12), priors=priors)
+
+
 SHAPES = {"quadrature": ("(1 | g)", 200), "hmc": ("(1 | g) + (1 | h)", 40)}
 CASES = [
     Case(f"{engine}-{family}", partial(model, response, family, *shape), {"method": engine})
@@ -47,3 +52,4 @@ CASES += [
     Case(f"{engine}-slopes", partial(model, "count", "poisson", "(x | g)", 60), {"method": engine})
     for engine in SHAPES
 ]
+CASES += [Case("gibbs-horseshoe", horseshoe, {"method": "gibbs"})]

@@ -29,7 +29,7 @@ tasks <- list(
     glmmTMB::glmmTMB(formula, data, family)
   },
   clmm = function(data, warming) {
-    if (warming) data <- transform(head(data, 300), g = g %% 20)
+    if (warming) data <- subset(data, g < 30)
     ordinal::clmm(formula, transform(data, y = ordered(y), g = factor(g)))
   },
   BMS = function(data, warming) {

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,9 @@ def fit(job, frame):
 
 def whole(job, frame):
     """A fit scored in seconds. Effective draws are counted for up to 1,000 effects of a term."""
+    if job.warming and job.family != "normal":  # the whole table's engine compiles the family too
+        with suppress(cr.ModelError):
+            model_of(job, frame).fit("quadrature", draws=100, seed=1)
     idata = fit(job, frame)
 
     def notes():

@@ -1,5 +1,7 @@
 """The two engines for many groups, where Laplace's method fails and on every shape of grouping."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -129,23 +131,23 @@ def test_a_normal_outcome_agrees_with_its_closed_form(engine, formula):
     assert sums[0].std().item() == pytest.approx(sums[1].std().item(), rel=0.06)
 
 
+long = partial(pytest.param, marks=pytest.mark.long)  # each compiles its family twice
 OWN = cr.Family("own", lambda mu, s: pm.Logistic.dist(mu, s), "identity", {"s": "exponential(1)"})
 
 
 @pytest.mark.parametrize(
     ("formula", "family"),
     [
-        ("count ~ x + offset(x / 4) + (1 | g)", "poisson"),
-        ("count ~ x + (x | g)", "poisson"),
-        ("rating ~ x + (1 | g)", "cumulative"),
-        ("time | cens(late) ~ x + (1 | g)", "lognormal"),
-        ("real ~ x + (1 | g)", OWN),
-        (["real ~ x", "sigma ~ 1 + (1 | g)"], "normal"),
+        pytest.param("count ~ x + offset(x / 4) + (1 | g)", "poisson", id="offset"),
+        long("count ~ x + (x | g)", "poisson", id="slopes"),
+        long("rating ~ x + (1 | g)", "cumulative", id="ordered"),
+        long("time | cens(late) ~ x + (1 | g)", "lognormal", id="censored"),
+        long("real ~ x + (1 | g)", OWN, id="own"),
+        long(["real ~ x", "sigma ~ 1 + (1 | g)"], "normal", id="scale"),
     ],
-    ids=["offset", "slopes", "ordered", "censored", "own", "scale"],
 )
 def test_the_engines_agree_with_each_other(formula, family):
-    """They share no code past the mode."""
+    """They share only the mode and the family's own density."""
     model = cr.Model(formula, table(), family)
     reference = flat(model.fit("quadrature", seed=1))
     assert_moments(

@@ -47,6 +47,7 @@ def test_code_is_compiled_where_no_cache_can_be_written(package):
     assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["1", "0"]
 
 
+@pytest.mark.long
 def test_pytensor_compiles_where_its_folder_cannot_be_written(tmp_path):
     (blocked := tmp_path / "file").touch()
     script = (

@@ -35,7 +35,9 @@ def test_the_higher_of_lmers_two_optima(extra, method):
 
 @pytest.mark.parametrize("between", [30, 2000])
 @pytest.mark.parametrize("wide", [False, True])
-@pytest.mark.parametrize("family", ["normal", "student_t", "poisson", "binomial"])
+@pytest.mark.parametrize(
+    "family", ["normal", "poisson", "binomial", pytest.param("student_t", marks=pytest.mark.long)]
+)
 def test_the_slope_within_groups_in_any_family(family, wide, between):
     data, eta, rng = panel(between)
     data["y"] = {
@@ -48,7 +50,7 @@ def test_the_slope_within_groups_in_any_family(family, wide, between):
     assert mean(fit, "x") == pytest.approx(1, abs=0.08)
 
 
-@pytest.mark.parametrize("family", ["normal", "student_t"])
+@pytest.mark.parametrize("family", ["normal", pytest.param("student_t", marks=pytest.mark.long)])
 def test_a_slope_that_shows_only_within_two_crossed_factors(family):
     rng, (g, h) = np.random.default_rng(2), np.divmod(np.arange(300), 15)
     within = rng.normal(size=300)

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
 
 _FILE = Path(__file__).parents[3] / "shared" / "reference" / "posteriors.json"
 CASES = json.loads(_FILE.read_text()) if _FILE.exists() else [{"name": "absent"}]
+COMPILED = ("normal", "bernoulli", "binomial", "poisson")  # for other tests too
 
 
 def draws_by_label(idata, model):
@@ -31,7 +32,7 @@ def test_every_engine_that_suits_a_case_matches_it(shared, case):
     data = shared.csv(case["csv"], case["derive"])
     model = cr.Model(case["formula"], data, case["family"], case["priors"], case["center"])
     problem, rounded = Problem.of(model.spec, model.rows), "rounded" in case["source"]
-    methods = ["auto", "nuts"]
+    methods = ["auto"] + ["nuts"] * (case["family"] in COMPILED)
     methods += [] if ENGINES["importance"].objection(problem, True) else ["importance"]
     methods += [] if ENGINES["grid"].objection(problem) else ["grid"]
     for method in methods:
