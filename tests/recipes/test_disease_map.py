@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from tests.test_recipes import FOLDER, no_progress_bars, run  # noqa: F401
 
@@ -12,6 +13,7 @@ def test_it_runs_on_its_example_without_warnings(tmp_path):
     assert run(RECIPE, tmp_path) == ""
 
 
+@pytest.mark.long
 def test_it_runs_on_numbered_wards_with_an_island_two_years_and_a_gap(tmp_path):
     rng, (north, east) = np.random.default_rng(0), np.divmod(np.arange(31), 6)
     touching = np.hypot(north - north[:, None], east - east[:, None]) == 1

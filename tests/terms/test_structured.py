@@ -105,8 +105,16 @@ def exact(right, fixed, data=DATA, new=NEW):
     return means, np.sqrt(squares - means**2)
 
 
-@pytest.mark.parametrize("method", ["collapsed", "sparse"])
-@pytest.mark.parametrize("right", ONE_SD)
+@pytest.mark.parametrize(
+    ("right", "method"),
+    [
+        *((right, "collapsed") for right in ONE_SD),
+        *(
+            pytest.param(right, "sparse", marks=[] if "car" in right else pytest.mark.long)
+            for right in ONE_SD
+        ),
+    ],
+)
 def test_the_posterior_and_new_places_are_those_of_dense_algebra(right, method, monkeypatch):
     priors, fixed = dict(PRIORS), lambda d: np.ones((len(d), 1))
     if "order=2" in right:
@@ -114,7 +122,6 @@ def test_the_posterior_and_new_places_are_those_of_dense_algebra(right, method, 
     elif "C(s)" in right:
         priors["slopes"], fixed = priors.pop("Intercept"), lambda d: np.eye(2)[d.s]
     if method == "sparse":
-        monkeypatch.setattr("credibly.terms.latents.MOST_DENSE_CELLS", 0)
         monkeypatch.setattr("credibly.terms.precisions.CROWDED", 1)
         monkeypatch.setattr("credibly.inference.latent.curvature.DENSE", 0)
     own = model(right, priors=priors, center=False)
@@ -201,6 +208,14 @@ def test_the_unit_of_a_maps_weights_changes_nothing_even_on_an_island():
     np.testing.assert_allclose(first, second, rtol=1e-4)
     census = "14 areas in the map W, in 3 unconnected pieces, 1 without neighbours, 2 without rows"
     assert census in repr(models[0])
+
+
+@pytest.mark.long
+def test_pymc_samples_a_map_as_the_collapsed_engine_does():
+    own = model("car(W, gr=g)")
+    exact, found = (cr.summary(own.fit(method, seed=1)) for method in ("collapsed", "pymc"))
+    errors = exact["sd"] * np.sqrt(1 / exact["ess_bulk"] + 1 / found["ess_bulk"])
+    np.testing.assert_allclose((found["mean"] - exact["mean"]) / errors, 0, atol=4)
 
 
 def singular_logpdf(x, covariance):
