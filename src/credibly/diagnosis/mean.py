@@ -73,7 +73,9 @@ def curve(case: Case) -> Finding:
 
 
 def _smooths(proposal: Proposal, x: Variable) -> list[Product]:
+    """The plain ones, which a mend may replace. A season or a curve for each group stays."""
     calls = (term for term in proposal.main.terms if term and term[0].op == "s")
+    calls = (term for term in calls if term[0].option("bs", "", str) not in ("cc", "fs"))
     return [term for term in calls if term[0].args["x"] == x.node and "y" not in term[0].args]
 
 

@@ -97,9 +97,8 @@ def serial(case: Case) -> Finding:
     if size > 0:
         text += " Its intervals for trends and forecasts are too narrow."
     chi2 = size**2 * len(own.pairs(lag)[0])
-    gain = case.gain(Test(0, chi2, 1)) * (
-        BEFORE_GROUPS if own.by and not case.sample.model.groups else 1
-    )
+    grouped = {x.name for x in own.by} <= {*case.sample.model.groups}
+    gain = case.gain(Test(0, chi2, 1)) * (1 if grouped else BEFORE_GROUPS)
     return Finding("fail", text, evidence, gain, chi2, lambda case: _whitened(case, own, lag))
 
 

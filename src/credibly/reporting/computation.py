@@ -11,6 +11,8 @@ _METHODS = {
     "nuts": "The draws come from Markov chains, by the No-U-Turn sampler.",
     "hmc": "The draws come from Markov chains, by Hamiltonian Monte Carlo.",
     "quadrature": "The group effects were integrated out by quadrature, and then drawn.",
+    "gibbs": "The coefficients were integrated out, and their prior scales drawn by Markov chains.",
+    "pooled": "The draws come in equal shares from the fits to each imputed table.",
     "pymc": "The draws come from Markov chains, by the No-U-Turn sampler on the PyMC model.",
     "average": "Each draw comes from one of the models, chosen by its weight.",
     "prior": "With no rows, the draws come from the priors.",
