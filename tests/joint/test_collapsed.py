@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import credibly as cr
-from credibly.engines.joint import _starts
+from credibly.engines.linked import _starts
 from credibly.inference.joint.collapsed import Collapsed
 from credibly.inference.joint.top_level import TopLevel
 

@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 import credibly as cr
 from credibly.inference.joint.quadrature import QuadratureRows
 from credibly.model.joint.normal_rows import NormalRows
+from credibly.model.joint.views import view
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -152,3 +153,37 @@ def test_groups_shared_by_unlike_outcomes_are_one_multivariate_normal(whole):
     expected = stats.multivariate_normal(cov=covariance).logpdf(effects.T).sum()
     found = in_pymc(model, p | dict(zip(names, effects, strict=True)), names)
     assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("formulas", "options"),
+    [
+        (["k ~ mi(x) * z"], {"family": "categorical"}),
+        (["k ~ mi(x) + I(mi(x)^2) + mo(g)"], {"family": "cumulative"}),
+        (["v ~ mi(x)"], {"family": "mixture(normal, normal)"}),
+        (
+            ["v ~ a * exp(z)", "a ~ mi(x)", "sigma ~ mi(x)"],
+            {"nonlinear": True, "priors": {"a": "normal(0, 1)"}},
+        ),
+        (["v ~ mi(x) + ar(t, gr=g)"], {}),
+    ],
+)
+def test_pymc_and_an_outcomes_view_agree_on_its_density_given_the_true_values(
+    gappy, formulas, options
+):
+    rows = gappy.assign(k=np.arange(80) % 3, t=np.arange(80))
+    model = cr.Model([*formulas, "x | mi() ~ 1"], rows, **options)
+    drawn = model.prior_predictive(1, seed=1)
+    graph = model.to_pymc()
+    (rv,), point = graph.observed_RVs, {k: v.values[0, 0] for k, v in drawn.prior.items()}
+    found = (
+        pm.logp(rv, graph.rvs_to_values[rv])
+        .sum()
+        .eval(
+            {own: point[own.name] for own in graph.free_RVs},
+            mode="FAST_COMPILE",
+            on_unused_input="ignore",
+        )
+    )
+    expected = cr.log_likelihood(view(drawn)).log_likelihood[rv.name].sum()
+    assert found == pytest.approx(float(expected))

@@ -8,6 +8,10 @@ import xarray as xr
 from scipy import special, stats
 
 import credibly as cr
+from credibly.engines import linked
+from credibly.engines.contract import Request
+from credibly.model.joint.uncertain import recorded
+from credibly.model.joint.views import view
 from tests.brms_cases import assert_agrees, model_of
 
 IMPUTING = ["y | mi() ~ mi(x) + z", "x | mi() ~ z"]
@@ -46,6 +50,9 @@ def test_pymc_agrees_with_brms_and_with_the_imputations_that_were_integrated_out
     a, b = (cr.summary(fit, groups=True) for fit in (sampled, model.fit(seed=1)))
     assert (abs(a["mean"] - b["mean"]) < 4 * a.sd * np.sqrt(1 / a.ess_bulk + 1 / b.ess_bulk)).all()
     np.testing.assert_allclose(a.sd, b.sd, rtol=0.12)
+    request = Request(1000, 4, np.random.default_rng(1), evidence=True)
+    a, b = (linked.sample(model.spec, model.rows, k, request).attrs for k in ("pymc", "collapsed"))
+    assert a["log_evidence"] == pytest.approx(b["log_evidence"], abs=4 * a["log_evidence_error"])
 
 
 def test_outcomes_that_nothing_links_have_their_separate_posteriors(whole):
@@ -194,3 +201,43 @@ def test_the_report_covers_every_outcome(imputed, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "y_mi(x)" in page
     assert "could not be completed" not in page
+
+
+def test_a_new_groups_effects_on_two_outcomes_are_drawn_together():
+    sleep = cr.datasets.load("sleepstudy").assign(
+        noisy=lambda own: own.Reaction[::-1].to_numpy() / 9 + own.Reaction
+    )
+    fit = cr.Model(
+        "mvbind(Reaction, noisy) ~ 0 + Days + (1 | p | Subject)", sleep, rescor=False
+    ).fit(seed=1)
+    new = cr.posterior_predictive(fit, {"Days": 0, "Subject": [1, 1]}, "mean", seed=1).predictions
+    a, b = (
+        new[name].values.reshape(4000, 2) / draws(fit, f"{name}_sd(1|Subject)")[0]
+        for name in ("Reaction", "noisy")
+    )
+    expected = float(fit.posterior["cor(Reaction_1,noisy_1|Subject)"].mean())
+    assert np.corrcoef(a[:, 0], b[:, 1])[0, 1] == pytest.approx(expected, abs=4 / np.sqrt(4000))
+    assert expected > 0.5
+
+
+def test_only_complete_rows_count_as_recorded(imputed, gappy):
+    own = cr.Model.from_fit(view(imputed, observed=False))
+    np.testing.assert_array_equal(recorded(own.spec.design, own.frame), gappy.notna().all(axis=1))
+    grid = cr.effects(imputed, "x").index
+    assert (grid.min(), grid.max()) == pytest.approx((gappy.x.min(), gappy.x.max()))
+
+
+def test_a_bayes_factor_is_the_ratio_of_prior_to_posterior_at_zero(gappy):
+    model = cr.Model(["v ~ mi(x) + z", "x | mi() ~ z"], gappy, priors={"x": "normal(0, 0.3)"})
+    (slope,) = draws(model.fit(seed=1), "v_mi(x)")
+    expected = stats.norm.pdf(0, 0, 0.3) / stats.norm.pdf(0, slope.mean(), slope.std())
+    assert cr.bayes_factor(model, "v_mi(x)", seed=1).bf10.iloc[0] == pytest.approx(
+        expected, rel=0.1
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The default prior")
+def test_an_error_of_no_size_leaves_the_evidence_as_it_was(whole):
+    models = (cr.Model(formula, whole) for formula in ("y ~ me(x, 0.0001)", "y ~ x"))
+    found = cr.bayes_factor(*models, seed=1).iloc[0]
+    assert found.bf10 == pytest.approx(1, abs=4 * found.mcse)

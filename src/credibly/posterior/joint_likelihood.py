@@ -11,7 +11,6 @@ from credibly.errors import ModelError
 from credibly.model import ROW, dependence, escape
 from credibly.model.inference_data import draws_dataset, draws_group, is_pooled, stored_draws
 from credibly.model.joint.likelihood import log_density
-from credibly.model.joint.normal_rows import is_normal
 from credibly.model.joint.spec import Joint, JointRows
 from credibly.model.joint.views import on_view, stored_model, view
 from credibly.posterior.masses import log_jacobian
@@ -59,7 +58,7 @@ class Scored:
         """What goes when a row is left out: these outcomes, and others that could betray them."""
         pieces = [own for own in self.joint.pieces if own.parts.keys() & self.names]
         given = self.joint.ancestors(self.names)
-        linked = (name for own in pieces if is_normal(own) for name in own.parts)
+        linked = (name for own in pieces for name in own.parts)
         return list(dict.fromkeys([*self.names, *(name for name in linked if name not in given)]))
 
     @cached_property

@@ -80,8 +80,10 @@ def log_likelihood(joint: Joint, values: Arrays, rows: JointRows) -> np.ndarray:
     def total(some: Draws) -> np.ndarray:
         true, found = joint.true_values(some, rows, joint.read), 0.0
         for piece in joint.pieces:
-            together = is_normal(piece) or piece.residuals
-            for names in [list(piece.parts)] if together else ([name] for name in piece.parts):
+            tied = [name for name, part in piece.parts.items() if part.reads or piece.is_tied(name)]
+            for names in filter(
+                None, [tied, *([name] for name in piece.parts if name not in tied)]
+            ):
                 density = log_density(joint, some, rows, names, true)
                 found = found + density @ rows[names[0]].rows.weights
         return np.asarray(found)

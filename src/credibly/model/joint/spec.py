@@ -1,7 +1,7 @@
 """A joint model's specification: an ordinary one for each outcome, and the links among them."""
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, wraps
@@ -11,9 +11,9 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from credibly.errors import ModelError, listing, meant, unknown, warn
+from credibly.errors import ModelError, listing, meant, unknown
 from credibly.model import Spec, Variable
-from credibly.model.assign import CLASSES
+from credibly.model.joint import prior_keys
 from credibly.model.joint.links import Link, SharedGroups, shared_groups
 from credibly.model.joint.parameters import JointParameters
 from credibly.model.joint.parts import Part, PartRows
@@ -271,53 +271,10 @@ class Joint:
         if twice := [name for name, count in counts.items() if count > 1]:
             raise ModelError(f"Two parameters would be named {twice[0]!r}. Rename a column.")
 
-    def _keys(self) -> dict[str, list[tuple[str | None, str]]]:
-        """For each key of a prior, the parts that it reaches and their own keys. None is a link.
-
-        A key without an outcome is for the main ones, since a predictor's model has other units.
-        """
-        found: dict[str, list[tuple[str | None, str]]] = defaultdict(list)
-        found |= {key: [(None, key)] for key in self._links[2]}
-        for name, part in self.parts.items():
-            for own in part.spec.prior_keys:
-                if (key := self.name_of(part, own)) not in self._link_names:
-                    found[key].append((name, own))
-        main = self.main_outcomes
-        for name in (name for name in main if self.parts[name].prefix):
-            for own in self.parts[name].spec.prior_keys:
-                if own in CLASSES or (len(main) == 1 and own not in found):
-                    found[own].append((name, own))
-        return found
-
-    @property
-    def _link_names(self) -> set[str]:
-        return {name for link in self.links for name in link.names}
-
     def own_priors(self, priors: Mapping[str, object] | None) -> tuple[Self, dict[str, dict]]:
         """The model with the links' priors laid over its own, and the other priors by part."""
-        if not isinstance(priors, Mapping | None):
-            raise ModelError(f"priors is a dict such as {{'x': 'normal(0, 1)'}}, not {priors!r}.")
-        keys, given = self._keys(), dict(self.given)
-        by_part: dict[str, dict] = {name: {} for name in self.parts}
-        # A class for all the outcomes gives way to that of one.
-        for typed, prior in sorted((priors or {}).items(), key=lambda own: own[0] not in CLASSES):
-            if (key := meant(typed, keys)) is None:
-                self._refuse_key(typed, keys)
-                continue
-            if getattr(prior, "default", False) and prior == self.parameters.priors.get(key):
-                continue
-            for name, own in keys[key]:
-                if name is None:
-                    given[own] = str(parse(prior))
-                else:
-                    by_part[name][own] = prior
-        return replace(self, given=given), by_part
-
-    def _refuse_key(self, typed: object, keys: Iterable[str]) -> None:
-        prefixes = ["", *(part.prefix for part in self.parts.values())]
-        if typed not in [prefix + name for prefix in prefixes for name in CLASSES]:
-            raise unknown("parameter for the prior", typed, [*self.parameters.priors, *keys])
-        warn(f"The prior for {typed!r} is not used: the model has no such parameters.")
+        given, by_part = prior_keys.sorted_out(self, priors, self._links[2])
+        return replace(self, given={**self.given, **given}), by_part
 
     def with_specs(self, specs: Mapping[str, Spec]) -> Self:
         changed = {name: replace(self.parts[name], spec=spec) for name, spec in specs.items()}
