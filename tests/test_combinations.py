@@ -117,7 +117,8 @@ def or_refused(tally, step, arguments):
     try:
         yield
     except cr.ModelError as error:
-        assert len(str(error).split()) >= 5, error
+        if len(str(error).split()) < 5:
+            pytest.fail(f"{error!r} does not say why")
         tally[f"{step}: {error}"] += 1
     except Exception as error:
         error.add_note(f"In {step}, with {arguments['formula']} and {arguments['family']}")
@@ -182,7 +183,9 @@ def answers(arguments, method, folder):
 
 
 def test_any_combination_that_needs_no_compiler_fits_and_answers(tmp_path):
-    tallies = (answers(combination(seed), "collapsed", tmp_path) for seed in range(COUNT, 3 * COUNT))
+    tallies = (
+        answers(combination(seed), "collapsed", tmp_path) for seed in range(COUNT, 3 * COUNT)
+    )
     assert sum(tallies, Counter())["fit"] >= COUNT // 10
 
 

@@ -27,4 +27,4 @@ credibly.cli.main(["recipes", "copies"])
     printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     assert printed.startswith(str(tmp_path / "site"))
     assert "mom_iq" in (tmp_path / "report.html").read_text("utf-8")
-    assert len(list((tmp_path / "copies").glob("*.ipynb"))) == 8
+    assert len(list((tmp_path / "copies").glob("*.ipynb"))) == len([*ROOT.glob("recipes/*.ipynb")])

@@ -86,10 +86,10 @@ class Model:
     ) -> None:
         learn = partial(Spec.learn, center=bool(center), matrices=matrices)
         if splitting.may_be_joint(formula) or rescor or isinstance(family, list | tuple):
-            data, texts = as_frame(data), splitting.texts_of(formula)
-            outcomes = splitting.split(texts, data.columns, family, bool(nonlinear))
+            data, texts = (table := as_frame(data)), splitting.texts_of(formula)
+            outcomes = splitting.split(texts, table.columns, family, bool(nonlinear))
             if splitting.is_joint(outcomes) or (rescor and outcomes):
-                learnt = learning.learn(texts, outcomes, data, priors, rescor, nonlinear, learn)
+                learnt = learning.learn(texts, outcomes, table, priors, rescor, nonlinear, learn)
                 object.__setattr__(self, "__class__", JointModel)
                 vars(self).update(zip(("spec", "frame", "rows"), learnt, strict=True))
                 return

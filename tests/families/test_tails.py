@@ -124,6 +124,34 @@ def hurdle_poisson(side, y, eta, hu):
     return (1 - hu) * poisson(side, y, eta) / poisson(1, 0, eta)
 
 
+def hurdle_negative_binomial(side, y, eta, alpha, hu):
+    return (1 - hu) * negative_binomial(side, y, eta, alpha) / negative_binomial(1, 0, eta, alpha)
+
+
+def extreme_value(side, y, mu, sigma, xi):
+    minus_log = (1 + xi * (y - mu) / sigma) ** (-1 / xi)
+    return mp.exp(-minus_log) if side < 0 else -mp.expm1(-minus_log)
+
+
+def by_category(odds):
+    """From each category's chance, up to a common factor."""
+
+    def tail(side, y, mu):
+        each = odds([mp.mpf(mu) - cut for cut in CUTS])
+        return sum(each[: int(y) + 1] if side < 0 else each[int(y) + 1 :]) / sum(each)
+
+    return tail
+
+
+def adjacent(steps):
+    return [mp.exp(sum(steps[:k])) for k in range(4)]
+
+
+def sequential(steps):
+    stops = [mp.sigmoid(-step) for step in steps] + [1]
+    return [mp.fprod(map(mp.sigmoid, steps[:k])) * stops[k] for k in range(4)]
+
+
 def two_normals(side, y, mu, w):
     return w * normal(side, y, mu, 1) + (1 - w) * normal(side, y, mu + 0.01, 1)
 
@@ -173,6 +201,17 @@ CASES = {
     "zero_inflated_negative_binomial": Case(above_zero(negative_binomial), (300.5, 0.3), *SPREAD),
     "cumulative": Case(
         lambda side, y, mu: logistic(side, CUTS[int(y)], mu, 1), (), (1300, 2, 1), (-1300, 0, 1)
+    ),
+    "acat": Case(by_category(adjacent), (), (1300, 2, 1), (-1300, 0, 1)),
+    "sratio": Case(by_category(sequential), (), (1300, 2, 1), (-1300, 0, 1)),
+    "cratio": Case(by_category(sequential), (), (1300, 2, 1), (-1300, 0, 1)),
+    "inverse_gaussian": Case(wald, (3,), (0, 1e-3, 0.999e-3), GAMMA[1]),
+    "gen_extreme_value": Case(extreme_value, (1.1, 0.01), (0, -8, -8.001), (0, 2e7, 2.01e7)),
+    "hurdle_poisson": Case(hurdle_poisson, (0.3,), *COUNT),
+    "hurdle_negative_binomial": Case(hurdle_negative_binomial, (300.5, 0.3), *SPREAD),
+    "zero_inflated_binomial": Case(above_zero(binomial), (0.3,), *SHARES),
+    "zero_inflated_beta": Case(
+        above_zero(beta), (900, 0.3), (0, 0.01, 0.00999), (0, 0.99, 0.99001)
     ),
     "pm.Poisson": Case(poisson, (), *COUNT, own(lambda mu: pm.Poisson.dist(mu))),
     "pm.Gamma": Case(gamma, (3.3,), *GAMMA, own(lambda mu, a: pm.Gamma.dist(a, a / mu))),
@@ -251,7 +290,12 @@ WITH_ZEROS = ("hurdle", "zero_inflated", "pm.Zero", "pm.Hurdle")
 
 
 def test_every_family_with_an_order_has_a_case():
-    assert {family.name for family in BUILT_IN.values()} - set(CASES) == {"categorical"}
+    assert {family.name for family in BUILT_IN.values()} - set(CASES) == {
+        *("categorical", "multinomial", "dirichlet", "von_mises", "wiener"),  # have no order
+        "zero_one_inflated_beta",  # has a mass at each end, and so no thin tail
+        "tweedie",  # has no CDF
+        "cox",  # is in test_hazards.py
+    }
 
 
 def likelihood(name, *additions):

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from hypothesis import given, strategies as st
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import integrate, special, stats
 
 import credibly as cr
@@ -106,13 +108,24 @@ def test_a_binary_outcome_integrates_and_imputes_as_quadrature_does(gappy):
 
 def in_pymc(model, point, variables):
     """The sum of some terms of the PyMC model's log density, at values on their own scales."""
-    graph = model.to_pymc()
-    terms = [pm.logp(graph[name], point[name]).sum() for name in variables] or [
-        *(own.sum() for own in graph.potentials),
-        *(pm.logp(rv, graph.rvs_to_values[rv]).sum() for rv in graph.observed_RVs),
-    ]
-    given = {rv: point[rv.name] for rv in graph.free_RVs}
-    return sum(terms).eval(given, mode="FAST_COMPILE", on_unused_input="ignore")
+    density, given = pymc_density(model, point, variables)
+    return density.eval(given, mode="FAST_COMPILE", on_unused_input="ignore")
+
+
+def pymc_density(model, point, variables):
+    graph = remove_value_transforms(model.to_pymc())
+    terms = [graph[name] for name in variables] or [*graph.potentials, *graph.observed_RVs]
+    return graph.logp(terms), {graph.rvs_to_values[rv]: point[rv.name] for rv in graph.free_RVs}
+
+
+def test_pymc_has_the_slope_of_an_imputed_value_s_own_density(gappy):
+    model = cr.Model(["y ~ mi(x)", "x | mi() ~ 1"], gappy.dropna(subset="y"))
+    p = at_random(model, 3)[1] | {"y_mi(x)": 0.0}
+    p["imputed(x)"] = np.linspace(-1, 2, len(model.spec.unknown["x"]))
+    density, given = pymc_density(model, p, [])
+    (imputed,) = [value for value in given if value.name == "imputed(x)"]
+    slope = pt.grad(density, imputed).eval(given, mode="FAST_COMPILE", on_unused_input="ignore")
+    np.testing.assert_allclose(slope, (p["x_Intercept"] - p["imputed(x)"]) / p["x_sigma"] ** 2)
 
 
 def test_pymc_has_a_multivariate_t_of_the_completed_rows(gappy):

@@ -98,7 +98,7 @@ def test_a_warning_points_to_pool_for_a_factor_and_says_no_more_for_a_few_rows(w
         (["v ~ mo(g):mi(x)", "x | mi() ~ z"], {}, "cr.pool"),
         (["v ~ offset(mi(x))", "x | mi() ~ z"], {}, "cr.pool"),
         (["v ~ mi(x)", "x | mi() ~ z + v"], {}, "count twice"),
-        (["v ~ mi(x)", "x | mi() + weights(se) ~ z"], {}, "same weights"),
+        (["v ~ mi(x)", "x | mi() + weights(se, scale=TRUE) ~ z"], {}, "same weights"),
         (["v ~ (mi(x) | g)", "x | mi() ~ z"], {}, "cr.pool"),
         (["v ~ mi(f)", "f | mi() ~ z"], {}, "cr.pool"),
         (["v ~ mi(b)", "b | mi() ~ z"], {}, "cr.pool"),

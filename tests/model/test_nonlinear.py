@@ -163,7 +163,7 @@ def test_a_prior_in_the_wrong_units_is_reported():
         (["y ~ a * t", "nlf(a ~ exp(b))", "b ~ 1"], {}, r"brms's nlf\(\)"),
         (["y ~ a * t", "a ~ 1", "sigma ~ a"], {}, "Only the first formula"),
         (["y ~ SSlogis(t, a)", "a ~ 1"], {}, r"Write SSlogis\(input, Asym, xmid, scal\)"),
-        (["y ~ a * t", "a ~ 1", "sigma = 1"], {}, "does not have brms's 'sigma = 1'"),
+        (["y ~ a * t", "a ~ 1", "sigma = 1"], {}, "To fix a parameter, as brms does"),
         (["y ~ a * t", "a ~ 1"], {"a": "constant(1)"}, "does not have brms's prior"),
     ],
 )

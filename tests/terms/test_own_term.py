@@ -64,9 +64,9 @@ def fit(model):
     return model.fit(seed=1)
 
 
-def test_it_fits_by_pymc_after_the_fast_engines_decline(fit):
-    assert fit.attrs["method"] == "pymc"
-    assert "does not know the term saturating(x)" in fit.attrs["reason"]
+@pytest.mark.parametrize("method", ["importance", pytest.param("pymc", marks=pytest.mark.long)])
+def test_the_engines_that_need_only_its_value_fit_it(model, method):
+    fit = model.fit(method, seed=1)
     top, half = np.meshgrid(np.linspace(2, 5, 200), np.linspace(0.1, 4, 200))
     rows = stats.norm.logpdf(DATA.y, top[..., None] * X / (half[..., None] + X), 0.5).sum(axis=2)
     mass = special.softmax(rows + stats.norm.logpdf(top, 2, 2) + stats.gamma.logpdf(half, 2))
@@ -77,8 +77,9 @@ def test_it_fits_by_pymc_after_the_fast_engines_decline(fit):
         )
 
 
-def test_no_other_engine_takes_it(model):
-    with pytest.raises(cr.ModelError, match=r"These can: 'auto'.{1,5}'pymc'\.$"):
+def test_the_other_engines_decline_it(model, fit):
+    assert "does not know the term saturating(x)" in fit.attrs["reason"]
+    with pytest.raises(cr.ModelError, match=r"These can: 'auto', 'importance', 'pymc'\.$"):
         model.fit("nuts")
 
 

@@ -46,7 +46,7 @@ def null_spec(joint: Joint, tested: list[Tested]) -> Joint:
 
 
 def _typical_sizes(joint: Joint) -> dict[str, float]:
-    sizes = {}
+    sizes: dict[str, float] = {}
     for part in joint.parts.values():
         for linear in part.linears:
             defaults = part.spec.defaults.predictors[linear.key]

@@ -68,11 +68,14 @@ class Sample:
         return self.total(self.y == value) / self.n
 
     def upper_share(self) -> np.ndarray:
-        return self.total(np.equal(self.upper, True)) / self.n
+        return self.total(self._chosen(True)) / self.n
 
     def mean_time(self, upper: bool) -> np.ndarray:
-        chosen = np.equal(self.upper, upper)
+        chosen = self._chosen(upper)
         return self.total(self.y * chosen) / self.total(chosen)
+
+    def _chosen(self, upper: bool) -> np.ndarray:
+        return np.asarray(self.upper) == upper
 
     @cached_property
     def inside(self) -> np.ndarray:

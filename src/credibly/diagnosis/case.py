@@ -38,7 +38,7 @@ def is_tabulated(model: Model) -> bool:
     Other whole weights would turn each row into copies that share one error, and so into a group.
     """
     rows, named = model.rows, {*model.predictors, *model.groups} & {*model.frame}
-    if "weights" not in rows.data or not are_counts(rows.weights):
+    if rows.y is None or "weights" not in rows.data or not are_counts(rows.weights):
         return False
     cells = len(model.frame[[*named]].drop_duplicates()) if named else 1
     return max(cells, len(np.unique(rows.y))) <= MOST_DISTINCT * len(rows)

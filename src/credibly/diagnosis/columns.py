@@ -99,20 +99,21 @@ class Variable:
         sizes, runs = np.bincount(self.codes), 1 + np.count_nonzero(np.diff(self.codes))
         numbered = self.values.min() in (0, 1) and self.values.max() <= 2 * self.distinct
         alike = sizes.mean() >= 2 and sizes.var() <= 1.5 * (sizes.mean() - 1)
-        return not (self.values % 1).any() and (numbered or alike or runs <= 1.5 * self.distinct)
+        whole = not (self.values % 1).any()
+        return whole and bool(numbered or alike or runs <= 1.5 * self.distinct)
 
 
 def predictors(model: Model, places: np.ndarray) -> list[Variable]:
     """The variables of the first formula's terms. `x` stands for `I(x^2)` and `s(x)` beside it."""
     design, frame = model.spec.design, model.frame.iloc[places]
     scope = design.scope({name: frame[name].array for name in design.variables}, frame.index)
-    predictor, found = design.predictors[MAIN], {}
+    predictor, found = design.predictors[MAIN], dict[Expression | tuple[str, ...], Variable]()
     coded = {bare(own.node): own.node for term in predictor.whole for own in term.multipliers}
     for term in predictor.whole:
         for node in sorted(term.categorical, key=lambda node: node.source):
             found[node] = _factor(coded.get(node, node), scope)
         for node in sorted(term.numeric, key=lambda node: node.source):
-            node = node.args["x"] if np.ndim(scope.value(node)) > 1 else node
+            node = node.args["x"] if getattr(scope.value(node), "ndim", 1) > 1 else node
             if (key := node.variables) not in found or node.height < found[key].node.height:
                 found[key] = _number(node, scope, frame)
     read = set(variables(own.node for own in found.values()))
@@ -155,16 +156,16 @@ def table_of(model: Model, data: object, imputed: bool = False) -> pd.DataFrame:
     """The user's table on the fitted rows: matched by their index, or else by their order."""
     if data is None:
         return model.frame
-    data, fitted, design = as_frame(data), model.frame, model.spec.design
+    whole, fitted, design = as_frame(data), model.frame, model.spec.design
     if imputed or PLACE in fitted:  # the fit holds stand-ins for some of the table's values
-        table = _by_index(data, fitted)
+        table = _by_index(whole, fitted)
         return table.assign(**fitted) if imputed else table
-    absent = [name for name in design.variables if name not in data.columns]
+    absent = [name for name in design.variables if name not in whole.columns]
 
     def matches() -> Iterator[pd.DataFrame]:
-        if data.index.is_unique and (places := data.index.get_indexer(fitted.index)).min() >= 0:
-            yield data.iloc[places]
-        yield data[design.read(data, response=True)[1]]
+        if whole.index.is_unique and (places := whole.index.get_indexer(fitted.index)).min() >= 0:
+            yield whole.iloc[places]
+        yield whole[design.read(whole, response=True)[1]]
 
     for table in () if absent else matches():
         again = design.read(table, response=True)[0]

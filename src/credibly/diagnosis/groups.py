@@ -151,7 +151,7 @@ def _variance_test(working: Working, Z: sparse.csr_array) -> tuple[Test, float]:
 
 def _candidates(case: Case) -> Iterator[Effect]:
     sample, bars = case.sample, case.proposal.bars
-    fitted = {}
+    fitted: dict[tuple[Variable, ...], Bar] = {}
     for bar in bars:
         names = [bare(node).value if bare(node).op == "column" else None for node in bar.group]
         if all(name in sample.columns for name in names) and not bar.multiple:

@@ -74,6 +74,7 @@ def _exact(chunk: Chunk, places: list[np.ndarray]) -> list[np.ndarray]:
             return np.log(
                 (chances * (np.arange(likelihood.levels) <= y[:, None])).sum(-1).clip(max=1)
             )
+        assert chunk.rows.y is not None
         outside = np.isinf(y) | (y < SUPPORTS[likelihood.family.support].ends[0])
         found = likelihood.logcdf(chunk.inputs | {"y": np.where(outside, chunk.rows.y, y)[None]})
         return np.where(outside, np.where(y > 0, 0, -np.inf), np.minimum(found, 0))

@@ -112,8 +112,8 @@ def _candidates(case: Case) -> list[Series]:
     if (np.diff(sample.places) == 0).any():  # a row that stands for several has no one place
         return []
     read, columns = set(variables(main.expressions())), sample.columns
-    fitted = [variables(map(bare, bar.group)) for bar in case.proposal.bars]
-    fitted = [tuple(columns[k] for k in names) for names in fitted if {*names} <= columns.keys()]
+    groups = [variables(map(bare, bar.group)) for bar in case.proposal.bars]
+    fitted = [tuple(columns[k] for k in names) for names in groups if {*names} <= columns.keys()]
     grouped = {x for by in fitted for x in by}
     factors = {k for x in sample.predictors if x.levels for k in x.node.variables}
     labels = [x for k, x in columns.items() if (x.is_label or k in factors) and x not in grouped]

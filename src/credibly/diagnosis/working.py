@@ -99,7 +99,7 @@ class Working:
     @cached_property
     def leverage(self) -> np.ndarray:
         """The share of each row's noise that the fit takes up. The effects' part is simulated."""
-        basis, kept = self._fixed[0], 1.0
+        basis, kept = self._fixed[0], np.ones(len(self))
         if self.effects.Z.shape[1]:
             errors, responses = self._simulated(np.ones(len(self)), FEWEST_SETS // 2)
             left = self.effects.whiten(responses)

@@ -117,7 +117,7 @@ def _mended_run(
     target: Target, variables: Sequence[Variable], request: Request, settings: Settings
 ) -> _Run:
     """Sample and diagnose. While that finds fault and a harder try may help, try again."""
-    before = np.inf
+    before = np.inf  # the divergences that smaller steps were last taken for
     for attempt in range(1, ATTEMPTS + 1):
         chains = target.chains(request, settings)
         found = diagnose(variables, chains.values, chains.stats["diverging"], request.chains)
@@ -126,7 +126,7 @@ def _mended_run(
         costly = chains.stats["n_steps"].sum() * settings.thin > MOST_STEPS
         if found.complaint is None or attempt == ATTEMPTS or stuck or (costly and attempt > 1):
             break
-        settings, before = settings.mended(found), found.divergences
+        settings, before = settings.mended(found), found.divergences or np.inf
     return _Run(chains, found.complaint, {**settings._asdict(), "attempts": attempt, **found.attrs})
 
 

@@ -1,6 +1,6 @@
 """Draws from a joint model. Outcomes that nothing links are fitted apart, each by its engine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,13 @@ from credibly.model.joint.spec import Joint, JointRows
 from credibly.resources import Seed, check_memory, generator, one_blas_thread
 from credibly.terms.gp import SpectralProcess
 
-_MERGED = {"divergences": sum, "lowest_ess": min, "highest_r_hat": max, "pareto_k": max}
+_MERGED: dict[str, Callable] = {
+    "divergences": sum,
+    "lowest_ess": min,
+    "highest_r_hat": max,
+    "pareto_k": max,
+    "approximate": min,
+}
 
 
 def sample(
@@ -98,10 +104,10 @@ def _merged(results: Mapping[str, Result]) -> Result:
         "method": max((own.attrs["method"] for own in every), key=["prior", *choice.ENGINES].index),
         "reason": " ".join(f"For {name}: {own.attrs['reason']}" for name, own in results.items()),
     }
-    for key, merge in (_MERGED | {"approximate": min}).items():
+    for key, merge in _MERGED.items():
         if found := [own.attrs[key] for own in every if key in own.attrs]:
             attrs[key] = merge(found)
-    stats = {"lp": sum(own.stats["lp"] for own in every)}
+    stats = {"lp": np.sum([own.stats["lp"] for own in every], axis=0)}
     if diverging := [own.stats["diverging"] for own in every if "diverging" in own.stats]:
         stats["diverging"] = np.logical_or.reduce(diverging)
     values = {name: draws for own in every for name, draws in dict(own.point).items()}  # type: ignore[arg-type]

@@ -142,7 +142,10 @@ def _hurdle(
         left = (1 + np.log1p(rng.random(hu.shape) * np.expm1(-jumps)) / jumps).clip(0)
         return (rng.random(hu.shape) >= hu) * (1 + later(rng, left, *parameters))
 
-    return drawn_by(draw, hu, *parameters, logp=logp, logcdf=logcdf, dtype="int64")
+    variable = drawn_by(draw, hu, *parameters, logp=logp, logcdf=logcdf, dtype="int64")
+    parts = [pm.DiracDelta.dist(0), pm.Truncated.dist(dist(*parameters), lower=1)]
+    variable.tag.components = list(zip([pt.log(hu), pt.log1p(-hu)], parts, strict=True))
+    return variable
 
 
 def _hurdle_poisson(mu: Tensor, hu: Tensor) -> Tensor:

@@ -164,11 +164,16 @@ class Distribution:
         return variable
 
     def log_density(
-        self, values: Mapping[str, Tensor], portable: bool = False, slopes: bool = True
+        self,
+        values: Mapping[str, Tensor],
+        portable: bool = False,
+        slopes: bool = True,
+        unknown: tuple[str, ...] = (),
     ) -> Tensor:
         """Each row's log likelihood, with its censoring and without its weight, for `pt.grad`.
 
-        It is written for Numba, unless `portable`. Without `slopes` it has only its value.
+        It is written for Numba, unless `portable`. Without `slopes` it has only its value. It has
+        derivatives for the parameters, and for those of the data that are `unknown`.
         """
         from credibly.kernels.loops import fused  # it imports Numba
 
@@ -179,7 +184,7 @@ class Distribution:
             for name, value in values.items()
         }
         density = stabilised(self._density(own).logp())
-        inputs = [own[name] for name in self._free if slopes]
+        inputs = [own[name] for name in (*self._free, *unknown) if slopes]
         if not portable and (loop := fused(density, inputs, bool(self.levels))) is not None:
             density = loop
         elif self._forward:

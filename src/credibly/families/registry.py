@@ -46,7 +46,7 @@ def _called(text: str) -> Family:
     given = {"link" if key == "0" else key: arg for key, arg in call.args.items()}
     link = given.pop("link", None)
     fixed = {key: arg.literal() for key, arg in given.items()}
-    return find(call.value)(link and str(link.value or link.source), **fixed)
+    return find(call.value)(str(link.value or link.source) if link else None, **fixed)
 
 
 def mixture(*components: str | Family, nmix: Any = 1, order: bool = True) -> Family:

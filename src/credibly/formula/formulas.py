@@ -274,8 +274,9 @@ def halves(text: str) -> tuple[Expression, Expression]:
         )
     if [token.text for token in tokens[1:2]] == ["="]:
         raise ModelError(
-            f"Credibly does not have brms's {text[:200]!r}. Fix a parameter in the family, as in "
-            "family='student_t(nu=4)'. To make two parameters equal, write a cr.Family."
+            f"Cannot read the formula {text[:200]!r}. It needs one ~ in place of the =, as in "
+            "'y ~ x'. To fix a parameter, as brms does with =, write family='student_t(nu=4)'. To "
+            "make two parameters equal, write a cr.Family."
         )
     tildes = [at for at, token in enumerate(tokens) if token.kind == "~"]
     if len(tildes) != 1 or tildes[0] in (0, len(tokens) - 1):

@@ -125,7 +125,7 @@ def _predictors(
     """The model's other predictors. To leave one out would say that it is unrelated to the gaps."""
     sides = (side for own in outcomes for side in own.sides.values())
     factors = [node for side in sides for term in side.terms for node in term]
-    found = []
+    found: list[Expression] = []
     for node in (*factors, *(node for own in outcomes for node in own.known.values())):
         if node.op in _CURVES:
             numbers = (n for n in node.variables if n in columns and columns[n].dtype.kind in "if")

@@ -210,7 +210,7 @@ def stored_parts(idata: xr.DataTree) -> tuple[dict[str, pd.DataFrame], dict[str,
     frames, seen = {}, {}
     for place, (name, part) in enumerate(joint_specification(idata).parts.items()):
         group = idata[f"{OUTCOMES}/{place}"]
-        frames[name], seen[name] = _frame_in(group, part.spec), group[_SEEN].values.astype(bool)
+        frames[name], seen[name] = _frame_in(group, part.spec), np.asarray(group[_SEEN], bool)
     return frames, seen
 
 

@@ -1,5 +1,7 @@
 """Where the outcome lies on the link scale and how much it varies, for the default priors."""
 
+import math
+
 import numpy as np
 from scipy.special import log_ndtr
 
@@ -27,9 +29,9 @@ def _placed(family: Family, rows: Rows) -> Scale:
     if len(y) == 0:
         lower, upper = family.predictor_range
         return Scale(float(lower == 0) - float(upper == 0), 1.0, np.ones(1))
-    code, upper = rows.data.get("cens", np.zeros(len(y))), rows.data.get("cens_upper", y)
+    code, limit = rows.data.get("cens", np.zeros(len(y))), rows.data.get("cens_upper", y)
     # Values that the true outcomes are at most. A row censored on the right has none.
-    ceilings = y if (code == 1).all() else np.where(code == 2, upper, y)[code != 1]
+    ceilings = y if (code == 1).all() else np.where(code == 2, limit, y)[code != 1]
     if family.categories or LINKS[family.link].range == UNIT:
         return Scale(0.0 - float(offset.mean()), 1.0, ceilings)
     if family.knots:  # a constant hazard's integral up to the middle knot
@@ -42,7 +44,9 @@ def _placed(family: Family, rows: Rows) -> Scale:
         return Scale(centre - float(offset.mean()), (1 + centre**2) / 2, y)
     if family.chooses and not family.log_scale:  # a drift, whose units are those of 1 / sqrt(time)
         rate = float(1 / np.sqrt(y.mean()))
-        centre = 0.0 if family.link == "identity" else float(LINKS[family.link].forward(rate))
+        centre = (
+            0.0 if family.link == "identity" else float(LINKS[family.link].forward(np.array(rate)))
+        )
         return Scale(centre - float(offset.mean()), 1.0 if family.link == "log" else rate, y)
     if family.link != "identity":
         return Scale(*_through_link(family, rows, len(ceilings)), ceilings)
@@ -81,7 +85,7 @@ def _through_link(family: Family, rows: Rows, events: int) -> tuple[float, float
         return float(np.log(share) - offset.max()), 1.0
     if family.link == "log":
         return float(np.log(mean) - np.log(np.exp(offset).mean())), 1.0
-    ratio = np.clip(1 + y.std() / mean, 1.01, np.e) if np.ptp(y) else np.e
+    ratio = np.clip(1 + y.std() / mean, 1.01, math.e) if np.ptp(y) else math.e
     centre, *moved = LINKS[family.link].forward(mean * ratio ** np.array([0.0, -1.0, 1.0]))
     return float(centre - offset.mean()), float(np.abs(moved - centre).max())
 

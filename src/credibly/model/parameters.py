@@ -1,5 +1,6 @@
 """All of a model's parameters: as engines see them, and as users do."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,8 +34,39 @@ class Placed(NamedTuple):
     span: slice
 
 
+class Summarised(ABC):
+    """What a summary reads of a model's parameters, whether it has one outcome or several."""
+
+    @property
+    @abstractmethod
+    def variables(self) -> tuple[Variable, ...]: ...
+
+    @property
+    @abstractmethod
+    def priors(self) -> dict[str, Written]: ...
+
+    @cached_property
+    def listed(self) -> tuple[Variable, ...]:
+        """The variables that a summary lists: all but the group effects."""
+        return tuple(variable for variable in self.variables if not variable.varying)
+
+    @property
+    def labels(self) -> list[str]:
+        """The summary's rows."""
+        return [label for variable in self.listed for label in variable.labels]
+
+    def columns(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Reported draws, with a column for each of `labels`."""
+        return np.column_stack([values[variable.name] for variable in self.listed])
+
+    @property
+    def flat(self) -> list[str]:
+        """The names of the improper priors."""
+        return [name for name, p in self.priors.items() if isinstance(p, Prior) and not p.proper]
+
+
 @dataclass(frozen=True, eq=False)
-class Parameters:
+class Parameters(Summarised):
     """The top-level parameters, which have independent priors, and the blocks below them.
 
     `top_level` runs through each linear predictor's free coefficients (centred), the family's
@@ -133,25 +165,6 @@ class Parameters:
         found += [v for term in self.terms if term is not self.shares for v in term.variables]
         found += map(Variable, (*self.scalars, *(self.shares.names if self.shares else ())))
         return tuple(sorted(found, key=lambda variable: variable.varying))
-
-    @cached_property
-    def listed(self) -> tuple[Variable, ...]:
-        """The variables that a summary lists: all but the group effects."""
-        return tuple(variable for variable in self.variables if not variable.varying)
-
-    @property
-    def labels(self) -> list[str]:
-        """The summary's rows."""
-        return [label for variable in self.listed for label in variable.labels]
-
-    def columns(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Reported draws, with a column for each of `labels`."""
-        return np.column_stack([values[variable.name] for variable in self.listed])
-
-    @property
-    def flat(self) -> list[str]:
-        """The names of the improper priors."""
-        return [name for name, p in self.priors.items() if isinstance(p, Prior) and not p.proper]
 
     @cached_property
     def priors(self) -> dict[str, Written]:

@@ -89,9 +89,12 @@ def _inputs(model: Model) -> list[str]:
 def time_column(model: Model, time: str | None, later: pd.DataFrame | None = None) -> str:
     """Failing a term that names it, the one predictor that could be, or that `later` extends."""
     frame = model.frame[_inputs(model)]
-    if time is not None:
-        return names_in(frame, time, "predictor called")[0]
     timed = [name for name in frame if frame[name].dtype.kind in "iufmM"]
+    if time is not None:
+        (time,) = names_in(frame, time, "predictor called")
+        if time not in timed and not any(time in c.args["t"].variables for c in _calls(model)):
+            raise ModelError(f"A time is a number or a date, and {time!r} holds labels.")
+        return time
     guesses = (
         {name for call in _calls(model) for name in call.args["t"].variables},
         [k for k in timed if later is not None and (later[k] > frame[k].max()).mean() > 0.5],

@@ -39,7 +39,7 @@ def posterior_predictive(
     together = len(names) > 1 and arguments.get("kind", "response") == "response"
     found, noise = dict[str, xr.Dataset](), None
     for name in names:
-        fit, rows = view_on(idata, name, False, data, rng, effects and effects[name])
+        fit, rows = view_on(idata, name, False, data, rng, effects[name] if effects else None)
         found[name] = single(fit, **arguments | {"data": rows, "seed": rng})[group].to_dataset()
         if together and any(name in own for own in joint.correlated):
             source = Predictive(fit, rows, groups=groups, seed=rng)

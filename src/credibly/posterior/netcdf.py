@@ -68,16 +68,17 @@ def _write_group(group: h5py.Group, dataset: xr.Dataset, digest: Any) -> None:
         digest.update(_sums(values))
         _write_attributes(own, attributes, digest)
     scales = {}
-    for name, size in dataset.sizes.items():
+    for dimension, size in dataset.sizes.items():
+        name = str(dimension)
         labelled = name in stored
         own = (
             stored.pop(name)[0] if labelled else group.create_dataset(_checked(name), (size,), "f")
         )
         own.make_scale(name if labelled else f"{_NO_VARIABLE}{size:10}")
-        scales[name] = own.id
+        scales[dimension] = own.id
     for own, dims in stored.values():
-        for axis, name in enumerate(dims):
-            h5py.h5ds.attach_scale(own.id, scales[name], axis)
+        for axis, dimension in enumerate(dims):
+            h5py.h5ds.attach_scale(own.id, scales[dimension], axis)
 
 
 def _checked(name: object) -> str:

@@ -1,8 +1,9 @@
 """Groups that the fit has not seen: drawn from their population, or integrated out."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations_with_replacement, cycle, repeat
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ def effects(
     """Each effect's draws for just these rows' groups, and each row's place among those groups.
 
     A new group gets a draw from the population, and a left-out level one given its relatives. A
-    function for `streams` gives each its own random numbers, and so the same effects in every chunk.
+    function for `streams` gives each its own random numbers, so that every chunk has its effects.
     """
     levels, (present, places) = block.shape[0], np.unique(codes, return_inverse=True)
     known, new = present[present < levels], present[present >= levels].tolist()
@@ -113,7 +114,7 @@ def group_sds(spec: Spec, values: Arrays, rows: Rows) -> dict[str, np.ndarray]:
         spread, by_slot = _spread(block, groups), shared.setdefault(block.leader, {})
         own = loadings(block, values, [z * spread for z in block.multipliers(values, groups)])
         by_slot[slot] = list(map(np.add, own, by_slot.get(slot, repeat(0))))
-    moments: dict[tuple[str, str], np.ndarray] = {}
+    moments: dict[tuple[str, str], Any] = {}
     for by_slot in shared.values():
         for a, b in combinations_with_replacement(by_slot, 2):
             moments[a, b] = moments.get((a, b), 0) + sum(map(np.multiply, by_slot[a], by_slot[b]))
@@ -147,7 +148,7 @@ def loadings(block: Levelled, values: Arrays, columns: list[np.ndarray]) -> Iter
         if all(z.ndim == 1 for z in columns):
             yield (np.column_stack(columns) @ column).T
         else:
-            yield sum(z * entry[:, None] for z, entry in zip(columns, column, strict=True))
+            yield reduce(np.add, (z * e[:, None] for z, e in zip(columns, column, strict=True)))
 
 
 def in_own_groups(

@@ -98,7 +98,7 @@ def _course(subject: Subject, draws: np.ndarray, values: list) -> str:
             f"turns {len(places) - 2} times. Near {shown[high]}, where it is highest, it "
             f"{gap.as_change(subject.level, points)} than near {shown[low]}, where it is lowest"
         )
-    legs = []
+    legs: list[str] = []
     for start, end in pairwise(places):
         change = Estimate.of(draws[:, end] - draws[:, start], subject.prob)
         if not change.is_clear:

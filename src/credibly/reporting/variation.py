@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from credibly.design import MAIN
 from credibly.diagnosis.findings import series
@@ -68,8 +69,8 @@ def _components(subject: Subject) -> Iterator[Finding]:
 
 
 def _groups(subject: Subject) -> Iterator[Finding]:
-    linears, sizes = subject.model.spec.parameters.linears, {}
-    for linear in linears:
+    sizes: dict[str, tuple[Any, list[str]]] = {}
+    for linear in subject.model.spec.parameters.linears:
         for term in linear.groups:
             sizes.setdefault(term.group, (term, []))[1].extend(_sds(subject, term, linear.prefix))
     for group, (term, sds) in sizes.items():

@@ -195,7 +195,7 @@ class ArmaSeries(Arma):
     def read(self, scope: Scope) -> Placed:
         known, asked = self.times, super().read(scope)
         index = pd.MultiIndex.from_arrays
-        return Placed(*asked, index(known).get_indexer(index(asked)))
+        return Placed(asked.series, asked.time, index(known).get_indexer(index(asked)))
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:

@@ -271,8 +271,9 @@ class Bym2(Car):
         return np.array([noise / 2, 0.5])
 
     def incidence(self, readings: Readings) -> Operator:
-        matrices, *rest = super().incidence(readings)
-        return Operator({k: sparse.hstack([own, own], "csr") for k, own in matrices.items()}, *rest)
+        once = super().incidence(readings)
+        twice = {slot: sparse.hstack([own, own], "csr") for slot, own in once.matrices.items()}
+        return once._replace(matrices=twice)
 
     def report(self, hyper: np.ndarray, effects: np.ndarray) -> Draws:
         return {self.sd_names[0]: hyper[:, 0], self._rho: hyper[:, 1]} | self._by_name(

@@ -180,8 +180,8 @@ class Process(
         table, centre = np.empty((len(sd), len(new))), known.mean(axis=0)
         for kind, length in enumerate(np.exp(alike * ALIKE * len(lengths))):
             own = kinds == kind
-            places = (known - centre) / length, (new - centre) / length
-            table[own] = self.function.kriged(places[0], at_known[own], places[1], jitter, rng)
+            fitted, asked = (known - centre) / length, (new - centre) / length
+            table[own] = self.function.kriged(fitted, at_known[own], asked, jitter, rng)
         places = np.zeros(len(arrays.X), int)
         places[rows] = index
         return Beyond(table * sd[:, None], places, arrays.outside)

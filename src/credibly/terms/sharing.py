@@ -57,7 +57,7 @@ def _joint(parts: list[GroupTerm], choose: Choose) -> "Joint":
     prior = choose([*names, *alone, *classes, "cor"])
     priors: dict[str, Written] = {sd: part.priors[sd] for part in parts for sd in part.sd_names}
     centred = isinstance(first, CentredGroupTerm) and prior.default
-    state = _state(first) | {
+    state: dict[str, Any] = _state(first) | {
         "prefix": "",
         "priors": priors | dict.fromkeys(names, prior),
         "means": (*first.means, *[0.0] * len(labels))[: len(labels)] if centred else (),
@@ -101,16 +101,15 @@ class Joint(GroupTerm):
     def incidence(self, readings: Readings) -> Operator:
         (levels, width), start = self.shape, 0
         matrices: dict[str, sparse.csr_array] = {}
-        columns, slots = [], ()
-        for sharer in self.sharers:
-            own = sharer.incidence(readings)
+        operators = [sharer.incidence(readings) for sharer in self.sharers]
+        for sharer, own in zip(self.sharers, operators, strict=True):
             ((slot, matrix),) = own.matrices.items()
             placing = sparse.eye_array(sharer.shape[1], width, k=start)
             matrix = matrix @ sparse.kron(sparse.eye_array(levels), placing, "csr")
             matrices[slot] = matrices[slot] + matrix if slot in matrices else matrix
-            columns, slots = [*columns, own.Z], (*slots, *own.slots)
             start += sharer.shape[1]
-        return Operator(matrices, np.hstack(columns), slots)
+        slots = tuple(slot for own in operators for slot in own.slots)
+        return Operator(matrices, np.hstack([own.Z for own in operators]), slots)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -107,7 +107,7 @@ class Transport:
         """The rows, in the form that the compiled likelihood reads."""
         problem, parameters = self.problem, self.problem.spec.parameters
         slots = {linear.slot: slot for slot, linear in enumerate(parameters.linears)}
-        count, z_slots, basis_slots, basis_effects = len(problem.rows), [], [], []
+        count, z_slots, basis_slots, basis_effects = len(problem.rows), [], [], list[int]()
         Z, z_effects = [np.zeros((0, count))], [np.zeros((0, count), int)]
         bases, mixed = (
             [np.zeros((0, count))],

@@ -5,6 +5,8 @@ heavier than the posterior's, which has the normal prior's, so the weights have 
 highest weight seen (Caffo, Booth and Davison 2002), and the mass that passed it is measured.
 """
 
+from itertools import repeat
+
 import numpy as np
 
 from credibly.engines.quadrature import compiled
@@ -44,7 +46,8 @@ def draw_effects(
         peaks = line.through(at_centres(line.some))
         peaks = at_centres(slice(None)) if peaks is None else peaks
         bounds = np.full(len(tile.levels), 1e-100)
-        for draws in [pilot, *[slice(None)] * ATTEMPTS]:
+        rounds: list[slice | np.ndarray] = [pilot, *repeat(slice(None), ATTEMPTS)]
+        for draws in rounds:
             given = top_level[draws], roots[draws], peaks[draws]
             missed = compiled.draw(tile, *given, own_rng, bounds, effects)
             if missed == np.inf:

@@ -6,6 +6,7 @@ point (Naylor and Smith 1982), and says where its mass has moved at any other.
 """
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -109,7 +110,7 @@ def _clipped(matrices: np.ndarray, least: float) -> np.ndarray:
     return axes * sizes.clip(least)[:, None] @ axes.mT
 
 
-def _padded(scores: np.ndarray, information: np.ndarray) -> dict[str, np.ndarray]:
+def _padded(scores: np.ndarray, information: np.ndarray) -> dict[str, Any]:
     """From a line for each group to a `Tile`'s fields."""
     own, groups = slice(scores.shape[1]), len(scores)
     fields = {"scores": np.zeros((2, groups)), "information": np.zeros((2, 2, groups))}
@@ -144,8 +145,10 @@ def _tiles(problem: Problem, mode: Mode) -> list[Tile]:
         edges = np.flatnonzero(np.diff(codes[which], prepend=-1, append=-1)).astype(np.uint32)
         levels = codes[which[edges[:-1]]].astype(np.uint32)
         owners = np.arange(len(levels), dtype=np.uint32).repeat(np.diff(edges))
-        own_X, *lines = (own.take(which, 1).astype(float) for own in (X, offsets, Z, data))
-        rows = Rows(density.address, *lines[:2], z_slots, lines[2], owners, edges)
+        own_X, own_offsets, own_Z, own_data = (
+            own.take(which, 1).astype(float) for own in (X, offsets, Z, data)
+        )
+        rows = Rows(density.address, own_offsets, own_Z, z_slots, own_data, owners, edges)
         quadratic = _padded(scores[levels], information[levels])
         own = couplings.take(levels, 2)
         tiles.append(Tile(rows, own_X, x_slots, levels, centre, **quadratic, couplings=own))

@@ -67,7 +67,7 @@ class Patterns:
         reach, scales, errors = np.zeros(shape), np.empty(shape[1:]), np.zeros(shape[::3])
         for k, name in enumerate(self.names):
             part, own = joint.parts[name], self.rows[name]
-            values, inputs = self._values(name, top), {"y": 0, **own.rows.data}
+            values, inputs = self._values(name, top), {"y": np.zeros(()), **own.rows.data}
             inputs |= {slot: values[slot][:, None] for slot in part.spec.parameters.scalars}
             inputs |= {
                 x.slot: x.evaluate(values, own.rows.matrices[x.key]) for x in part.linears[1:]

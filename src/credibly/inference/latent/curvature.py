@@ -1,5 +1,6 @@
 """The log likelihood's gradient and curvature in the population parameters and group effects."""
 
+import math
 from itertools import product
 
 import numpy as np
@@ -56,7 +57,7 @@ class Curvature:
         )
         blocks = [placed[index].block for index in self.order]
         self.related = any(map(is_related, blocks))
-        self.shapes = [(np.prod(b.shape), 1) if is_related(b) else b.shape for b in blocks]
+        self.shapes = [(math.prod(b.shape), 1) if is_related(b) else b.shape for b in blocks]
         self.size = sum(levels * width for levels, width in self.shapes)
         matrices = [_matrices(problem, index) for index in self.order]
         self.indicators = {

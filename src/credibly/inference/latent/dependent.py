@@ -131,9 +131,8 @@ class DependentMarginal(Marginal):
         """Whether a row's innovation is its error less a multiple of the last, for a few gaps."""
         few = 3 * len(self.timeline.gaps) * self._members.shape[0] < len(self._rows)
         first_order = self.errors.form == Form(p=1)
-        return (
-            first_order and few and self.timeline.seen.all() and len(self.parameters.linears) == 1
-        )
+        whole = bool(self.timeline.seen.all())
+        return first_order and few and whole and len(self.parameters.linears) == 1
 
     def _tabled(self) -> Products:
         """For each kind of move, the products of now with now, with before, and before's own."""
@@ -150,8 +149,9 @@ class DependentMarginal(Marginal):
     def _kinds(self, most: float) -> Alike | None:
         """Series whose errors have one covariance, if their pairs of rows are at most so many."""
         line, marks = self.timeline, [self._weights]
-        for own in self.problem.columns[1:]:
-            marks += [own.raw[self._rows], np.broadcast_to(own.offset, len(self._rows))[self._rows]]
+        for columns in self.problem.columns[1:]:
+            offset = np.broadcast_to(columns.offset, len(self._rows))
+            marks += [columns.raw[self._rows], offset[self._rows]]
         starts = np.flatnonzero(line.moves == -1)
         rows = np.column_stack([line.moves, line.components, *marks])
         kinds, pairs = defaultdict[bytes, list[int]](list), 0

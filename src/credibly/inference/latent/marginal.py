@@ -92,7 +92,8 @@ class Marginal:
             self._numbers = self.gram.size // 2 + 3 * self.factor.patterns.size
             self._numbers += self.factor.cross.size * (self.factor.table is None)
             # Each batch reads the whole table once.
-            self._batch = int(np.clip(np.size(self.factor.table), BATCH, 16 * BATCH))
+            table = 0 if self.factor.table is None else self.factor.table.size
+            self._batch = int(np.clip(table, BATCH, 16 * BATCH))
         else:
             self._numbers, self._batch = len(self.gram) * (1 + self._normal.start), BATCH
 

@@ -26,7 +26,7 @@ def factor_of(
 
 
 class SparseFactor:
-    """It answers as a `BlockCholesky` does, and drops nothing. The blocks' order keeps it sparse."""
+    """It answers as a `BlockCholesky` does, and drops nothing. The blocks' order limits fill."""
 
     def __init__(self, precision: sparse.csr_array, population: int) -> None:
         if not np.isfinite(precision.data).all():

@@ -128,7 +128,7 @@ def _density(part: Part, inputs: dict[str, Tensor], y: Tensor) -> Tensor:
     given = {**inputs, **exact, "y": y}
     # `log_density` copies its inputs' graphs, and PyMC would not know the variables' copies.
     blanks = {name: value.type() for name, value in given.items()}
-    density = part.spec.likelihood.log_density(blanks, portable=True)
+    density = part.spec.likelihood.log_density(blanks, portable=True, unknown=("y",))
     return graph_replace(density, {blanks[name]: given[name] for name in given}, strict=False)
 
 

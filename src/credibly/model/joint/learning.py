@@ -72,7 +72,8 @@ def learn(
             )
         joint = joint.with_specs({name: spec})
     found = JointRows({k: v.rows_of(frames[k], seen[k], rows[k]) for k, v in joint.parts.items()})
-    joint.parameters.priors, joint.check_names()
+    _ = joint.parameters.priors  # which raises any fault in them now
+    joint.check_names()
     return joint.on(found, _labels(index)), frames, found
 
 

@@ -95,7 +95,9 @@ def simulate(
     joint: Joint, values: Arrays, rows: JointRows, rng: np.random.Generator
 ) -> tuple[Draws, Draws]:
     """Each part's true values on every row, and what would be observed of them."""
-    noise, true, observed = standard_noise(joint, values, len(rows), rng), {}, {}
+    noise = standard_noise(joint, values, len(rows), rng)
+    true: Draws = {}
+    observed: Draws = {}
     for name in joint.order:
         part = joint.parts[name]
         own, blank = joint.own_values(part, values), replace(rows[name].rows, y=None)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import combinations
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -75,6 +75,7 @@ def _shared(members: list[tuple[Part, GroupTerm]], choose: Choose) -> SharedGrou
 
 
 def _prefixed(term: GroupTerm, prefix: str) -> GroupTerm:
-    state = {own.name: getattr(term, own.name) for own in fields(GroupTerm)}
+    state: dict[str, Any] = {own.name: getattr(term, own.name) for own in fields(GroupTerm)}
     priors = {prefix + name: term.priors[name] for name in term.sd_names}
-    return GroupTerm(**state | {"prefix": prefix + term.prefix, "priors": priors})
+    state.update(prefix=prefix + term.prefix, priors=priors)
+    return GroupTerm(**state)

@@ -45,7 +45,8 @@ def location_and_scale(part: Part, inputs: Arrays) -> tuple[np.ndarray, np.ndarr
     """Of a part's true values. An `se` that is no error of measurement is part of the scale."""
     likelihood, family = part.spec.likelihood, part.spec.family
     plain = all(link.name == "identity" for link in likelihood.links.values())
-    found = {**family.constants, **inputs, **({} if plain else likelihood.parameters(inputs))}
+    found: dict[str, Any] = {**family.constants, **inputs}
+    found |= {} if plain else likelihood.parameters(inputs)
     scale = np.atleast_2d(found.get("sigma", 0.0))
     if "se" in inputs and not part.measured:
         scale = np.hypot(scale, inputs["se"])
@@ -56,7 +57,7 @@ def freedom(part: Part, values: Arrays) -> np.ndarray | None:
     """A t's degrees of freedom for each draw, as a column."""
     if part.noise != "student_t":
         return None
-    return np.reshape(values.get("nu", part.spec.family.constants.get("nu")), (-1, 1))
+    return np.reshape(values["nu"] if "nu" in values else part.spec.family.constants["nu"], (-1, 1))
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 
 from credibly.errors import ModelError, listing
 from credibly.model.linear import Linear
-from credibly.model.parameters import Parameters
+from credibly.model.parameters import Summarised
 from credibly.priors import Written
 from credibly.terms.names import Variable
 from credibly.terms.term import Draws
@@ -19,13 +19,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class JointParameters:
+class JointParameters(Summarised):
     """What of `Parameters` a summary or a check reads."""
 
     joint: "Joint"
-
-    listed, labels = Parameters.listed, Parameters.labels
-    columns, flat = Parameters.columns, Parameters.flat
 
     # One outcome's specification would answer these. A joint one says why it cannot.
     terms = blocks = others = scalars = thresholds = property(lambda self: self.joint.design)

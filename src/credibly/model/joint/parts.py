@@ -24,7 +24,7 @@ class PartRows(NamedTuple):
     cells: dict[str, Cells]  # by formula, where that has uncertain predictors
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        cells = {key: own._make(array[rows] for array in own) for key, own in self.cells.items()}
+        cells = {key: Cells(*(array[rows] for array in own)) for key, own in self.cells.items()}
         return type(self)(self.rows.take(rows), self.seen[rows], cells)
 
     @property

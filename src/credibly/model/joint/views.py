@@ -110,7 +110,7 @@ def _as_fit(
     groups = {group: draws.assign_coords(labels)}
     if "sample_stats" in idata.children:
         groups["sample_stats"] = idata["sample_stats"].to_dataset()
-    attrs = {**idata.attrs, SPECIFICATION: text}
+    attrs = {str(key): value for key, value in idata.attrs.items()} | {SPECIFICATION: text}
     del attrs[OUTCOMES]
     return inference_data.assemble(spec, frame, spec.design.rows(frame), groups, **attrs)
 
