@@ -75,11 +75,14 @@ def warned(notebook):
     return [output.text for output in outputs(notebook) if output.get("name") == "stderr"]
 
 
-@pytest.fixture(params=sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
-def path(request):
-    return request.param
+PATHS = sorted(FOLDER.glob("*.ipynb"))
 
 
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(own, marks=[pytest.mark.long] * (own.name[0] in "16")) for own in PATHS],
+    ids=lambda path: path.stem,
+)
 def test_it_runs_and_its_prose_is_true(path, shared, monkeypatch):
     origin = shared.root / "data" / "origin"
     if not origin.is_dir():
@@ -94,6 +97,7 @@ def test_it_runs_and_its_prose_is_true(path, shared, monkeypatch):
     assert [text.split(".")[0] for text in warned(fresh)] == expected
 
 
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 def test_it_is_saved_with_clean_outputs(path):
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]

@@ -56,6 +56,7 @@ def test_every_engine_is_calibrated(data, method, formula, family, count):
 
 
 @pytest.mark.parametrize("family", ["normal", "poisson"])
+@pytest.mark.long
 def test_every_kind_of_censoring_is_calibrated(data, family):
     kinds = np.resize(["none", "left", "right", "interval", "none"], 40)
     rows = data.assign(y=data["w"] + 1, c=kinds, top=data["w"] + 2)

@@ -146,6 +146,7 @@ def test_bad_executors_are_named():
         map_refits(print, 0, [1], executor=closed)
 
 
+@pytest.mark.long
 def test_dask_with_a_custom_family_and_a_worker_killed_on_the_way(custom, tmp_path):
     distributed = pytest.importorskip("distributed")
     mark = tmp_path / "killed"

@@ -156,6 +156,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.filterwarnings("ignore::credibly.ModelWarning")
+@pytest.mark.long
 def test_nuts_runs_longer_when_it_stops_short_of_a_tail():
     """By quadrature, 2.5% of the slope's mass lies below -106."""
     data = {"k": [5, 0], "n": [1000, 1000], "x": [0, 1]}

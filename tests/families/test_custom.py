@@ -274,6 +274,7 @@ def test_a_pickled_model_fits_in_a_new_process():
     close(float(run.stdout), model.fit(seed=1).posterior["x"].mean())
 
 
+@pytest.mark.long
 def test_lists_of_parameters_make_a_mixture():
     def listed(mu, s, w):
         return pm.Mixture.dist([w, 1 - w], [pm.Normal.dist(mu, s), pm.Laplace.dist(mu + 3, 1)])

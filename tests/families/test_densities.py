@@ -79,8 +79,9 @@ def test_each_way_to_censor_and_truncate(known, added, slopes_agree):
     matches_scipy(known, added, slopes_agree)
 
 
-@pytest.mark.parametrize("added", ["cens", pytest.param("lb", marks=pytest.mark.long)])
+@pytest.mark.parametrize("added", ["cens", "lb"])
 @pytest.mark.parametrize("known", ORDERED, indirect=True)
+@pytest.mark.long
 def test_every_family_can_be_censored_and_truncated(known, added, slopes_agree):
     matches_scipy(known, added, slopes_agree)
 

@@ -226,6 +226,7 @@ def test_the_horseshoe_shrinks_noise_and_spares_signal():
     assert (found["mean"].iloc[1:] ** 2).sum() < (plain.iloc[2:] ** 2).sum() / 2
 
 
+@pytest.mark.long
 def test_a_skew_normal_over_six_groups_has_no_divergences():
     kids = cr.datasets.load("kidiq")
     band = pd.cut(kids.mom_iq, [0, 85, 115, 200], labels=False)

@@ -43,6 +43,7 @@ def test_it_agrees_with_brms_and_compiles_nothing(shared, name):
     assert_agrees(shared, name, fit)
 
 
+@pytest.mark.long
 def test_pymc_agrees_with_brms_and_with_the_imputations_that_were_integrated_out(shared):
     model = model_of(shared, "nhanes")
     sampled = model.fit("pymc", seed=1)

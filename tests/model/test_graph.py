@@ -125,6 +125,7 @@ def test_pymc_gives_the_priors_of_the_reported_variables():
 
 
 @pytest.mark.parametrize("case", ["ordered", "censored"])
+@pytest.mark.long
 def test_pymc_samples_what_fit_does(case):
     model = model_for(case)
     ours = model.fit(seed=1).posterior.to_dataset()

@@ -21,6 +21,7 @@ def test_it_keeps_every_row_of_its_example(tmp_path):
     assert "37 of them lack Ozone" in shown(tmp_path)
 
 
+@pytest.mark.long
 def test_a_binary_outcome_with_gaps_in_a_number_and_in_a_factor(tmp_path):
     table, place = clinic(), np.arange(150)
     table["weekly dose"] = table["weekly dose"].mask(place % 4 == 0)
