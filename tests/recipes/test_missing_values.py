@@ -2,6 +2,7 @@
 
 import nbformat
 import numpy as np
+import pytest
 
 from tests import test_recipes
 from tests.test_recipes import FOLDER, clinic, no_progress_bars, run  # noqa: F401
