@@ -51,6 +51,21 @@ def test_a_fault_is_found_and_its_mend_passes(design, check):
     assert diagnosed(row["formula"], table, row["family"]).loc[check, "verdict"] == "pass"
 
 
+def test_far_counts_get_a_component_of_their_own(design):
+    """A negative binomial's tail is too short for them, so it would leave the row failing."""
+    rng = np.random.default_rng(0)
+    table = design[["x"]].assign(hours=rng.uniform(1, 2, len(design)))
+    table["y"] = rng.poisson(table.hours * np.exp(1 + 0.3 * table.x)) + 60 * (table.index % 60 == 7)
+    row = diagnosed("y ~ x + offset(log(hours))", table, "poisson").loc["outliers"]
+    assert row["formula"] == ["y ~ x + offset(log(hours))", "mu2 ~ offset(log(hours))"]
+    mended = cr.Model(row["formula"], table, row["family"]).fit(seed=1)
+    assert cr.diagnose(mended).loc["outliers", "verdict"] == "pass"
+    clean = table[table.index % 60 != 7]
+    expected = smf.poisson("y ~ x", clean, exposure=clean.hours).fit(disp=0)
+    found = cr.summary(mended).loc["mu1_x", "mean"]
+    assert found == pytest.approx(expected.params["x"], abs=0.25 * expected.bse["x"])
+
+
 def test_right_models_seldom_fail(design):
     """At the 10% that is allowed, five of twelve would fail once in 230 times."""
     alarms = 0

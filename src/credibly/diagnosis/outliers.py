@@ -10,13 +10,16 @@ from credibly.design import MAIN
 from credibly.diagnosis import rivals
 from credibly.diagnosis.case import Case
 from credibly.diagnosis.findings import Evidence, Finding, series
-from credibly.diagnosis.rivals import Contest
+from credibly.diagnosis.proposals import Proposal
+from credibly.diagnosis.rivals import Contest, Rival
 from credibly.diagnosis.working import Test, Working
+from credibly.families import mixture
 from credibly.families.supports import SUPPORTS
 
 FEW, MOST_SUSPECTS = 0.1, 60  # as a share of the rows, and in number
 SLIGHT_SHIFT = 1.0  # of a coefficient, in its standard errors
 SLIGHT_WIDENING = 1.15  # of the intervals
+WELL_WITHIN = 0.8  # of the limit on a residual
 MOST_SHOWN = 1500
 
 
@@ -72,10 +75,29 @@ def outliers(case: Case) -> Finding:
             cleaned = replace(
                 cleaned, quantiles=case.rescaled(own.draws * kept, own.mildest * kept)
             )
-        return cleaned.mending("outliers", *([rival.applied] if rival else []))
+        changes = [rival.applied] if rival else []
+        if _are_high_counts(case, scores[odd]) and not (rival and _absorbs(rival, case)):
+            changes.insert(0, _contaminated)
+        return cleaned.mending("outliers", *changes)
 
     gain = case.gain(Test(0, chi2, len(odd)), len(odd) * np.log(len(working)))
     return Finding("fail", text, evidence, gain, chi2, mended, rival.family.name if rival else "")
+
+
+def _are_high_counts(case: Case, scores: np.ndarray) -> bool:
+    return case.proposal.family.name in ("poisson", "negative_binomial") and scores.min() > 0
+
+
+def _absorbs(rival: Rival, case: Case) -> bool:
+    """Whether no row is unusual under that family. A mere pass may not outlast the refit."""
+    scores, limit = _scores(rival.case(case))
+    return np.abs(scores).max() < WELL_WITHIN * limit
+
+
+def _contaminated(proposal: Proposal) -> Proposal:
+    """No family of counts has a tail like Student's t, so the far rows get one of their own."""
+    both = proposal.with_family(mixture(proposal.family, "negative_binomial"))
+    return both.with_side("mu2", replace(proposal.main, terms=((),), bars=()))
 
 
 def _indicators(size: int, rows: np.ndarray) -> np.ndarray:
@@ -91,8 +113,6 @@ def _scores(case: Case) -> tuple[np.ndarray, float]:
         chances = case.sample.predictive.stack(lambda chunk: chunk.logp().mean(axis=0))
         return -special.ndtri_exp(np.minimum(chances, -0.7)), -special.ndtri(tail)
     seen, residuals, kept = case.quantiles.mildest, working.residuals, 1 - working.leverage
-    if case.sample.model.spec.likelihood.discrete:
-        return seen / max(_scale(case.quantiles.draws[0]), 1), -special.ndtri(tail)
     count = int(np.clip(FEW * rows, 2, MOST_SUSPECTS)) // 2
     pull = np.abs(residuals) / kept * np.sqrt(working.leverage)
     suspects = np.union1d(*(np.argsort(-own)[:count] for own in (np.abs(seen), pull)))
@@ -106,6 +126,9 @@ def _scores(case: Case) -> tuple[np.ndarray, float]:
     moved = seen + change * np.minimum(1, (np.abs(seen) + 0.5) / (np.abs(residuals) + 0.5))
     errors = np.sqrt(kept)
     errors[suspects] = np.sqrt(np.diag(covariance))
+    if case.sample.model.spec.likelihood.discrete:
+        scale = _scale((case.quantiles.draws[0] + moved - seen) / errors)
+        return moved / errors / max(scale, 1), -special.ndtri(tail)
     scale = _scale(moved / errors) if case.has_free_scatter else 1.0
     if (
         case.sample.model.spec.likelihood.censored

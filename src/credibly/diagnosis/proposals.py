@@ -132,6 +132,9 @@ class Proposal:
 
         return self._changed(change, key)
 
+    def with_side(self, key: str, side: Side) -> Self:
+        return self._changed(lambda _: side, key)
+
     def with_left(self, text: str) -> Self:
         left = parse_left(expressions.parse(tokenise(text)), self.table.columns)
         return replace(self, trees=self.trees.with_parts(left, self.trees.sides))
