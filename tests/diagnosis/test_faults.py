@@ -66,6 +66,16 @@ def test_far_counts_get_a_component_of_their_own(design):
     assert found == pytest.approx(expected.params["x"], abs=0.25 * expected.bse["x"])
 
 
+def test_a_mistyped_row_is_not_mended_with_a_curve():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"height": rng.normal(170, 9, 200)})
+    table["weight"] = table.height - 105 + rng.normal(0, 8, 200)
+    table.loc[11] = [57, 166]  # swapped
+    found = diagnosed("weight ~ height", table)
+    assert found.index[0] == "outliers"
+    assert found.loc["curve", "verdict"] == "not settled"
+
+
 def test_right_models_seldom_fail(design):
     """At the 10% that is allowed, five of twelve would fail once in 230 times."""
     alarms = 0

@@ -65,12 +65,13 @@ def by_cause(case: Case, findings: dict[str, Finding]) -> dict[str, Row]:
             stuck = " No formula or family was found that mends this." * (case.proposal is made[-1])
             rows[name] = Row(replace(cause, text=cause.text + stuck), case.proposal)
         made.append(case.proposal)
+        rival = 1 if name == "outliers" else RIVAL  # a term can always be bent to meet one far row
         for other, before in list(failing.items()):
             if before.family and before.family == cause.family:  # heavy tails and outliers
                 rows[other] = Row(failing.pop(other), case.proposal)
             elif _remains(after := checked(other, case), before):
                 failing[other] = after
-            elif other in rows or before.gain < RIVAL * cause.gain:
+            elif other in rows or before.gain < rival * cause.gain:
                 doubt = replace(failing.pop(other), verdict="not settled")
                 symptoms[other] = Row(symptom(doubt, name))
         if (again := checked(name, replace(case, tolerance=MARGIN))).verdict == "fail":
