@@ -264,6 +264,15 @@ def test_a_crossover_is_told_cell_by_cell(read, made):
     assert "no clear difference:" not in findings
 
 
+def test_two_levels_that_lie_either_side_of_the_first_are_compared(read):
+    errors = np.tile(np.linspace(-1.6, 1.6, 10), 3)
+    data = pd.DataFrame({"f": np.repeat([*"abc"], 10), "y": errors + np.repeat([0, -0.7, 0.7], 10)})
+    findings = read(cr.Model("y ~ f", data).fit(seed=1)).findings
+    assert findings.count("no clear difference:") == 2
+    told = re.search(r"f is c rather than b, .* is about (\S+) higher", findings)
+    assert float(told[1]) == pytest.approx(1.4, abs=0.1)
+
+
 def test_many_levels_are_told_by_their_range_and_share_a_line_of_priors(read, made):
     data = made.assign(y=made.x / 10 + np.array([3, 0, 9, 5, 4, 2, 7, 1])[made.g])
     page = read(cr.Model("y ~ C(g)", data).fit(seed=1))

@@ -25,6 +25,7 @@ from credibly.reporting.wording import Estimate
 
 MOST_PREDICTORS = 30
 MOST_LEVELS = 30  # of one factor, in the table
+MOST_PAIRED = 4  # levels that are compared in every pair, and not only with the first
 MOST_TOLD = 8  # predictors among the findings
 MOST_SPELT = 3  # comparisons of one predictor that each get a sentence
 MOST_CELLS = 150  # of an interaction that is told
@@ -120,8 +121,9 @@ def _picture(subject: Subject, names: list[str], sort: bool | None = None) -> Pi
     kind, rating = wording.kind(subject), subject.model.family.support == "ordered" and names[1:]
     with suppress(ModelError):  # the sentence stands without it
         if wording.horizon(subject):
+            at = {name: shapes.compared_values(subject, name) for name in names}
             figure = plot_survival(
-                subject.pictured, term=names, prob=subject.prob, seed=subject.seed
+                subject.pictured, term=names, at=at, prob=subject.prob, seed=subject.seed
             )
             return Picture.of(f"The share that lasts past each time, by {series(names)}.", figure)
         figure = plot_effects(
@@ -223,9 +225,10 @@ def _compared(subject: Subject, names: list[str]) -> Iterator[tuple[str, pd.Data
         if len(values) > MOST_LEVELS:
             warn(f"The table compares the first {MOST_LEVELS} of {name}'s {len(values):,} levels.")
             values = values[:MOST_LEVELS]
+        pairs = "all" if len(values) <= MOST_PAIRED else "first"
         try:
             asked = scenarios(subject.thinned, name, values, None, kind, None, subject.seed, ())
-            table, before, after = contrasted(asked, "difference", "first", subject.prob)
+            table, before, after = contrasted(asked, "difference", pairs, subject.prob)
         except ModelError as error:
             warn(f"{name} could not be compared. {error}")
             continue
