@@ -110,18 +110,24 @@ def _price(test: Test) -> float:
 
 def _tested(case: Case, effect: Effect, tried: int) -> tuple[Test, float]:
     """A column's own trend or levels are a missing predictor, so they do not count as groups."""
-    working, last = case.working, effect.by[-1]
-    found = _variance_test(working, effect.matrix)
-    if effect.x is None and case.matters(found[0], tried):
+    working, Z, last = case.working, effect.matrix, effect.by[-1]
+    test, sd = _variance_test(working, Z, working.even_null)
+    if not case.matters(test, tried):
+        return test, sd
+    if effect.x is None:
         if len(effect.by) > 1 and last.distinct <= MOST_SHOWN:
             working = working.with_columns(working.lift @ replace(last, levels=[]).columns)
         elif not last.is_label:
             working = working.with_columns(working.lift @ last.spline(min(4, last.distinct // 3)))
-        return _variance_test(working, effect.matrix)
-    return found
+        test, sd = _variance_test(working, Z, working.even_null)
+    # It must also hold with each row's own scatter. That is taken with the effects fitted, or
+    # else they would pass for scatter.
+    sizes = working.with_effects(sd * Z).error_sizes
+    uneven, sd = _variance_test(working, Z, working.simulate(sizes))
+    return uneven._replace(p=max(test.p, uneven.p)), sd
 
 
-def _variance_test(working: Working, Z: sparse.csr_array) -> tuple[Test, float]:
+def _variance_test(working: Working, Z: sparse.csr_array, null: np.ndarray) -> tuple[Test, float]:
     """The score test of a variance (Lin 1997), and that variance's root by the method of moments.
 
     The statistic is a weighted sum of the groups' squared scores, as a share of the most that it
@@ -132,9 +138,9 @@ def _variance_test(working: Working, Z: sparse.csr_array) -> tuple[Test, float]:
     if not (information > 0).any():
         return NOTHING, 0.0
     weights = 1 / (information + np.median(information[information > 0]))
-    seen, simulated = (weights @ np.square(lifted.T @ v) for v in (working.residuals, working.null))
+    seen, simulated = (weights @ np.square(lifted.T @ v) for v in (working.residuals, null))
     most = (weights * information).max() * np.diff(Z.indptr).max()
-    shares = simulated / (most * working.null_squares)
+    shares = simulated / (most * np.einsum("rs,rs->s", null, null))
     mean, sd = shares.mean(), shares.std()
     if simulated.mean() < 1e-6 * (weights @ information) or sd < 1e-9 * mean:
         return NOTHING, 0.0

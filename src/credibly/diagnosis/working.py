@@ -112,19 +112,32 @@ class Working:
         """The residuals' degrees of freedom."""
         return max(float((1 - self.leverage).sum()), 1.0)
 
-    @cached_property
-    def null(self) -> np.ndarray:
-        """(rows, sets): residuals under the model, from errors as large as each row's own.
-
-        That is the wild bootstrap (Wu 1986), so uneven scatter and heavy tails raise no alarm.
-        """
-        sizes = np.sqrt(self.residuals**2 + self.leverage * self.noise**2)
+    def simulate(self, sizes: np.ndarray) -> np.ndarray:
+        """(rows, sets): residuals under the model, from errors of these sizes and either sign."""
         sets = int(np.clip(SIMULATED // len(self), FEWEST_SETS, MOST_SETS))
         return self.project(self._simulated(sizes, sets)[1])
 
     @cached_property
-    def null_squares(self) -> np.ndarray:
-        return np.einsum("rs,rs->s", self.null, self.null)
+    def even_null(self) -> np.ndarray:
+        return self.simulate(self.noise)
+
+    @cached_property
+    def null(self) -> np.ndarray:
+        """Simulated residuals, from errors as large as each row's own.
+
+        That is the wild bootstrap (Wu 1986), so uneven scatter and heavy tails raise no alarm.
+        """
+        return self.simulate(self.error_sizes)
+
+    @property
+    def error_sizes(self) -> np.ndarray:
+        """Each row's residual, with the share that the fit took up put back."""
+        return np.sqrt(self.residuals**2 / self._variance + self.leverage * self.noise**2)
+
+    @property
+    def _variance(self) -> float:
+        variance = np.square(self.residuals).sum() / (self.freedom * np.mean(self.noise**2))
+        return max(float(variance), 1e-12)
 
     def test(self, columns: np.ndarray, alarm: float = 0.0) -> Test:
         """Would these columns, added to the linear predictor, explain any of the residuals?
@@ -166,10 +179,8 @@ class Working:
 
     def standardised(self) -> Self:
         """With the noise's variance estimated from the residuals, and divided out."""
-        variance = np.square(self.residuals).sum() / (self.freedom * np.mean(self.noise**2))
-        variance = max(float(variance), 1e-12)
-        scaled = self.transformed(sparse.eye_array(len(self)) / np.sqrt(variance))
-        return replace(scaled, dispersion=self.dispersion * variance)
+        scaled = self.transformed(sparse.eye_array(len(self)) / np.sqrt(self._variance))
+        return replace(scaled, dispersion=self.dispersion * self._variance)
 
 
 def inverse_root(information: np.ndarray, squares: np.ndarray) -> np.ndarray:
