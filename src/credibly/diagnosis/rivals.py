@@ -219,10 +219,9 @@ class Contest:
         y, plain = self.case.sample.y, not left.additions.keys() - {"weights"}
         joint = " + " if left.additions else " | "
         if plain and self._on_logs(own) and y.min() > 0 and not self.discrete:
-            yield (
-                BUILT_IN["student_t"],
-                left.source.replace(left.y.source, f"log({left.y.source})", 1),
-            )
+            logged = left.source.replace(left.y.source, f"log({left.y.source})", 1)
+            for name in ("student_t", *self._skewed):
+                yield BUILT_IN[name], logged
         if plain and self.discrete and y.min() == 1:
             for name in ("poisson", "negative_binomial"):
                 yield BUILT_IN[name], f"{left.source}{joint}trunc(lb=1)"
@@ -264,8 +263,13 @@ class Contest:
         too_mild = self.skew > 0 and self._on_logs(self.case.proposal.family)
         if np.unique(y, return_counts=True)[1].max() < 0.2 * len(y) and not too_mild:
             yield from ("normal", "student_t")
-            if self.skew and "cens" not in rows.data:
-                yield from ("skew_normal", "exgaussian")[: 1 + (self.skew > 0)]
+            if "cens" not in rows.data:
+                yield from self._skewed
+
+    @property
+    def _skewed(self) -> tuple[str, ...]:
+        """The families that can lean to the residuals' side."""
+        return {0: (), -1: ("skew_normal",), 1: ("skew_normal", "exgaussian")}[self.skew]
 
 
 def _censoring(y: str, lower: float | None, upper: float | None) -> str:
