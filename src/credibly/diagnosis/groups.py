@@ -122,7 +122,8 @@ def _tested(case: Case, effect: Effect, tried: int) -> tuple[Test, float]:
         test, sd = _variance_test(working, Z, working.even_null)
     # It must also hold with each row's own scatter. That is taken with the effects fitted, or
     # else they would pass for scatter.
-    sizes = working.with_effects(sd * Z).error_sizes
+    fitted = working.with_effects(sd * Z)
+    sizes = fitted.error_sizes(fitted.variance)
     uneven, sd = _variance_test(working, Z, working.simulate(sizes))
     return uneven._replace(p=max(test.p, uneven.p)), sd
 

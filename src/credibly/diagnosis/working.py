@@ -127,15 +127,15 @@ class Working:
 
         That is the wild bootstrap (Wu 1986), so uneven scatter and heavy tails raise no alarm.
         """
-        return self.simulate(self.error_sizes)
+        return self.simulate(self.error_sizes())
+
+    def error_sizes(self, variance: float = 1.0) -> np.ndarray:
+        """Each row's residual over the noise's sd, with the share that the fit took put back."""
+        return np.sqrt(self.residuals**2 / variance + self.leverage * self.noise**2)
 
     @property
-    def error_sizes(self) -> np.ndarray:
-        """Each row's residual, with the share that the fit took up put back."""
-        return np.sqrt(self.residuals**2 / self._variance + self.leverage * self.noise**2)
-
-    @property
-    def _variance(self) -> float:
+    def variance(self) -> float:
+        """The noise's, as the residuals estimate it."""
         variance = np.square(self.residuals).sum() / (self.freedom * np.mean(self.noise**2))
         return max(float(variance), 1e-12)
 
@@ -179,8 +179,8 @@ class Working:
 
     def standardised(self) -> Self:
         """With the noise's variance estimated from the residuals, and divided out."""
-        scaled = self.transformed(sparse.eye_array(len(self)) / np.sqrt(self._variance))
-        return replace(scaled, dispersion=self.dispersion * self._variance)
+        scaled = self.transformed(sparse.eye_array(len(self)) / np.sqrt(self.variance))
+        return replace(scaled, dispersion=self.dispersion * self.variance)
 
 
 def inverse_root(information: np.ndarray, squares: np.ndarray) -> np.ndarray:
