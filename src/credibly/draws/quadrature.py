@@ -1,7 +1,7 @@
 """Nodes and weights for integrals: over standard normals, and over an interval.
 
-Both are the trapezoid rule, which converges geometrically on a smooth integrand that vanishes at
-its ends (Trefethen and Weideman 2014).
+Gauss's rule needs the fewest nodes where the integrand is near a polynomial. The trapezoid rule
+converges geometrically on any smooth one that vanishes at its ends (Trefethen and Weideman 2014).
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import expit, ndtri, roots_hermitenorm
 
 MOST_DIMENSIONS = 2  # that a grid can cover
 GENTLE = 1.5  # a sharpness below which a quarter of the quasi-random nodes will do
@@ -19,6 +19,12 @@ GENTLE = 1.5  # a sharpness below which a quarter of the quasi-random nodes will
 class Rule(NamedTuple):
     nodes: np.ndarray
     weights: np.ndarray
+
+
+def gauss_hermite(width: int, count: int) -> Rule:
+    """`count` nodes along each of `width` standard normals, and weights for an expectation."""
+    nodes, weights = (np.array([*product(own, repeat=width)]) for own in roots_hermitenorm(count))
+    return Rule(nodes, weights.prod(axis=1) / weights.prod(axis=1).sum())
 
 
 def over_normals(sharpness: Sequence[float], reach: float) -> Rule:

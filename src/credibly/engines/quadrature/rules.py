@@ -5,11 +5,8 @@ cliff or a long tail, as when all of its outcomes are alike, even steps do bette
 """
 
 from functools import cache
-from itertools import product
 
-import numpy as np
-
-from credibly.draws.quadrature import Rule, over_normals
+from credibly.draws.quadrature import Rule, gauss_hermite, over_normals
 
 HERMITE = (3, 5, 7, 11)  # nodes along each effect
 EVEN = ((0.7, 5.9), (1.4, 8.5), (2.5, 13), (4, 19))  # each rule's sharpness and reach
@@ -22,8 +19,4 @@ def rule_of(width: int, grade: int) -> Rule:
     if grade >= WIDE:
         sharpness, reach = EVEN[grade - WIDE]
         return over_normals([sharpness] * width, reach)
-    nodes, weights = (
-        np.array([*product(own, repeat=width)])
-        for own in np.polynomial.hermite_e.hermegauss(HERMITE[grade])
-    )
-    return Rule(nodes, weights.prod(axis=1) / weights.prod(axis=1).sum())
+    return gauss_hermite(width, HERMITE[grade])

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from credibly.draws.quadrature import gauss_hermite
 from credibly.model.joint.likelihood import in_chunks
 from credibly.model.joint.normal_rows import NONE, Arrays, NormalRows, is_normal
 from credibly.model.joint.parts import Part, PartRows
@@ -73,7 +74,7 @@ class QuadratureRows:
 
     def total(self, values: Arrays) -> np.ndarray:
         """Each draw's log likelihood."""
-        points, weights = special.roots_hermitenorm(self.nodes)
+        points, weights = gauss_hermite(1, self.nodes)
         total = np.zeros(len(next(iter(values.values()))))
         for at, belief, mean, sd, logp in self._each(values):
             if sd is None:
@@ -81,7 +82,7 @@ class QuadratureRows:
             else:
                 terms = np.array([logp(mean + sd * point) for point in points])
                 most = terms.max(axis=0)
-                masses = np.tensordot(weights / weights.sum(), np.exp(terms - most), 1)
+                masses = np.tensordot(weights, np.exp(terms - most), 1)
                 logs = most + np.log(masses)
             total += (logs + belief.log_density(None)) @ self.rows[self.reader.name].rows.weights[
                 at
