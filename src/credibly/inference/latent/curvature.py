@@ -9,9 +9,11 @@ from scipy import linalg, sparse
 from credibly.inference.algebra.block_cholesky import DENSE, block_diagonal
 from credibly.inference.algebra.qr import invert_triangle, triangle
 from credibly.inference.problem import Problem
+from credibly.resources import slices
 from credibly.terms import Block, Field, Operator
 
 STEP = 0.02  # of finite differences, in units of one row's own uncertainty
+BATCH = 2**13  # rows times points, below which a call costs more than its arithmetic
 
 
 def is_related(block: Block) -> bool:
@@ -113,22 +115,34 @@ class Curvature:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's gradient (inputs, rows) and negative Hessian (inputs, inputs, rows)."""
         inputs, weights = self._inputs(values, effects), self.problem.weights
-
-        def gradient(index: int = 0, shift: float = 0.0) -> np.ndarray:
-            moved = [*inputs[:index], inputs[index] + shift, *inputs[index + 1 :]]
-            _, *slopes = self.problem.spec.likelihood.gradient(self._named(moved))
-            return np.mean(slopes, axis=1)
-
-        scores = np.nan_to_num(gradient(), nan=0, posinf=0, neginf=0)
+        at_once = 2 * (BATCH // (2 * max(map(np.size, inputs)))) or 1
+        # A lone point would need a graph of its own, which costs far more than a second point.
+        scores = self._gradients(inputs, np.zeros((min(at_once, 2), len(inputs))), at_once)[0]
+        scores = np.nan_to_num(scores, nan=0, posinf=0, neginf=0)
         information = np.square(scores) @ weights / max(weights.sum(), 1e-300)
         steps = STEP * np.clip(information**-0.5, 1e-7 * units, units)
-        hessians = np.array(
-            [(gradient(k, -h) - gradient(k, h)) / (2 * h) for k, h in enumerate(steps)]
-        )
+        shifts = np.vstack([np.diag(-steps), np.diag(steps)])
+        below, above = np.split(self._gradients(inputs, shifts, at_once), 2)
+        hessians = (below - above) / (2 * steps[:, None, None])
         hessians = (hessians + hessians.swapaxes(0, 1)) / 2
         broken = ~np.isfinite(hessians).all(axis=(0, 1))  # at the edge of a parameter's range
         hessians[..., broken] = scores[:, None, broken] * scores[:, broken]
         return scores, hessians
+
+    def _gradients(self, inputs: list[np.ndarray], shifts: np.ndarray, at_once: int) -> np.ndarray:
+        """(shifts, inputs, rows): the gradient with the inputs moved by each line of `shifts`."""
+        found = np.empty((*shifts.shape, len(self.problem.rows)))
+        blurs = max(map(len, inputs))
+        for part in slices(len(shifts), 1, at_once):
+            lines = np.repeat(shifts[part], blurs, axis=0)
+            moved = [
+                np.tile(own, (len(lines) // len(own), 1)) + shift[:, None]
+                for own, shift in zip(inputs, lines.T, strict=True)
+            ]
+            _, *slopes = self.problem.spec.likelihood.gradient(self._named(moved))
+            for k, slope in enumerate(slopes):
+                found[part, k] = slope.reshape(len(lines) // blurs, blurs, -1).mean(axis=1)
+        return found
 
     def gradient(self, scores: np.ndarray) -> np.ndarray:
         scores = scores * self.problem.weights
