@@ -1,6 +1,6 @@
 """Choose an engine: the first that suits the model and passes its own check."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,7 @@ from credibly.engines.contract import Engine, Request, Result, unknown_field, un
 from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
 from credibly.inference.latent.normal_rows import condensed
 from credibly.inference.problem import Problem
-from credibly.model import Spec
+from credibly.model import Spec, Variable
 from credibly.resources import Seed, check_memory, generator, one_blas_thread
 
 compile_folder.ensure_writable()
@@ -55,14 +55,8 @@ def sample(
 
     Without `effects`, an engine may leave out group effects that it has integrated over.
     """
-    if not isinstance(method, str) or method not in ("auto", *ENGINES):
-        raise unknown("method", method, ["auto", *ENGINES])
-    options = dict(options or {})
-    counts = check_count("draws", draws), check_count("chains", chains)
-    request = Request(*counts, generator(seed), options, effects=effects)
-    numbers = request.size * sum(len(v.levels or [v]) for v in spec.parameters.variables)
-    check_memory(numbers, "The posterior", "Ask for fewer draws or chains.")
-    check_options(method, options)
+    request = checked_request(spec.parameters.variables, method, draws, chains, seed, options)
+    request = replace(request, effects=effects)
     if not rows.weights.any() and (method == "auto" or spec.parameters.blocks):
         point = spec.parameters.draw(request.size, request.rng)
         result = Result(point, {"lp": np.zeros(request.size)}, {})
@@ -71,6 +65,26 @@ def sample(
     with np.errstate(all="ignore"), one_blas_thread():
         problem = prepared(spec, rows)
         return automatic(problem, request) if method == "auto" else _named(method, problem, request)
+
+
+def checked_request(
+    variables: Iterable[Variable],
+    method: str,
+    draws: int,
+    chains: int,
+    seed: Seed,
+    options: Mapping[str, Any] | None,
+) -> Request:
+    """The arguments of `fit`, once they make sense and the draws would fit in memory."""
+    if not isinstance(method, str) or method not in ("auto", *ENGINES):
+        raise unknown("method", method, ["auto", *ENGINES])
+    options = dict(options or {})
+    counts = check_count("draws", draws), check_count("chains", chains)
+    request = Request(*counts, generator(seed), options)
+    numbers = request.size * sum(len(v.levels or [v]) for v in variables)
+    check_memory(numbers, "The posterior", "Ask for fewer draws or chains.")
+    check_options(method, options)
+    return request
 
 
 def prepared(spec: Spec, rows: Rows) -> Problem:

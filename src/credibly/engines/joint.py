@@ -12,11 +12,11 @@ from credibly.engines import choice, linked
 from credibly.engines.contract import Request, Result
 from credibly.engines.evidence import Evidence, evidence as single_evidence
 from credibly.engines.resolution import resolved
-from credibly.errors import check_count, listing, unknown
+from credibly.errors import listing
 from credibly.model import Spec
 from credibly.model.joint.likelihood import draw_unknown
 from credibly.model.joint.spec import Joint, JointRows
-from credibly.resources import Seed, check_memory, generator, one_blas_thread
+from credibly.resources import Seed, generator, one_blas_thread
 from credibly.terms.gp import SpectralProcess
 
 _MERGED: dict[str, Callable] = {
@@ -39,13 +39,8 @@ def sample(
     effects: bool = True,
 ) -> Result:
     """`choice.sample`, for a joint model. It always gives the group effects."""
-    if not isinstance(method, str) or method not in ("auto", *choice.ENGINES):
-        raise unknown("method", method, ["auto", *choice.ENGINES])
-    counts = check_count("draws", draws), check_count("chains", chains)
-    request = Request(*counts, generator(seed), dict(options or {}))
-    numbers = request.size * sum(len(v.levels or [v]) for v in joint.parameters.variables)
-    check_memory(numbers, "The posterior", "Ask for fewer draws or chains.")
-    choice.check_options(method, dict(request.options))
+    variables = joint.parameters.variables
+    request = choice.checked_request(variables, method, draws, chains, seed, options)
     results = {}
     with np.errstate(all="ignore"), one_blas_thread():
         for piece in joint.pieces:
