@@ -16,7 +16,7 @@ from credibly.inference.stand_in.sampling import Probes, thinned
 from credibly.model import Point
 from credibly.terms.covariance_functions import Matern
 
-DEAR = 9e4  # nanoseconds for one point, from which a sketch pays
+DEAR = 4e4  # nanoseconds for one point, from which a sketch of up to three parameters pays
 SHARED = 1e6  # and for each draw that shares the point's factorisation
 FEWEST_RUNS = 650
 MOST_SKETCHED = 7  # parameters
@@ -42,7 +42,7 @@ def draw(
         drawn = _taken(drawn, runs)
         return drawn, marginal.complete(drawn.points, drawn.picks, rng, effects, run, heights)
 
-    if marginal.cost > DEAR and modes and len(marginal.space) <= MOST_SKETCHED:
+    if modes and _worth_a_sketch(marginal):
         try:
             sketch = _sketched(marginal, modes, rng)
             drawn = resample(sketch, modes, marginal.space, 3 * distinct, rng)  # so few repeat
@@ -52,6 +52,12 @@ def draw(
         except CheckFailed:
             pass
     return completed(resample(marginal.log_density, modes, marginal.space, distinct, rng))
+
+
+def _worth_a_sketch(marginal: Marginal) -> bool:
+    """With more parameters, a sketch needs more rounds, and more points in each."""
+    size = len(marginal.space)
+    return size <= MOST_SKETCHED and marginal.cost > DEAR * max(size / 3, 1) ** 3
 
 
 def _taken(drawn: Resampled, which: np.ndarray) -> Resampled:
