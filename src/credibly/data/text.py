@@ -30,6 +30,8 @@ _TIME = re.compile(rf"(\d+ days? )?{_CLOCK}|\d{{4}}-(0\d|1[012])|{_MONTH}[- ]{_Y
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f\xad\u200b\u200e\u200f\ufeff]")
 _INNER_SPACE = re.compile(r"(?<!\d) | (?![ ]*\d)")
+_FULL_STOP = re.compile(r"(?<=[^\W\d])[.。]$")
+_HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _MANY = 20  # more levels than a factor of hand-written numbers or times plausibly has
 
 
@@ -39,21 +41,24 @@ def as_number(text: str) -> Decimal | None:
 
 
 def fold(text: str) -> str:
-    """What is left of a label when case, outer spaces and what the eye cannot see do not count."""
+    """What is left of a label when case, width, outer spaces and unseen marks do not count."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", _UNSEEN.sub("", re.sub(r"\s", " ", text)))
+        text = text.translate(_HALF_WIDTH)
     return text.strip().casefold()
 
 
 def squeeze(text: str) -> str:
-    """A label folded, and without its inner spaces, except those that keep two numbers apart."""
+    """A label folded, without a word's last full stop, or spaces other than between numbers."""
     folded = fold(text)
+    if folded.endswith((".", "。")):
+        folded = _FULL_STOP.sub("", folded)
     return _INNER_SPACE.sub("", folded) if " " in folded else folded
 
 
 def check_spellings(name: str, labels: Sequence[str]) -> None:
-    """Refuse levels that differ only in case or spaces."""
-    if len({fold(label).replace(" ", "") for label in labels}) == len(labels):
+    """Refuse levels that differ only in what `squeeze` drops."""
+    if len({fold(label).replace(" ", "").rstrip(".。") for label in labels}) == len(labels):
         return
     spellings: dict[str, list[str]] = {}
     for label in labels:
