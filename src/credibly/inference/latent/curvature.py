@@ -125,6 +125,10 @@ class Curvature:
         below, above = np.split(self._gradients(inputs, shifts, at_once), 2)
         hessians = (below - above) / (2 * steps[:, None, None])
         hessians = (hessians + hessians.swapaxes(0, 1)) / 2
+        # A density like |y - mu| has all its curvature at a corner. Squared scores spread it out.
+        straight = (np.diagonal(hessians).T == 0) & (scores != 0)
+        cornered = np.flatnonzero(straight.sum(axis=1) > len(weights) / 2)
+        hessians[cornered, cornered] = np.square(scores[cornered])
         broken = ~np.isfinite(hessians).all(axis=(0, 1))  # at the edge of a parameter's range
         hessians[..., broken] = scores[:, None, broken] * scores[:, broken]
         return scores, hessians
