@@ -3,8 +3,10 @@
 It only guides proposals and NUTS's coordinates, so it has to be near the mark, and not exact.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -105,7 +107,41 @@ def explore(
     with suppress(Infeasible):
         mode = climb(problem, problem.space, start, pooled, held)
         if not any(known.peak.holds(mode.centre) for known in found):
-            found.append(mode)
+            _add(found, mode, partial(_in_sight, problem))
+
+
+def _add(found: list[Mode], mode: Mode, joined: Callable[[Mode, Mode], bool]) -> bool:
+    """Keep the higher of two ends on one hill, and say whether this hill is new."""
+    same = next((k for k, own in enumerate(found) if joined(own, mode)), None)
+    if same is None:
+        found.append(mode)
+    elif mode.log_density > found[same].log_density + VALLEY:
+        found[same] = mode
+    return same is None
+
+
+def _in_sight(problem: Problem, one: Mode, other: Mode) -> bool:
+    """Whether no valley lies between two ends of like scales. With effects, climbs end loosely."""
+    if not len(one.effects) or np.any(np.abs(one.hyper - other.hyper) > 3 * one.hyper_sds):
+        return False
+    try:
+        climber = _midway(problem, one, other)
+    except Infeasible:
+        return False
+    centres, effects = (
+        np.linspace(one.centre, other.centre, 9),
+        np.linspace(one.effects, other.effects, 9),
+    )
+    heights = np.array(list(map(climber.height_at, centres, effects)))
+    before, after = np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1]
+    return bool(np.all(heights > np.minimum(before, after) - VALLEY))
+
+
+def _midway(problem: Problem, one: Mode, other: Mode) -> "_Climber":
+    middle = problem.top_level_space.constrain((one.top_level.centre + other.top_level.centre) / 2)
+    start, effects = (one.centre + other.centre) / 2, (one.effects + other.effects) / 2
+    crowded = _is_crowded(problem, 0)
+    return _Climber(problem, problem.space, start, 0, crowded, middle[len(start) :], effects)
 
 
 def explore_unpooled(found: list[Mode], problem: Problem) -> None:
@@ -124,13 +160,7 @@ def explore_unpooled(found: list[Mode], problem: Problem) -> None:
             if climber.promise() < chance:
                 return False
             climber.settle()
-            mode = climber.climbed(None)
-            same = next((k for k, own in enumerate(found) if _joined(problem, own, mode)), None)
-            if same is None:
-                found.append(mode)
-            elif mode.log_density > found[same].log_density + VALLEY:
-                found[same] = mode
-            return same is None
+            return _add(found, climber.climbed(None), partial(_joined, problem))
         return False
 
     pooling.try_unpooled(problem, _noises(problem), finds_more)
@@ -142,14 +172,8 @@ def _joined(problem: Problem, one: Mode, other: Mode) -> bool:
         return True
     if abs(one.log_density - other.log_density) > NEGLIGIBLE:  # the lower goes either way
         return False
-    values = problem.top_level_space.constrain((one.top_level.centre + other.top_level.centre) / 2)[
-        len(one.centre) :
-    ]
-    start, effects = (one.centre + other.centre) / 2, (one.effects + other.effects) / 2
     try:
-        midway = _Climber(
-            problem, problem.space, start, 0, _is_crowded(problem, 0), values, effects
-        )
+        midway = _midway(problem, one, other)
         for _ in range(2):
             midway.settle()
             midway.blur()
@@ -217,10 +241,10 @@ class _Climber:
         self.spreads = [linear.spread for linear in problem.spec.parameters.linears]
         self.tolerance = 1e-5 if pooled else 0.3 if len(self.effects) else 1e-3
         self.root = self._directions() * min(self.spreads)
-        self.height = self._height(self.x, self.effects)
+        self.height = self.height_at(self.x, self.effects)
         if np.isinf(self.height):
             self.x = self.anchor = self._feasible()
-            self.height = self._height(self.x, self.effects)
+            self.height = self.height_at(self.x, self.effects)
 
     def _feasible(self) -> np.ndarray:
         """The best of many points around a start that has no density, as when a shift passes y."""
@@ -245,7 +269,7 @@ class _Climber:
         """d x / d z."""
         return self.space.displacements(self.x, self.curvature.basis)
 
-    def _height(self, x: np.ndarray, effects: np.ndarray) -> float:
+    def height_at(self, x: np.ndarray, effects: np.ndarray) -> float:
         penalties = np.append(self.scales.whitened(effects), self.ridge @ (x - self.anchor))
         likelihood = self.curvature.log_likelihood(self.space.constrain(x), effects)
         height = likelihood + self.space.log_prior(x[None])[0] - penalties @ penalties / 2
@@ -337,7 +361,7 @@ class _Climber:
         size = len(self.x)
 
         def height(point: np.ndarray) -> float:
-            return self._height(point[:size], point[size:])
+            return self.height_at(point[:size], point[size:])
 
         def step(point: np.ndarray) -> tuple[np.ndarray, float]:
             self.x, self.effects = point[:size], point[size:]
@@ -371,16 +395,16 @@ class _Climber:
         signs = _signs(len(self.x) + len(self.effects))
         signs[: len(self.x)] *= self.crowded
         self.curvature.set_blur(self.factor.colour(signs))
-        self.height = self._height(self.x, self.effects)
+        self.height = self.height_at(self.x, self.effects)
         if np.isinf(self.height):
             self.curvature.blur.clear()
-            self.height = self._height(self.x, self.effects)
+            self.height = self.height_at(self.x, self.effects)
 
     def log_density(self) -> float:
         """Laplace's integral over all but the hyperparameters. Its volume replaces the blur."""
         self.curvature.blur.clear()
         volume = np.linalg.slogdet(self.root)[1] - np.log(self.factor.pivots[len(self.x) :]).sum()
-        return self._height(self.x, self.effects) + volume + self.scales.log_prior
+        return self.height_at(self.x, self.effects) + volume + self.scales.log_prior
 
     def _mode(self) -> Mode:
         scales = self.scales
