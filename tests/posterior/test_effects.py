@@ -117,6 +117,13 @@ def test_fitted_typical_and_marginal_groups(mixed, data):
     assert cr.effects(mixed, "x", 4, groups="marginal")["mean"].item() == pytest.approx(marginal)
 
 
+def test_fitted_groups_slopes_follow_each_setting(data):
+    fit = cr.Model("y ~ z + (z | g)", data).fit(seed=1)
+    own = {k: draws(fit, f"r({k}|g)")[:, data.g - 300].mean(axis=1, keepdims=True) for k in "1z"}
+    lines = draws(fit, "Intercept") + own["1"] + (draws(fit, "z") + own["z"]) * [-1, 0, 2]
+    same(cr.effects(fit, "z", [-1, 0, 2], groups="fitted"), lines)
+
+
 def test_a_contrast_is_about_the_population_unless_groups_are_named():
     sleep = cr.datasets.load("sleepstudy")
     fit = cr.Model("Reaction ~ Days + (Days | Subject)", sleep).fit(seed=1)

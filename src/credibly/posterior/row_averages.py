@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,21 @@ def is_matrix_product(spec: Spec, rows: Rows) -> bool:
     few = sum(own.unknown.sum() for own in arrays if isinstance(own, Cells)) <= FEW_UNKNOWN
     others = (term for term in spec.parameters.others if not (few and isinstance(term, Uncertain)))
     return not (any(others) or spec.curve or any(new))
+
+
+class _Averaged(NamedTuple):
+    draws: np.ndarray  # (draws, columns)
+    loads: np.ndarray | sparse.csr_array  # (sets, columns)
+    averages: np.ndarray  # (draws, sets)
+
+    @classmethod
+    def of(cls, draws: np.ndarray, loads: np.ndarray | sparse.csr_array) -> Self:
+        parts = slices(len(draws), draws.shape[1], 2**18)
+        return cls(draws, loads, np.vstack([(loads @ draws[part].T).T for part in parts]))
+
+    def is_of(self, draws: np.ndarray, loads: np.ndarray | sparse.csr_array) -> bool:
+        alike = draws is self.draws and loads.shape == self.loads.shape
+        return alike and not (loads != self.loads).sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +131,17 @@ class Averager:
     def _at_average_row(self, rows: Rows, shares: sparse.csr_array) -> np.ndarray:
         """The average of a linear predictor is the predictor at the average row."""
         total = np.zeros((self.source.size, shares.shape[0]))
-        for product in self.source.on(rows).products():
-            loads = shares @ product.matrix
-            for part in slices(len(total), product.draws.shape[1], 2**18):
-                total[part] += (loads @ product.draws[part].T).T
+        for place, product in enumerate(self.source.on(rows).products()):
+            loads, last = shares @ product.matrix, self._last.get(place)
+            if not (last and last.is_of(product.draws, loads)):
+                last = self._last[place] = _Averaged.of(product.draws, loads)
+            total += last.averages
         return total
+
+    @cached_property
+    def _last(self) -> dict[int, _Averaged]:
+        """For each product. Most settings do not change the groups' parts, which cost most."""
+        return {}
 
     def thinned(self, draws: int) -> Self:
         return replace(self, source=self.source.thinned(draws))
