@@ -10,6 +10,8 @@ from scipy.special import logsumexp
 import credibly as cr
 from credibly.checks import one_left_out
 from credibly.draws import psis
+from credibly.posterior import leaving_out
+from credibly.posterior.predictive import Predictive
 
 
 @given(st.integers(0, 99), st.floats(0.05, 4), st.sampled_from([100, 1000]))
@@ -256,3 +258,19 @@ def test_a_gross_outlier_is_scored_as_the_closed_form_says(outlier):
     assert float(found.elpd_i[0]) == pytest.approx(exact, abs=4 * 0.15)
     assert found.pareto_k[0] == 0
     assert float(cr.kfold(fit, k=25).elpd_i[0]) == pytest.approx(exact, abs=4 * 0.15)
+
+
+def test_fewer_draws_for_many_rows_give_the_closed_form_scores(monkeypatch):
+    monkeypatch.setattr(leaving_out, "MOST_WORK", 1)
+    y = np.append(np.random.default_rng(0).normal(size=299), 8)
+    priors = {"Intercept": "normal(0, 100)", "sigma": "lognormal(0, 100)"}
+    fit = cr.Model("y ~ 1", pd.DataFrame({"y": y}), priors=priors).fit(seed=1)
+    others = np.array([np.delete(y, row) for row in range(300)])
+    spread = others.std(axis=1, ddof=1) * np.sqrt(1 + 1 / 299)
+    exact = stats.t.logpdf(y, 298, others.mean(axis=1), spread)
+    np.testing.assert_allclose(cr.loo(fit).elpd_i[:-1], exact[:-1], atol=0.04)
+
+    densities = stats.norm.logpdf(y[:, None], *(fit.posterior[k].values.ravel() for k in priors))
+    scores, effective = leaving_out.log_densities(Predictive(fit), counted=True)
+    assert effective[0] == pytest.approx(1000, rel=0.02)
+    assert scores[-1] == pytest.approx(logsumexp(densities[-1]) - np.log(4000))

@@ -31,7 +31,7 @@ def pareto_k(log_weights: np.ndarray) -> float:
     return float(weights_without(-log_weights[None], tail_length(len(log_weights)))[1][0])
 
 
-def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:
+def leave_one_out(log_likelihood: np.ndarray, tail: int, smooth: bool = True) -> np.ndarray:
     """From (rows, draws), each row's elpd, its in-sample log density and its Pareto k.
 
     A raw weight is the reciprocal of the likelihood. So outside the smoothed tail, weight times
@@ -47,6 +47,7 @@ def leave_one_out(log_likelihood: np.ndarray, tail: int) -> np.ndarray:
         least, top = lowest[:, -1], lowest[:, -1:] / lowest  # weights, with a largest of one
         body = np.reciprocal(likelihood, out=likelihood)[:, tail:].sum(axis=1) * least
         k, smoothed = _smoothed(top[:, 1:], top[:, :1])
+        smoothed = smoothed if smooth else top[:, 1:]
         total = body + smoothed.sum(axis=1)
         elpd = most + np.log(least * (draws - tail + (smoothed / top[:, 1:]).sum(axis=1)) / total)
     k = _overruled(k, total, tail, draws)

@@ -1,5 +1,7 @@
 """Each row's score under the posterior without it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from credibly.draws import psis
@@ -9,11 +11,33 @@ from credibly.posterior.own_effects import in_new_group
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts
 
+MOST_WORK, LEAST_DRAWS = 2**29, 1000  # draws × rows past which fewer draws have a first try
+EVEN, SAFE_K = 0.5, 0.4  # that try stands where this share of draws is effective, or k is this low
+
+
+def _fewer_draws_first(
+    source: Predictive,
+    score: Callable[[Predictive], np.ndarray],
+    settled: Callable[[np.ndarray, int], np.ndarray],
+) -> np.ndarray:
+    """Of very many rows, only those meet every draw whose scores fewer draws have not `settled`."""
+    draws = max(LEAST_DRAWS, MOST_WORK // max(len(source.rows), 1))
+    if draws >= source.size or source.members:
+        return score(source)
+    found = score(source.thinned(draws))
+    if len(again := np.flatnonzero(~settled(found, draws))):
+        found[again] = score(source.take(again))
+    return found
+
 
 def log_densities(source: Predictive, counted: bool) -> np.ndarray:
     """(2, rows): `log_mean` of the likelihood of one observation of each row, over the draws."""
-    found = source.stack(lambda c: np.transpose(log_mean(c.weighted_logp(counted).T)), "Scoring")
-    return found.reshape(-1, 2).T
+
+    def score(own: Predictive) -> np.ndarray:
+        found = own.stack(lambda c: np.transpose(log_mean(c.weighted_logp(counted).T)), "Scoring")
+        return found.reshape(-1, 2)
+
+    return _fewer_draws_first(source, score, lambda found, draws: found[:, 1] > EVEN * draws).T
 
 
 def log_mean(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -30,12 +54,19 @@ def loo_scores(source: Predictive) -> np.ndarray:
     psis.check_draws(source.size, "Leaving rows out")
     few = [draws for draws in source.values.values() if draws.ndim == 1][:8]
     sizes = mixing(np.column_stack(few).astype(float), source.shape[0])[:, 0] if few else np.nan
-    tail = psis.tail_length(source.size, np.nan_to_num(sizes / source.size, nan=1).mean())
+    efficiency = np.nan_to_num(sizes / source.size, nan=1).mean()
     counted, (places, kept) = are_counts(source.rows.weights), distinct(source.frame)
     left_out = source.as_left_out()
-    found = left_out.take(kept).stack(
-        lambda chunk: psis.leave_one_out(chunk.logp_left_out(counted).T, tail), "LOO"
-    )[places]
+
+    def score(own: Predictive) -> np.ndarray:
+        # With fewer draws only light tails count, and smoothing those adds more bias than it saves.
+        tail, smooth = psis.tail_length(own.size, efficiency), own.size == source.size
+        return own.stack(
+            lambda chunk: psis.leave_one_out(chunk.logp_left_out(counted).T, tail, smooth), "LOO"
+        )
+
+    found = _fewer_draws_first(left_out.take(kept), score, lambda own, _: own[:, 2] < SAFE_K)
+    found = found[places]
     # In the sample, a row does have its own effects.
     alone = np.flatnonzero(in_new_group(source.spec, left_out.rows))
     found[alone, 1] = log_densities(source.take(alone), counted)[0]
