@@ -15,9 +15,11 @@ import numpy as np
 from credibly.engines.nuts.machine_code import jit
 
 REACH, SPACING = 30, 1 / 512  # of the tabulated priors, on the log scale
-LOCAL_STEPS = (4.0, 1.0, 4.0, 2.0, 4.0, 1.0)  # the sds of proposals, tried in turn
-SHARED_STEPS = (0.7, 0.4, 0.35, 0.2)  # and for the global scale and sigma by turns
+LOCAL_STEPS = (4.0, 1.0, 4.0, 2.0)  # the sds of proposals, tried in turn
+# And for the global scale and sigma together. A step in sigma alone costs far less.
+SHARED_STEPS = ((0.5, 0.0), (0.0, 0.3), (0.0, 1.5), (0.2, -0.2), (0.0, 0.6), (0.3, 0.0))
 GLOBAL, SIGMA = -2, -1
+BLOCK = 24  # columns whose changes to M's inverse make one matrix product
 
 
 class Regression(NamedTuple):
@@ -103,10 +105,11 @@ def _move_shared(
     """Move the global scale and sigma. Returns the height there, and M's inverse."""
     signal = _signal(model, state)
     height, root = _height(model, state, signal)
-    for turn, step in enumerate(SHARED_STEPS):
-        trial = state.copy()
-        trial[SIGMA if turn % 2 else GLOBAL] += step * rng.standard_normal()
-        other = signal if turn % 2 else _signal(model, trial)
+    for in_global, in_sigma in SHARED_STEPS:
+        trial, size = state.copy(), rng.standard_normal()
+        trial[GLOBAL] += in_global * size
+        trial[SIGMA] += in_sigma * size
+        other = _signal(model, trial) if in_global else signal
         there, other_root = _height(model, trial, other)
         if there + rng.standard_exponential() > height or not np.isfinite(height):
             state[GLOBAL], state[SIGMA] = trial[GLOBAL], trial[SIGMA]
@@ -118,32 +121,53 @@ def _move_shared(
 
 
 @jit
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@jit
+def _move_one(
+    model: Regression,
+    state: np.ndarray,
+    j: int,
+    precision: float,
+    score: float,
+    rng: np.random.Generator,
+) -> float:
+    """Move a column's scale. M's inverse loses the result times the square of M⁻¹ x."""
+    variance, height = _own(model, j, state[j], state[GLOBAL])
+    change = 0.0
+    for step in LOCAL_STEPS:
+        trial = state[j] + step * rng.standard_normal()
+        other, there = _own(model, j, trial, state[GLOBAL])
+        growth = 1 + (other - variance) * precision
+        there += ((other - variance) * score * score / growth - np.log(growth)) / 2
+        if growth > 0 and there + rng.standard_exponential() > height:
+            state[j], height, change = trial, there, (other - variance) / growth
+    return change
+
+
+@jit
 def _move_own(
     model: Regression, state: np.ndarray, inverse: np.ndarray, rng: np.random.Generator
 ) -> None:
-    """Move each column's scale in turn, and M's inverse with it."""
-    rows, solved = len(model.y), np.empty(len(model.y))
-    for j, x in enumerate(model.columns):
-        precision = score = 0.0
-        for i in range(rows):
-            total = 0.0
-            for k in range(rows):
-                total += inverse[i, k] * x[k]
-            solved[i] = total
-            precision, score = precision + total * x[i], score + total * model.y[i]
-        variance, height = _own(model, j, state[j], state[GLOBAL])
-        change = 0.0
-        for step in LOCAL_STEPS:
-            trial = state[j] + step * rng.standard_normal()
-            other, there = _own(model, j, trial, state[GLOBAL])
-            growth = 1 + (other - variance) * precision
-            there += ((other - variance) * score * score / growth - np.log(growth)) / 2
-            if growth > 0 and there + rng.standard_exponential() > height:
-                state[j], height, change = trial, there, (other - variance) / growth
-        for i in range(rows):
-            factor = change * solved[i]
-            for k in range(rows):
-                inverse[i, k] -= factor * solved[k]
+    """Move each column's scale in turn. M's inverse catches up after each block of them."""
+    for first in range(0, len(model.columns), BLOCK):
+        block = model.columns[first : first + BLOCK]
+        solved, changed = block @ inverse, np.empty(block.shape)
+        for j in range(len(block)):
+            x, own = block[j], solved[j]
+            for earlier in range(j):
+                factor = _dot(changed[earlier], x)
+                for i in range(len(x)):
+                    own[i] -= factor * solved[earlier, i]
+            change = _move_one(model, state, first + j, _dot(own, x), _dot(own, model.y), rng)
+            for i in range(len(x)):
+                changed[j, i] = change * own[i]
+        inverse -= changed.T @ solved
 
 
 @jit
