@@ -58,7 +58,7 @@ def squeeze(text: str) -> str:
 
 def check_spellings(name: str, labels: Sequence[str]) -> None:
     """Refuse levels that differ only in what `squeeze` drops."""
-    if len({fold(label).replace(" ", "").rstrip(".。") for label in labels}) == len(labels):
+    if len(set(map(squeeze, labels))) == len(labels):
         return
     spellings: dict[str, list[str]] = {}
     for label in labels:

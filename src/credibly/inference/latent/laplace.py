@@ -3,10 +3,8 @@
 It only guides proposals and NUTS's coordinates, so it has to be near the mark, and not exact.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -14,7 +12,7 @@ from scipy import linalg, sparse
 from credibly.errors import ModelError
 from credibly.inference import newton
 from credibly.inference.algebra.qr import invert_triangle
-from credibly.inference.approximation import NEGLIGIBLE, Approximation
+from credibly.inference.approximation import Approximation
 from credibly.inference.latent import pooling
 from credibly.inference.latent.covariances import Scales
 from credibly.inference.latent.curvature import Curvature, is_related
@@ -25,7 +23,6 @@ from credibly.model import Point
 
 MANY = 15  # coefficients
 PROBES = 8  # draws that measure how uncertain each row is (Hutchinson 1989)
-VALLEY = 1.0  # in the log density, less than which does not part two modes
 WEAK_TIE = 0.003  # a partial correlation between effects that is not worth its arithmetic
 
 
@@ -96,98 +93,11 @@ def _signs(size: int) -> np.ndarray:
     return np.random.default_rng(0).choice([-1.0, 1.0], (size, PROBES))
 
 
-def explore(
-    found: list[Mode],
-    problem: Problem,
-    start: np.ndarray,
-    pooled: float = 0,
-    held: np.ndarray | None = None,
-) -> None:
-    """Climb from a start, if it is feasible, and add its mode unless that is already found."""
-    with suppress(Infeasible):
-        mode = climb(problem, problem.space, start, pooled, held)
-        if not any(known.peak.holds(mode.centre) for known in found):
-            _add(found, mode, partial(_in_sight, problem))
-
-
-def _add(found: list[Mode], mode: Mode, joined: Callable[[Mode, Mode], bool]) -> bool:
-    """Keep the higher of two ends on one hill, and say whether this hill is new."""
-    same = next((k for k, own in enumerate(found) if joined(own, mode)), None)
-    if same is None:
-        found.append(mode)
-    elif mode.log_density > found[same].log_density + VALLEY:
-        found[same] = mode
-    return same is None
-
-
-def _in_sight(problem: Problem, one: Mode, other: Mode) -> bool:
-    """Whether no valley lies between two ends of like scales. With effects, climbs end loosely."""
-    if not len(one.effects) or np.any(np.abs(one.hyper - other.hyper) > 3 * one.hyper_sds):
-        return False
-    try:
-        climber = _midway(problem, one, other)
-    except Infeasible:
-        return False
-    centres, effects = (
-        np.linspace(one.centre, other.centre, 9),
-        np.linspace(one.effects, other.effects, 9),
-    )
-    heights = np.array(list(map(climber.height_at, centres, effects)))
-    before, after = np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1]
-    return bool(np.all(heights > np.minimum(before, after) - VALLEY))
-
-
-def _midway(problem: Problem, one: Mode, other: Mode) -> "_Climber":
-    middle = problem.top_level_space.constrain((one.top_level.centre + other.top_level.centre) / 2)
-    start, effects = (one.centre + other.centre) / 2, (one.effects + other.effects) / 2
-    crowded = _is_crowded(problem, 0)
-    return _Climber(problem, problem.space, start, 0, crowded, middle[len(start) :], effects)
-
-
-def explore_unpooled(found: list[Mode], problem: Problem) -> None:
-    """Add the modes that are reached from scales so large that the groups are not pooled."""
-    first, crowded = found[0], _is_crowded(problem, 0)
-    # Freeing effects always gains a chi-square. A mode with far larger sds would need much more,
-    # and one step shows that, unless groups are so small that a scale could collapse.
-    large_groups = problem.weights.sum() > 5 * problem.effects
-    chance = problem.effects + 3 * np.sqrt(2 * problem.effects) if large_groups else 0.0
-
-    def finds_more(values: np.ndarray) -> bool:
-        with suppress(Infeasible):
-            climber = _Climber(
-                problem, problem.space, first.centre, 0, crowded, values, first.effects
-            )
-            if climber.promise() < chance:
-                return False
-            climber.settle()
-            return _add(found, climber.climbed(None), partial(_joined, problem))
-        return False
-
-    pooling.try_unpooled(problem, _noises(problem), finds_more)
-
-
-def _joined(problem: Problem, one: Mode, other: Mode) -> bool:
-    """Whether two climbs ended on one hill. Along a ridge they can stop far apart."""
-    if one.top_level.holds(other.top_level.centre, 3):
-        return True
-    if abs(one.log_density - other.log_density) > NEGLIGIBLE:  # the lower goes either way
-        return False
-    try:
-        midway = _midway(problem, one, other)
-        for _ in range(2):
-            midway.settle()
-            midway.blur()
-        midway.settle()
-    except Infeasible:
-        return False
-    return midway.log_density() > min(one.log_density, other.log_density) - VALLEY
-
-
-def _noises(problem: Problem) -> list[float]:
+def noises(problem: Problem) -> list[float]:
     return [placed.linear.spread for placed in problem.spec.parameters.blocks]
 
 
-def _is_crowded(problem: Problem, pooled: float) -> bool:
+def is_crowded(problem: Problem, pooled: float) -> bool:
     """With many coefficients, the mode lies several sds from where the mass is."""
     scalars = problem.spec.parameters.scalar_span
     few_rows = scalars.stop > scalars.start and 4 * scalars.start > problem.weights.sum() > 0
@@ -207,17 +117,17 @@ def climb(
     `held` coordinates stay put until the others have adjusted to them.
     """
     scales = space.one[space.one >= problem.spec.parameters.scalar_span.start]
-    hyper = np.zeros(0) if pooled else pooling.pooled_scales(problem, _noises(problem))
-    if not _is_crowded(problem, pooled):
+    hyper = np.zeros(0) if pooled else pooling.pooled_scales(problem, noises(problem))
+    if not is_crowded(problem, pooled):
         with suppress(Infeasible):
-            mode = _Climber(problem, space, start, pooled, False, hyper).climbed(held)
+            mode = Climber(problem, space, start, pooled, False, hyper).climbed(held)
             # A scale that collapses shows that the few rows which bear on it were fitted exactly.
             if not np.any((start - mode.centre)[scales] > 10):
                 return mode
-    return _Climber(problem, space, start, pooled, True, hyper).climbed(held)
+    return Climber(problem, space, start, pooled, True, hyper).climbed(held)
 
 
-class _Climber:
+class Climber:
     """If `crowded`, rows are blurred by the coefficients' uncertainty as well as the effects'."""
 
     def __init__(

@@ -5,6 +5,7 @@ from scipy import linalg
 
 from credibly.inference.approximation import weighty
 from credibly.inference.latent import laplace
+from credibly.inference.modes import hills
 from credibly.inference.problem import WEAK, Problem
 
 ROWS = 300  # enough to show where the modes lie
@@ -25,7 +26,7 @@ def other_starts(problem: Problem, mode: laplace.Mode) -> list[np.ndarray]:
         problem = Problem(problem.spec, problem.rows.take(kept), problem.weights[kept])
     starts = [*_past_valleys(problem, mode.centre, rng), *_from_priors(problem, mode.centre, rng)]
     for start in [mode.centre, *starts] if starts else []:
-        laplace.explore(found, problem, start, pooled=1)
+        hills.explore(found, problem, start, pooled=1)
     return [other.centre for other in weighty(found, WITHIN) if other is not found[0]]
 
 

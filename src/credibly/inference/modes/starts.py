@@ -13,7 +13,7 @@ from credibly.inference.approximation import weighty
 from credibly.inference.direct import Direct
 from credibly.inference.latent import laplace
 from credibly.inference.latent.normal_rows import NormalRows
-from credibly.inference.modes import likelihood_modes
+from credibly.inference.modes import hills, likelihood_modes
 from credibly.inference.problem import WEAK, Problem
 from credibly.model import Point
 from credibly.priors import REAL, Prior, univariate
@@ -258,9 +258,9 @@ def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
     """The joint modes reached from the data's side, the priors' and afar, heaviest first."""
     space, found = problem.space, list[laplace.Mode]()
     for values in pooled.starts:
-        laplace.explore(found, problem, space.unconstrain(values))
+        hills.explore(found, problem, space.unconstrain(values))
     if found:
-        laplace.explore_unpooled(found, problem)
+        hills.explore_unpooled(found, problem)
         return weighty(found)
     # The data set no limit on a threshold beside an unused category, either.
     loose = pooled.unbounded.any() or not problem.category_counts.all()
@@ -268,13 +268,13 @@ def modes(problem: Problem, pooled: Pooled) -> list[laplace.Mode]:
     errors = np.where(pooled.unbounded, pooled.errors / 100, pooled.errors)
     for values in pooled._replace(values=guess).sides(range(len(space))):
         start, held = space.unconstrain(values, errors), values != guess
-        laplace.explore(found, problem, start, held=held)
+        hills.explore(found, problem, start, held=held)
     if not found:  # the user's priors rule out the data's own estimate
         medians = [p.median if p.proper else v for p, v in zip(space.priors, guess, strict=True)]
         found.append(laplace.climb(problem, space, space.unconstrain(np.array(medians), errors)))
     for start in likelihood_modes.other_starts(problem, found[0]):
-        laplace.explore(found, problem, start)
-    laplace.explore_unpooled(found, problem)
+        hills.explore(found, problem, start)
+    hills.explore_unpooled(found, problem)
     found = weighty(found)
     _check_scatter(problem, found[0])
     return found
