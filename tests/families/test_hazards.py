@@ -49,6 +49,18 @@ def test_equal_slopes_make_a_weibull():
     assert LIKELIHOOD.logp(values_at(t, 0, [1.7] * 3))[0] == pytest.approx(weibull.logpdf(t))
 
 
+@pytest.mark.parametrize("what", ["mean", "median"])
+@pytest.mark.parametrize("by_row", ["mu", "shape", "baseline2"])
+def test_draws_and_rows_together_are_each_alone(what, by_row):
+    values = values_at(1)
+    values["baseline1"] = values["baseline1"] * [[0.5], [1], [2]]
+    values[by_row] = values[by_row] * [[0.1, 0.9, 1.4, 3]]
+    together = LIKELIHOOD.closed_form(what, values)
+    for place in np.ndindex(3, 4):
+        one = {k: np.broadcast_to(v, (3, 4))[place].reshape(1, 1) for k, v in values.items()}
+        assert together[place] == pytest.approx(LIKELIHOOD.closed_form(what, one).item())
+
+
 def test_its_mean_median_and_draws():
     ends = [0, 0.5, 2, 7, 30, 2000]
     mean = integrate.quad(lambda t: np.exp(-cumulative_hazard(t)), 0, 2000, points=ends)[0]

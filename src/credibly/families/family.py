@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cache, cached_property
 from numbers import Real
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -110,6 +110,7 @@ class Family:
     rising: bool = True
     parts: str = ""  # the support of each part, where the categories share out a whole
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same after pickling
+    effort: ClassVar[int] = 1  # how many times slower its mean is than a short formula
 
     def __post_init__(self) -> None:
         for name in ("priors", "bounds", "constants"):

@@ -10,14 +10,15 @@ At the middle knot H is `mu`. The piece that starts there has the average slope 
 constant, and after the last it stays at its average since the knot before.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.polynomial.polynomial import polyval
 from pymc.distributions.dist_math import check_parameters
 
 from credibly.design.baseline import knot_names, middle
@@ -25,7 +26,7 @@ from credibly.errors import ModelError
 from credibly.families.builtin import BUILT_IN, drawn_by
 from credibly.families.family import Family, Scale
 from credibly.kernels import Tensor
-from credibly.kernels.rare import rarely
+from credibly.kernels.rare import on_arrays
 from credibly.priors import POSITIVE
 
 _STEPS = 8  # of Newton's method, to invert a piece
@@ -47,6 +48,13 @@ class _Spline:
         averages = [*rest[:-count]]
         averages.insert(middle(count), 1.0)
         return cls(shape, averages, rest[-count:])
+
+    @classmethod
+    def of_arrays(cls, *parameters: np.ndarray) -> Self:
+        """No larger than they need be, since all rows have the same knots."""
+        first = len(parameters) // 2
+        knots = (own[(slice(1),) * own.ndim] for own in parameters[first:])
+        return cls.of(*np.broadcast_arrays(*parameters[:first], *knots))
 
     @cached_property
     def widths(self) -> list[Tensor]:
@@ -126,23 +134,22 @@ def _draw(rng: np.random.Generator, mu: np.ndarray, *rest: np.ndarray) -> np.nda
 
 
 def _median(mu: np.ndarray, *rest: np.ndarray) -> np.ndarray:
-    return _time_at(np.log(2) / mu, _Spline.of(*rest))
+    return _time_at(np.log(2) / mu, _Spline.of_arrays(*rest))
 
 
 def _mean(mu: np.ndarray, *rest: np.ndarray) -> np.ndarray:
     """The area under the survival curve: exact at both ends, and by quadrature between knots."""
-    spline, along = _Spline.of(*rest), (_NODES + 1) / 2
-    knots, cubics = [own.flat[0] for own in spline.knots], spline.cubics  # rows share the knots
-    first, last = np.maximum(mu * np.exp([cubics[0, 0], cubics[:, -1].sum(axis=0)]), 1e-300)
+    spline = _Spline.of_arrays(*rest)
+    knots, cubics = [own.flat[0] for own in spline.knots], spline.cubics
+    ends = cubics[0, 0], cubics[:, -1].sum(axis=0)
+    first, last = (np.maximum(mu * np.exp(height), 1e-300) for height in ends)
     area = np.exp(-last) / (last * spline.growth) - np.exp(knots[0]) * np.expm1(-first) / first
     for k, width in enumerate(np.diff(knots)):
-        hazards = mu[:, None] * np.exp(cubics[:, k].T @ along ** np.arange(4)[:, None])
-        area += np.exp(-hazards) @ (width / 2 * _WEIGHTS * np.exp(knots[k] + width * along))
+        for u, weight in zip((_NODES + 1) / 2, width / 2 * _WEIGHTS, strict=True):
+            log_area = mu * -np.exp(polyval(u, cubics[:, k]))
+            log_area += np.log(weight) + knots[k] + width * u
+            area += np.exp(log_area)
     return area
-
-
-def _on_arrays(function: Callable[..., np.ndarray], *parameters: Tensor) -> Tensor:
-    return rarely(~(parameters[0] < 0), function, list(parameters), np.nan)
 
 
 def _shape(scale: Scale) -> str:
@@ -155,6 +162,8 @@ def _shape(scale: Scale) -> str:
 @dataclass(frozen=True, eq=False, repr=False)
 class Hazards(Family):
     """Its functions take mu, the shape, its multiples and the knots, however many there are."""
+
+    effort: ClassVar[int] = 16
 
     @cached_property
     def arguments(self) -> tuple[str, ...]:
@@ -187,8 +196,8 @@ def with_knots(count: int) -> Family:
         partial(drawn_by, _draw, logp=_logp, logcdf=_logcdf),
         "log",
         priors,
-        partial(_on_arrays, _mean),
-        median=partial(_on_arrays, _median),
+        partial(on_arrays, _mean),
+        median=partial(on_arrays, _median),
         support="nonnegative",
         bounds=dict.fromkeys(priors, POSITIVE),
         token=f"credibly.cox/{count}",

@@ -24,6 +24,12 @@ def rarely(needed: Any, function: Callable, arguments: list[Any], otherwise: Any
     return pt.switch(needed, Elemwise(Rare(function))(needed, *floats), otherwise)
 
 
+def on_arrays(function: Callable, *arguments: Any) -> Any:
+    """A NumPy function that broadcasts, so it does the work that rows share only once."""
+    floats = (pt.as_tensor(argument).astype("float64") for argument in arguments)
+    return Elemwise(Everywhere(function))(np.array(True), *floats)
+
+
 class Rare(ps.ScalarOp):
     """A function of all inputs but the first where that is true, and otherwise zero."""
 
@@ -33,7 +39,7 @@ class Rare(ps.ScalarOp):
         self.function, self.name = function, function.__name__
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Rare) and other.function is self.function
+        return isinstance(other, type(self)) and other.function is self.function
 
     def __hash__(self) -> int:
         return hash(self.function)
@@ -57,3 +63,9 @@ class Rare(ps.ScalarOp):
         if needed.any():
             where = np.broadcast_to(needed, out.shape).astype(bool)
             out[where] = self.function(*(np.broadcast_to(v, out.shape)[where] for v in arguments))
+
+
+class Everywhere(Rare):
+    def write(self, needed: np.ndarray, *arguments: np.ndarray, out: np.ndarray) -> None:
+        if out.size:
+            out[...] = self.function(*arguments)

@@ -135,7 +135,7 @@ def writer(node: Any) -> Callable | None:
         return None
     kind, (first, *_) = type(node.op.scalar_op), node.inputs
     spec = getattr(node.op.scalar_op, "nfunc_spec", None)
-    if kind is Rare:
+    if issubclass(kind, Rare):
         return node.op.scalar_op.write
     function: Any = _WRITERS.get(kind)
     if function is None and spec and spec[1] == len(node.inputs):

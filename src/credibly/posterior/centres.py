@@ -85,7 +85,8 @@ class Centre:
         if self.likelihood.normal_scale:
             return 1
         if self._is_closed:
-            return max(8, sum(1 for _ in self._nodes()) // 4) if self.spreads else 1
+            nodes = max(8, sum(1 for _ in self._nodes()) // 4) if self.spreads else 1
+            return nodes * self.likelihood.family.effort
         return (64 if self._is_stepped else 8) * (16 if self.spreads else 1)
 
     @property
