@@ -197,3 +197,18 @@ def test_following_an_errors_advice_gives_a_fit(wrong, advice, followed):
     with pytest.raises(cr.ModelError, match=advice):
         cr.Model(data=DATA, **wrong).fit(seed=1)
     assert cr.Model(data=DATA, **wrong | followed).fit(draws=100, seed=1).posterior.sizes["draw"]
+
+
+@pytest.mark.parametrize(
+    "family", ["gamma", "weibull", "inverse_gaussian", "hurdle_gamma", "beta", "von_mises"]
+)
+def test_an_exact_fit_through_a_link_is_refused(family):
+    x = np.random.default_rng(0).normal(size=80)
+    outcomes = {
+        "hurdle_gamma": np.exp(x) * (np.arange(80) % 3 > 0),
+        "beta": 1 / (1 + np.exp(-x)),
+        "von_mises": 2 * np.arctan(x),
+    }
+    table = pd.DataFrame({"x": x, "y": outcomes.get(family, np.exp(x))})
+    with pytest.raises(cr.ModelError, match="fits y exactly"):
+        cr.Model("y ~ x", table, family).fit(seed=1)

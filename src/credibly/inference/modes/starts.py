@@ -16,9 +16,9 @@ from credibly.inference.latent.normal_rows import NormalRows
 from credibly.inference.modes import hills, likelihood_modes
 from credibly.inference.problem import WEAK, Problem
 from credibly.model import Point
-from credibly.priors import REAL, Prior, univariate
+from credibly.priors import POSITIVE, REAL, Prior, univariate
 
-COLLAPSED = 1e-4  # of the outcome's sd
+COLLAPSED = 1e4  # times below or above its default median: a scale, or a precision
 SUSPECT = 0.02  # a prior that gives the estimate less than this tail probability may hide a mode
 
 
@@ -105,17 +105,23 @@ def _exact_fit(problem: Problem, where: str = "", more: str = "") -> ModelError:
     )
 
 
+def _has_collapsed(problem: Problem, values: np.ndarray) -> bool:
+    scalars = values[problem.spec.parameters.scalar_span]
+    pairs = zip(scalars, _scalar_defaults(problem), strict=False)
+    ratios = (value / prior.median for value, prior in pairs if prior.support == POSITIVE)
+    return any(not 1 / COLLAPSED < ratio < COLLAPSED for ratio in ratios)
+
+
 def _check_scatter(problem: Problem, mode: laplace.Mode) -> None:
     """A scale that has collapsed is no estimate if the columns give most outcomes exactly."""
-    parameters, family = problem.spec.parameters, problem.spec.family
+    parameters, likelihood = problem.spec.parameters, problem.spec.likelihood
     values, main = problem.space.constrain(mode.centre), problem.columns[0]
-    scalars = dict(zip(parameters.scalars, values[parameters.scalar_span], strict=False))
-    spread = parameters.linears[0].spread
-    if family.link != "identity" or not scalars.get("sigma", np.inf) < COLLAPSED * spread:
+    if likelihood.discrete or likelihood.levels or not _has_collapsed(problem, values):
         return
-    y = np.asarray(problem.rows.y)
-    y = (np.log(y) if family.log_scale else y) - main.offset
-    nearest = np.argsort(np.abs(y - main.X @ values[parameters.spans[0]]))[: len(y) // 2]
+    y, link = np.asarray(problem.rows.y), likelihood.links[likelihood.slots[0]]
+    y = link.forward(np.log(y) if likelihood.family.log_scale else y) - main.offset
+    gaps = np.abs(y - main.X @ values[parameters.spans[0]])  # a hurdle's zeros have none
+    nearest = np.argsort(gaps)[: np.isfinite(gaps).sum() // 2]
     root = triangle(np.column_stack([main.X, y])[nearest])
     if len(nearest) > len(root) and abs(root[-1, -1]) <= 1e-13 * np.linalg.norm(root[:, -1]):
         raise _exact_fit(problem, " in most rows", " If many outcomes tie, use another family.")
