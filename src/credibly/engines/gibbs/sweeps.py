@@ -17,7 +17,7 @@ from credibly.engines.nuts.machine_code import jit
 REACH, SPACING = 30, 1 / 512  # of the tabulated priors, on the log scale
 LOCAL_STEPS = (4.0, 1.0, 4.0, 2.0)  # the sds of proposals, tried in turn
 # And for the global scale and sigma together. A step in sigma alone costs far less.
-SHARED_STEPS = ((0.5, 0.0), (0.0, 0.3), (0.0, 1.5), (0.2, -0.2), (0.0, 0.6), (0.3, 0.0))
+SHARED_STEPS = ((1.0, 0.0), (0.0, 0.3), (0.0, 1.5), (0.2, -0.2), (0.0, 0.6), (0.45, 0.0))
 GLOBAL, SIGMA = -2, -1
 BLOCK = 24  # columns whose changes to M's inverse make one matrix product
 
