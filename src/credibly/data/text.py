@@ -58,8 +58,6 @@ def squeeze(text: str) -> str:
 
 def check_spellings(name: str, labels: Sequence[str]) -> None:
     """Refuse levels that differ only in what `squeeze` drops."""
-    if len(set(map(squeeze, labels))) == len(labels):
-        return
     spellings: dict[str, list[str]] = {}
     for label in labels:
         spellings.setdefault(squeeze(label), []).append(label)
