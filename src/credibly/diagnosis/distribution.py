@@ -169,7 +169,8 @@ def _zeros_by_predictor(case: Case) -> Finding | None:
     working = Working.plain(gaps / variances, known, case.working.seed)
     working = working.transformed(sparse.diags_array(np.sqrt(variances)))
     alarm = case.alarm / len(usable) / 2
-    test, x = min(((working.test(x.columns, alarm), x) for x in usable), key=lambda own: own[0].p)
+    tests = working.tests((x.columns for x in usable), alarm)
+    test, x = min(zip(tests, usable, strict=True), key=lambda own: own[0].p)
     if test.p > alarm or test.excess < SLIGHT**2 * len(sample):
         return None
     table = means(100 * gaps, x.binned(8))

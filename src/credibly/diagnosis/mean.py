@@ -34,7 +34,7 @@ class Trial(NamedTuple):
 
 def _best(case: Case, trials: list[Trial]) -> tuple[Trial, Test, bool]:
     """The trial that would gain most among those that matter, or else the most suspect."""
-    tests = [case.working.test(own.columns(), case.alarm / len(trials)) for own in trials]
+    tests = case.working.tests((own.columns() for own in trials), case.alarm / len(trials))
     failing = [at for at, test in enumerate(tests) if case.matters(test, len(trials))]
     if failing:
         at = max(failing, key=lambda at: case.gain(tests[at]))

@@ -47,7 +47,7 @@ def spread(case: Case) -> Finding:
     sizes = np.abs(quantiles.draws).mean(axis=0)
     scores = special.ndtri(0.5 + pd.Series(sizes).rank().to_numpy() / (2 * len(sizes) + 2))
     working, alarm = _working(case, scores), case.alarm / len(trials)
-    tests = [working.test(own.columns) for own in trials]
+    tests = working.tests(own.columns for own in trials)
     scatters = {
         at: _scatter(sizes, trials[at].columns) for at, t in enumerate(tests) if t.p < alarm
     }

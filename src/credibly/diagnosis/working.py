@@ -6,6 +6,7 @@ noise, flat priors on the columns X, and standard normal effects for the columns
 allow for all that the fit has already learnt from the same rows.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -16,6 +17,7 @@ from scipy.sparse.linalg import splu
 
 SIMULATED = 400_000  # numbers in the null's simulations, within these many sets
 FEWEST_SETS, MOST_SETS = 64, 300
+TOGETHER = 2**19  # numbers in the columns that are projected at once
 
 
 class Test(NamedTuple):
@@ -145,8 +147,19 @@ class Working:
         Where p is below `alarm`, it must also hold with a sandwich variance (HC3), so that neither
         uneven scatter nor one row can pass for a trend.
         """
-        lifted = self.lift @ columns
-        left = self.project(lifted)
+        return self.tests([columns], alarm)[0]
+
+    def tests(self, candidates: Iterable[np.ndarray], alarm: float = 0.0) -> list[Test]:
+        """`test` of each set of columns. One pass over the model's own columns serves many sets."""
+        found = []
+        for batch in _batches(candidates):
+            lifted = self.lift @ np.hstack(batch)
+            ends = np.cumsum([own.shape[1] for own in batch[:-1]], dtype=int)
+            pairs = zip(np.hsplit(lifted, ends), np.hsplit(self.project(lifted), ends), strict=True)
+            found += [self._score_test(own, left, alarm) for own, left in pairs]
+        return found
+
+    def _score_test(self, lifted: np.ndarray, left: np.ndarray, alarm: float) -> Test:
         left = left @ inverse_root(lifted.T @ left, np.square(lifted).sum(axis=0))
         if not (df := left.shape[1]) or (spare := self.freedom - df) < 3:
             return NOTHING
@@ -181,6 +194,17 @@ class Working:
         """With the noise's variance estimated from the residuals, and divided out."""
         scaled = self.transformed(sparse.eye_array(len(self)) / np.sqrt(self.variance))
         return replace(scaled, dispersion=self.dispersion * self.variance)
+
+
+def _batches(matrices: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    batch, numbers = [], 0
+    for own in matrices:
+        batch.append(own)
+        if (numbers := numbers + own.size) >= TOGETHER:
+            yield batch
+            batch, numbers = [], 0
+    if batch:
+        yield batch
 
 
 def inverse_root(information: np.ndarray, squares: np.ndarray) -> np.ndarray:
