@@ -5,6 +5,7 @@ from scipy import stats
 from scipy.special import log_expit, logsumexp
 
 import credibly as cr
+from credibly.checks import bayes_factor
 
 RNG = np.random.default_rng(5)
 X, Z, NOISE = RNG.normal(3, 1, 60), RNG.normal(size=60), RNG.normal(size=60)
@@ -58,6 +59,16 @@ def test_logistic_slopes_under_other_priors(slope, text, prior):
     exact = logsumexp(integral(b) + prior.logpdf(b), b=0.02) - integral(np.zeros(1))[0]
     model = cr.Model("y ~ x", {"y": y, "x": X}, "bernoulli", {"Intercept": "normal(0, 1)"})
     check(cr.bayes_factor(model, "x", text, seed=1).iloc[0], exact)
+
+
+def test_a_second_try_adds_to_the_first(monkeypatch):
+    y = 0.5 * (X - 3) + NOISE
+    model = cr.Model("y ~ x", {"y": y, "x": X}, priors=PRIORS)
+    first = cr.bayes_factor(model, "x", seed=1).iloc[0]
+    monkeypatch.setattr(bayes_factor, "PRECISION", 1e-9)
+    both = cr.bayes_factor(model, "x", seed=1).iloc[0]
+    check(both, normal_evidence(y, 25 + spread(X)) - normal_evidence(y, np.full((60, 60), 25)))
+    assert both["mcse"] < 0.7 * first["mcse"]
 
 
 def test_a_whole_factor_one_level_and_the_intercept():

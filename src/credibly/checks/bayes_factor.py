@@ -23,10 +23,10 @@ from credibly.posterior.masses import log_jacobian
 from credibly.posterior.predictive import Predictive
 from credibly.priors import Written
 from credibly.regression import Model
-from credibly.resources import Seed
+from credibly.resources import Seed, generator
 
 PRECISION = 0.035  # the Monte Carlo sd of a log marginal likelihood, so that a ratio has 5%
-SIZE, MOST = 4000, 16_000  # draws for a first try, and for a second if that falls short
+SIZE, MOST = 4000, 16_000  # draws for a first try, and for both tries if that falls short
 
 type Job = tuple[Any, int, list[Tested]]  # a model, which rows are its own, and what is at zero
 
@@ -184,12 +184,18 @@ def _integrate(tables: list, job: Job, seed: int) -> Evidence:
     joint = isinstance(spec, Joint)
     rows: Any = tables[place] if joint else null_rows(spec, tables[place], tested)
     integral: Any = joint_engine.evidence if joint else evidence
-    found = integral(spec, rows, seed, SIZE)
-    if found.error > PRECISION:
-        found = integral(
-            spec, rows, seed, int(min(1.3 * SIZE * (found.error / PRECISION) ** 2, MOST))
-        )
-    return found
+    first = integral(spec, rows, rng := generator(seed), SIZE)
+    if not first.error > PRECISION:
+        return first
+    needed = min(1.3 * SIZE * (first.error / PRECISION) ** 2, MOST)
+    second = integral(spec, rows, rng, int(max(needed - SIZE, SIZE / 2)))
+    return _pooled(first, second)
+
+
+def _pooled(*tries: Evidence) -> Evidence:
+    logs, errors = np.transpose(tries)
+    precisions = errors.clip(1e-9) ** -2
+    return Evidence(precisions @ logs / precisions.sum(), precisions.sum() ** -0.5)
 
 
 def _table(models: np.ndarray, nulls: np.ndarray, index: pd.Index) -> pd.DataFrame:
