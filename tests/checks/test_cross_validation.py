@@ -261,7 +261,7 @@ def test_a_gross_outlier_is_scored_as_the_closed_form_says(outlier):
 
 
 def test_fewer_draws_for_many_rows_give_the_closed_form_scores(monkeypatch):
-    monkeypatch.setattr(leaving_out, "MOST_WORK", 1)
+    monkeypatch.setattr("credibly.posterior.predictive.MOST_WORK", 1)
     y = np.append(np.random.default_rng(0).normal(size=299), 8)
     priors = {"Intercept": "normal(0, 100)", "sigma": "lognormal(0, 100)"}
     fit = cr.Model("y ~ 1", pd.DataFrame({"y": y}), priors=priors).fit(seed=1)

@@ -49,7 +49,7 @@ def split(frame: pd.DataFrame, names: list[str]) -> tuple[np.ndarray, pd.DataFra
 
 def distinct(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Each row's place among the distinct rows, and their positions. A few repeats are let be."""
-    probe = frame.iloc[:: 1 + len(frame) // 20_000]
+    probe = frame.iloc[:: 1 + len(frame) // 20_000, :20]  # more columns only lessen the repeats
     if len(frame.columns) and probe.duplicated().mean() < 0.05:
         return np.arange(len(frame)), np.arange(len(frame))
     places = split(frame, list(frame.columns))[0]

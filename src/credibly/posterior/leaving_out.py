@@ -11,8 +11,7 @@ from credibly.posterior.own_effects import in_new_group
 from credibly.posterior.predictive import Predictive
 from credibly.posterior.weights import are_counts
 
-MOST_WORK, LEAST_DRAWS = 2**29, 1000  # draws × rows past which fewer draws have a first try
-EVEN, SAFE_K = 0.5, 0.4  # that try stands where this share of draws is effective, or k is this low
+EVEN, SAFE_K = 0.5, 0.4  # fewer draws do where this share of them is effective, or k is this low
 
 
 def _fewer_draws_first(
@@ -21,8 +20,8 @@ def _fewer_draws_first(
     settled: Callable[[np.ndarray, int], np.ndarray],
 ) -> np.ndarray:
     """Of very many rows, only those meet every draw whose scores fewer draws have not `settled`."""
-    draws = max(LEAST_DRAWS, MOST_WORK // max(len(source.rows), 1))
-    if draws >= source.size or source.members:
+    draws = source.affordable_draws(len(source.rows))
+    if draws == source.size or source.members:
         return score(source)
     found = score(source.thinned(draws))
     if len(again := np.flatnonzero(~settled(found, draws))):

@@ -22,6 +22,7 @@ from credibly.resources import Seed, in_threads, keep_freed_memory, slices, whol
 GROUPS = ("fitted", "zero", "marginal")
 CHUNK = 2**17  # numbers in a chunk: small enough for the cache, large beside Python's overhead
 MANY_GROUPS, MOST_COPIED = 500, 2**25  # when sorting rows by group pays for their copy
+MOST_WORK, LEAST_DRAWS = 2**29, 1000  # draws × rows past which fewer draws are used
 _ALL = slice(0, None)
 
 
@@ -109,6 +110,10 @@ class Predictive(Source):
         if draws < self.size:
             self._keep(kept)
         return kept
+
+    def affordable_draws(self, rows: int) -> int:
+        """How many draws can meet this many rows in a few seconds: a thousand, if there are."""
+        return min(self.size, max(LEAST_DRAWS, MOST_WORK // max(rows, 1)))
 
     def thinned(self, draws: int) -> "Predictive":
         """At most this many draws of a single model: this one, or an average's first member."""

@@ -26,8 +26,6 @@ SAMPLE, LEAST_SAMPLE = 1024, 64  # rows that first stand for a large set: fewer 
 ANCHORS = 16  # draws that meet every row, to correct and to check that sample
 NOISE = 0.2  # the sample's error in posterior sds, which widens an interval by 2%
 LITTLE_WORK = 2**26  # draws × rows × settings × cost, up to which every row is used
-MOST_WORK = 2**29  # past which fewer draws are used
-LEAST_DRAWS = 1000
 FEW_UNKNOWN = 5000  # rows with uncertain predictors, whose draws are held at once
 COPIES = 4  # of the averages' draws, on their way to a table
 
@@ -175,9 +173,9 @@ class Averager:
                 (frame, shares), correction = sample, gaps.mean(axis=0)
                 break
             size *= 4
-        least = self.source.size if self.every_draw else LEAST_DRAWS
-        draws = max(least, MOST_WORK // (len(frame) * cost))
-        return self.thinned(draws)._exactly(settings, frame, shares) + correction
+        draws = self.source.affordable_draws(len(frame) * cost)
+        averager = self.thinned(self.source.size if self.every_draw else draws)
+        return averager._exactly(settings, frame, shares) + correction
 
     def _exactly(
         self, settings: Sequence[Setting], frame: pd.DataFrame, shares: sparse.csr_array
