@@ -212,3 +212,42 @@ def test_an_exact_fit_through_a_link_is_refused(family):
     table = pd.DataFrame({"x": x, "y": outcomes.get(family, np.exp(x))})
     with pytest.raises(cr.ModelError, match="fits y exactly"):
         cr.Model("y ~ x", table, family).fit(seed=1)
+
+
+def wide_table():
+    values = np.random.default_rng(0).normal(size=(12, 21))
+    return pd.DataFrame(values, columns=["y", *(f"x{k}" for k in range(20))])
+
+
+@pytest.mark.parametrize("family", ["normal", "student_t"])
+@pytest.mark.parametrize("slopes", ["normal(0, 1)", "horseshoe()"])
+def test_one_copied_row_of_a_wide_table_is_refused(family, slopes):
+    copied = wide_table().iloc[[*range(12), 3]]
+    with pytest.raises(cr.ModelError, match="drop any copies"):
+        cr.Model("y ~ .", copied, family, {"slopes": slopes}).fit(seed=1)
+
+
+def test_a_wide_table_that_was_centred_needs_its_intercept():
+    centred = wide_table() - wide_table().mean()
+    with pytest.raises(cr.ModelError, match="keep the intercept"):
+        cr.Model("y ~ 0 + .", centred, priors={"slopes": "normal(0, 1)"}).fit(seed=1)
+
+
+def test_the_horseshoe_refuses_an_outcome_among_its_columns():
+    with pytest.raises(cr.ModelError, match="fits total exactly"):
+        cr.Model("total ~ x + z", DATA, priors={"slopes": "horseshoe()"}).fit(seed=1)
+
+
+@pytest.mark.parametrize(("change", "sigma"), [(0.0, "lognormal(0, 0.5)"), (0.5, "exponential(1)")])
+def test_a_wide_table_s_repeats_are_fitted_where_there_is_a_posterior(change, sigma):
+    table = wide_table().iloc[[*range(12), 3]].reset_index(drop=True)
+    table.loc[12, "y"] += change
+    priors = {"slopes": "normal(0, 1)", "sigma": sigma}
+    fit = cr.Model("y ~ 0 + .", table, priors=priors).fit(seed=1)
+
+    X, sigmas = table.drop(columns="y").to_numpy(), np.linspace(0.01, 8, 800)
+    prior = stats.expon() if change else stats.lognorm(0.5)
+    masses = prior.pdf(sigmas) * [
+        stats.multivariate_normal.pdf(table["y"], cov=X @ X.T + s**2 * np.eye(13)) for s in sigmas
+    ]
+    assert fit.posterior["sigma"].mean() == pytest.approx(sigmas @ masses / masses.sum(), rel=0.05)

@@ -21,6 +21,7 @@ from credibly.engines import (
 )
 from credibly.engines.contract import Engine, Request, Result, unknown_field, unknown_term
 from credibly.errors import CheckFailed, ModelError, check_count, listing, unknown
+from credibly.inference import exact_fits
 from credibly.inference.latent.normal_rows import condensed
 from credibly.inference.problem import Problem
 from credibly.model import Spec, Variable
@@ -91,7 +92,8 @@ def prepared(spec: Spec, rows: Rows) -> Problem:
     """As few rows as have the same likelihood. An unknown term may depend on each as it stands."""
     if unknown_term(spec):
         return Problem(spec, rows, rows.weights)
-    return condensed(Problem.of(spec, rows))
+    exact_fits.check_many_columns(problem := Problem.of(spec, rows))
+    return condensed(problem)
 
 
 def check_options(method: str, options: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from credibly.errors import ModelError
+from credibly.inference import exact_fits
 from credibly.inference.algebra.qr import invert_triangle, triangle
 from credibly.inference.approximation import weighty
 from credibly.inference.direct import Direct
@@ -93,16 +93,9 @@ def least_squares(problem: Problem) -> LeastSquares:
         return LeastSquares(normal, root, coefficients, 1.0, spread)
     exact = abs(root[-1, -1]) <= 1e-14 * np.linalg.norm(root[:, -1])
     if exact and left > 1 and problem.space.lower[-1] == 0:
-        raise _exact_fit(problem)
+        raise exact_fits.refusal(problem)
     sigma = max(abs(root[-1, -1]) / np.sqrt(left), 1e-14 * spread) if left > 1 else spread
     return LeastSquares(normal, root, coefficients, sigma, sigma)
-
-
-def _exact_fit(problem: Problem, where: str = "", more: str = "") -> ModelError:
-    return ModelError(
-        f"The formula fits {problem.spec.design.response.name} exactly{where}, so its scatter has "
-        f"no posterior above zero. Remove any predictor that was computed from the outcome.{more}"
-    )
 
 
 def _has_collapsed(problem: Problem, values: np.ndarray) -> bool:
@@ -118,13 +111,13 @@ def _check_scatter(problem: Problem, mode: laplace.Mode) -> None:
     values, main = problem.space.constrain(mode.centre), problem.columns[0]
     if likelihood.discrete or likelihood.levels or not _has_collapsed(problem, values):
         return
-    y, link = np.asarray(problem.rows.y), likelihood.links[likelihood.slots[0]]
-    y = link.forward(np.log(y) if likelihood.family.log_scale else y) - main.offset
-    gaps = np.abs(y - main.X @ values[parameters.spans[0]])  # a hurdle's zeros have none
+    y = exact_fits.on_link_scale(problem)
+    gaps = np.abs(y - main.X @ values[parameters.spans[0]])
     nearest = np.argsort(gaps)[: np.isfinite(gaps).sum() // 2]
     root = triangle(np.column_stack([main.X, y])[nearest])
     if len(nearest) > len(root) and abs(root[-1, -1]) <= 1e-13 * np.linalg.norm(root[:, -1]):
-        raise _exact_fit(problem, " in most rows", " If many outcomes tie, use another family.")
+        advice = " If many outcomes tie, use another family."
+        raise exact_fits.refusal(problem, " in most rows", advice)
 
 
 def _first_coefficients(problem: Problem) -> np.ndarray:
