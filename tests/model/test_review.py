@@ -251,3 +251,11 @@ def test_a_wide_table_s_repeats_are_fitted_where_there_is_a_posterior(change, si
         stats.multivariate_normal.pdf(table["y"], cov=X @ X.T + s**2 * np.eye(13)) for s in sigmas
     ]
     assert fit.posterior["sigma"].mean() == pytest.approx(sigmas @ masses / masses.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("term", ["(1 | t)", "rw(t)"])
+def test_one_copied_row_is_refused_where_each_row_has_an_effect(term):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"t": range(60), "y": rng.normal(size=60).cumsum()})
+    with pytest.raises(cr.ModelError, match=r"no posterior above zero|drop them"):
+        cr.Model(f"y ~ {term}", table.iloc[[*range(60), 7]]).fit(seed=1)

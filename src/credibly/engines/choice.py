@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,10 @@ def sample(
     # Far proposals overflow, and count as impossible.
     with np.errstate(all="ignore"), one_blas_thread():
         problem = prepared(spec, rows)
-        return automatic(problem, request) if method == "auto" else _named(method, problem, request)
+        run = automatic if method == "auto" else partial(_named, method)
+        result = run(problem, request)
+        exact_fits.check_draws(problem, result.point)
+    return result
 
 
 def checked_request(

@@ -115,7 +115,8 @@ def _check_rounding(problem: Problem, rounding: float) -> None:
     if rounding > ROUNDING * MOST_RATIO**2 * problem.weights.sum():
         raise ModelError(
             f"The groups differ by over {MOST_RATIO:,} times the scatter within them, which is "
-            "more than can be fitted. Model each group's mean, or the rows' gaps from those means."
+            "more than can be fitted. Model each group's mean, or the rows' gaps from those means. "
+            "If some rows are copies of others, drop them."
         )
     if rounding > MOST_ROUNDING:
         raise CheckFailed("groups differ by so much more than rows that rounding would blur sigma")

@@ -4,9 +4,13 @@ import numpy as np
 
 from credibly.errors import ModelError
 from credibly.inference.problem import Problem
+from credibly.model import Point
 from credibly.priors import REAL, Prior
+from credibly.terms.term import Draws
 
 ROUNDING = 1e-12  # the share of a column's length that is no part of it
+FAR_BELOW = 1e-4  # times the largest draws, where a bounded density has about that share
+COPIES = "one row that repeats another is enough: drop any copies"
 
 
 def refusal(problem: Problem, where: str = "", more: str = "") -> ModelError:
@@ -43,15 +47,25 @@ def check_many_columns(problem: Problem) -> None:
     X = X / np.linalg.norm(X, axis=0).clip(1e-300)
     coefficients, _, rank, _ = np.linalg.lstsq(X, y, ROUNDING)
     exact = np.linalg.norm(y - X @ coefficients) <= ROUNDING * np.linalg.norm(y)
-    if exact and _gathers_at_zero(sigma, problem.weights[kept].sum() - rank):
-        raise refusal(
-            problem,
-            more=" With so many columns, one row that repeats others is enough: drop any copies, "
-            "and keep the intercept if the columns were centred.",
-        )
+    spare = problem.weights[kept].sum() - rank
+    if exact and spare > 0.5 and _power_at_zero(sigma) - spare < -0.999:  # no finite integral
+        advice = f" With so many columns, {COPIES}, and keep the intercept if they were centred."
+        raise refusal(problem, more=advice)
 
 
-def _gathers_at_zero(sigma: Prior, spare: float) -> bool:
-    """Whether the prior, divided by sigma to the power `spare`, has no finite integral there."""
-    near, nearer = sigma.logp(np.array([1e-8, 1e-9]) * (sigma.median if sigma.proper else 1))
-    return spare > 0.5 and bool((near - nearer) / np.log(10) < spare - 0.999)
+def check_draws(problem: Problem, draws: Point | Draws) -> None:
+    """Effects can fit every row too. Only then do many draws of sigma lie far below the rest."""
+    parameters = problem.spec.parameters
+    prior = parameters.scalars.get("sigma")
+    if prior is None or not parameters.blocks or _power_at_zero(prior) < -0.1:
+        return
+    at = [*parameters.population].index("sigma")
+    sigma = draws.top_level[:, at] if isinstance(draws, Point) else draws["sigma"]
+    if (sigma < FAR_BELOW * np.quantile(sigma, 0.975)).sum() > max(0.02 * len(sigma), 4):
+        raise refusal(problem, more=f" With an effect for nearly every row, {COPIES}.")
+
+
+def _power_at_zero(prior: Prior) -> float:
+    """The k for which the density is like sigma^k there. NaN if the prior keeps away from zero."""
+    near, nearer = prior.logp(np.array([1e-8, 1e-9]) * (prior.median if prior.proper else 1))
+    return (near - nearer) / np.log(10)

@@ -185,7 +185,7 @@ def _check_varies_within_groups(spec: Spec, rows: Rows) -> None:
     for block, groups in zip(linear.groups, rows.matrices[linear.key].arrays, strict=False):
         one_each = np.empty(block.shape[0])
         one_each[groups.codes] = y
-        intercepts = (groups.Z[:, 0] == 1).all() and len(y) > block.shape[0] + 1
+        intercepts = (groups.Z[:, 0] == 1).all() and len(y) > block.shape[0]
         intercepts = intercepts and block.exchangeable
         if intercepts and block.shape[0] > 1 and np.array_equal(one_each[groups.codes], y):
             raise ModelError(
