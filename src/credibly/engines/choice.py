@@ -96,8 +96,9 @@ def prepared(spec: Spec, rows: Rows) -> Problem:
     """As few rows as have the same likelihood. An unknown term may depend on each as it stands."""
     if unknown_term(spec):
         return Problem(spec, rows, rows.weights)
-    exact_fits.check_many_columns(problem := Problem.of(spec, rows))
-    return condensed(problem)
+    problem = condensed(Problem.of(spec, rows))
+    exact_fits.check_many_columns(problem)
+    return problem
 
 
 def check_options(method: str, options: dict[str, Any]) -> None:

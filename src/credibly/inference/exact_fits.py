@@ -43,7 +43,7 @@ def check_many_columns(problem: Problem) -> None:
     elif len(problem.rows) > len(columns):
         return
     kept = np.isfinite(y := on_link_scale(problem))
-    X, y = problem.columns[0].raw[kept] @ linear.uncentring[:, columns], y[kept]
+    X, y = problem.centred(linear, columns)[kept], y[kept]
     X = X / np.linalg.norm(X, axis=0).clip(1e-300)
     coefficients, _, rank, _ = np.linalg.lstsq(X, y, ROUNDING)
     exact = np.linalg.norm(y - X @ coefficients) <= ROUNDING * np.linalg.norm(y)

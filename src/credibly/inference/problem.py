@@ -100,7 +100,7 @@ class Problem:
             found.append(Columns(matrices.X, turn, matrices.offset, ridge))
         return tuple(found)
 
-    def _centred(self, linear: Linear, columns: list[int]) -> np.ndarray:
+    def centred(self, linear: Linear, columns: list[int]) -> np.ndarray:
         return self.rows.matrices[linear.key].X @ linear.uncentring[:, columns]
 
     @cached_property
@@ -112,7 +112,7 @@ class Problem:
             for term, arrays in zip(own.terms, self.rows.matrices[own.key].arrays, strict=True)
         }
         return tuple(
-            Groups.single(self._centred(linear, [*linear.shrinkage.slopes]))
+            Groups.single(self.centred(linear, [*linear.shrinkage.slopes]))
             if block is linear.shrinkage
             else block.share(readings)
             for block, linear, _ in self.spec.parameters.blocks
